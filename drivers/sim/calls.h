@@ -1,0 +1,21 @@
+// What the simulator's calls share. They are written with HIP's names, which hitrun.h maps to CUDA's on NVIDIA.
+#pragma once
+#include <hitrun.h>
+
+#include "machine.h"
+
+namespace sim {
+
+inline hipError_t fail(int error) { return static_cast<hipError_t>(remember(error)); }
+
+int& current_device();
+
+}  // namespace sim
+
+// Every call first refuses a process with no devices, then a null pointer, then a bad ordinal.
+#define SIM_ENTER(arguments_valid, device)                                                  \
+  do {                                                                                      \
+    if (const int error = sim::machine().visible.error) return sim::fail(error);            \
+    if (!(arguments_valid)) return sim::fail(sim::kInvalidValue);                           \
+    if (const int error = sim::machine().refuses(device)) return sim::fail(error);          \
+  } while (false)

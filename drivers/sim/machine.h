@@ -1,0 +1,45 @@
+// The simulated machine, as this process sees it through its mask variables.
+#pragma once
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace sim {
+
+// The numbers that both vendors give these errors.
+enum Error { kSuccess = 0, kInvalidValue = 1, kNoDevice = 100, kInvalidDevice = 101 };
+
+struct Device {
+  std::string uuid, pci;
+  std::map<int, long long> attributes;
+  std::map<std::string, std::string> properties;
+  std::map<std::pair<int, int>, int> links;  // (physical peer, peer attribute) -> value
+
+  long long number(const std::string& property) const;
+};
+
+struct Visible {
+  std::vector<int> physical;
+  Error error = kSuccess;
+};
+
+struct Machine {
+  bool amd = true, ignores_masks = false, hangs = false, hangs_when_masked = false;
+  int runtime = 0, driver = 0;
+  std::vector<Device> devices;
+  Visible visible;
+
+  const Device& at(int ordinal) const { return devices[visible.physical[ordinal]]; }
+  Error refuses(int ordinal) const;
+};
+
+// Read on first use and never again, as the real runtimes read their masks.
+const Machine& machine();
+
+Visible apply_masks(const Machine& machine);
+
+// Keeps a failure for hipGetLastError.
+int remember(int error);
+
+}  // namespace sim

@@ -1,0 +1,74 @@
+"""What each step last read and wrote, to tell whether it is still current.
+
+Ninja's own test is "is an input newer?", which misses a source that an older file replaced, and its depfile parser
+cannot read every path. So inputs are compared here, for any change, and Ninja is given the steps that are out of date.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+import msgspec
+from msgspec import Struct
+
+from hitrun.files import STATE_DIR, digest, read_bytes, remove, stamp, write_atomically
+
+STEPS_DIR = os.path.join(STATE_DIR, "steps")
+
+
+class Entry(Struct, frozen=True):
+    recipe: str
+    # The system's headers, then the rest; NUL-separated. Most steps share the first, so it is checked once.
+    files: tuple[str, str]
+    stamps: tuple[str, ...]
+
+    @property
+    def paths(self) -> list[str]:
+        return [path for group in self.files for path in group.split("\0") if path]
+
+
+class Ledger:
+    def __init__(self, build_dir: str) -> None:
+        self._build_dir = build_dir
+        self._entries: dict[str, Entry | None] = {}
+        self._stamps: dict[str, str] = {}
+
+    def _path(self, key: str) -> str:
+        return f"{self._build_dir}/{STEPS_DIR}/{key}.json"
+
+    def _stamp_of(self, group: str) -> str:
+        if group not in self._stamps:
+            paths = (
+                path if path.startswith("/") else f"{self._build_dir}/{path}" for path in group.split("\0") if path
+            )
+            self._stamps[group] = digest(*map(stamp, paths))
+        return self._stamps[group]
+
+    def entry(self, key: str) -> Entry | None:
+        if key not in self._entries:
+            try:
+                self._entries[key] = msgspec.json.decode(read_bytes(self._path(key)), type=Entry)
+            except (OSError, msgspec.MsgspecError):
+                self._entries[key] = None
+        return self._entries[key]
+
+    def is_current(self, key: str, recipe: str) -> bool:
+        entry = self.entry(key)
+        return entry is not None and entry.recipe == recipe and entry.stamps == tuple(map(self._stamp_of, entry.files))
+
+    def forget(self, key: str) -> None:
+        self._entries[key] = None
+        remove(self._path(key))
+
+    def files_changed(self) -> None:
+        self._stamps.clear()
+
+    def record(self, key: str, recipe: str, paths: Iterable[str]) -> None:
+        """`paths` are the inputs and outputs, absolute or from the build folder."""
+        unique = sorted(set(paths))
+        system = "\0".join(path for path in unique if path.startswith(("/usr/", "/opt/")))
+        own = "\0".join(path for path in unique if not path.startswith(("/usr/", "/opt/")))
+        self._stamps.pop(own, None)
+        entry = self._entries[key] = Entry(recipe, (system, own), (self._stamp_of(system), self._stamp_of(own)))
+        write_atomically(self._path(key), msgspec.json.encode(entry))

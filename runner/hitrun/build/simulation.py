@@ -1,0 +1,64 @@
+"""Which targets the simulator cannot serve, and how a process comes to load it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+
+from hitrun.build.runtime import SIM_ROOT
+from hitrun.build.toolchain import MissingToolError, Toolchain
+from hitrun.files import find_program
+from hitrun.process.supervisor import Supervisor
+from hitrun.spec.models import Target, with_needs
+
+_LACKING = re.compile(r"undefined symbol: ((?:__)?hip\w+)|version `(hip_[\d.]+)' not found")
+_RUNTIME = re.compile(r"^\s*lib(?:amdhip64|cudart|cuda)\.so\S* => (.*?)(?: \(0x\w+\))?$", re.MULTILINE)
+
+
+def has_device_code(target: Target) -> bool:
+    recipe = target.recipe
+    if recipe.command:
+        return not target.tools.isdisjoint(("hipcc", "nvcc", "arch_flags"))
+    return not recipe.host_only and recipe.compiler in ("hipcc", "nvcc")
+
+
+def why_not_built(target: Target, toolchain: Toolchain) -> str:
+    if not has_device_code(target):
+        return ""
+    if toolchain.platform == "nvidia" or "nvcc" in target.tools:
+        return "simulated NVIDIA runs only `host_only` programs"
+    try:
+        toolchain.hipcc_path  # noqa: B018
+    except MissingToolError:
+        return "needs hipcc, which is not installed"
+    return ""
+
+
+def library_dirs(targets: Sequence[Target], build_dir: str, *, simulated: bool) -> list[str]:
+    """Where a program that uses these targets finds its libraries. No path is linked in, so the build can move."""
+    folders = [f"{SIM_ROOT}/lib"] if simulated else []
+    for target in with_needs(targets) if targets else ():
+        if target.recipe.kind == "shared" and not target.recipe.command:
+            folders.append(os.path.dirname(target.outputs[0]))
+    return [os.path.normpath(os.path.join(build_dir, folder)) for folder in dict.fromkeys(folders)]
+
+
+def why_not_run(target: Target, build_dir: str, supervisor: Supervisor) -> str:
+    """Ask the loader whether the built program gets the simulator, and all that it needs from it."""
+    if target.recipe.host_only or not (ldd := find_program("ldd")):
+        return ""
+    folders = library_dirs([target], build_dir, simulated=True)
+    search_path = os.pathsep.join(filter(None, [*folders, os.environ.get("LD_LIBRARY_PATH")]))
+    outputs = [os.path.join(build_dir, path) for path in target.outputs]
+    _, output = supervisor.run([ldd, "-r", *outputs], {**os.environ, "LD_LIBRARY_PATH": search_path, "LC_ALL": "C"})
+    text = output.stdout + output.stderr
+    for library in _RUNTIME.findall(text):
+        if not library.startswith(folders[0]):
+            return f"loads a real GPU runtime ({library}), not the simulator"
+    lacking = sorted(
+        {symbol or version for symbol, version in _LACKING.findall(text)}, key=lambda name: name.lstrip("_")
+    )
+    if any(name.startswith("__hip") for name in lacking):
+        return "has kernels, which the simulator does not run"
+    return f"needs {', '.join(lacking[:4])}, which the simulator lacks" if lacking else ""

@@ -1,0 +1,238 @@
+"""From a target to the commands that build it."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from hitrun.build import runtime
+from hitrun.build.ledger import STEPS_DIR
+from hitrun.build.toolchain import Compiler, Toolchain, ToolNames
+from hitrun.build.workspace import PlanError, Workspace, is_tame
+from hitrun.errors import SpecError
+from hitrun.files import STATE_DIR, digest, shown, slug
+from hitrun.spec.includes import flag_values
+from hitrun.spec.models import Recipe, Target, with_needs
+from hitrun.spec.shapes import InputPath
+
+_LINKED_AS_IS = (".o", ".a", ".so")
+_ONLY_LINKING = ("-l", "-L", "-Wl,", "-Xlinker")
+_TAKE_NEXT_WORD = ("-l", "-L", "-Xlinker", "-x", "-D", "-I")
+
+
+class Step(Struct, eq=False):
+    key: str
+    title: str
+    command: str
+    identity: str  # Of the compilers, so that a new one rebuilds.
+    inputs: list[str]
+    outputs: list[str]
+    after: list[Step]
+    depfile: str = ""
+    # Folders to follow the inputs' #include lines in, where no depfile tells all; None for no search.
+    include_dirs: list[str] | None = None
+
+    @property
+    def recipe(self) -> str:
+        return digest(self.command, self.identity, self.inputs, self.outputs)
+
+
+def _without(words: Sequence[str], prefixes: tuple[str, ...]) -> list[str]:
+    kept, remaining = [], iter(words)
+    for word in remaining:
+        if word in ("-Xclang", "-Xcompiler", "-mllvm"):
+            kept += [word, next(remaining, "")]
+        elif not word.startswith(prefixes) or word.startswith(("-lineinfo", "-lto", "-xc")):
+            kept.append(word)
+        elif word in _TAKE_NEXT_WORD:
+            next(remaining, None)
+    return kept
+
+
+def missing_inputs(target: Target, recipe: Recipe, build_dir: str) -> list[str]:
+    """A fault for each file that the target names and that neither exists nor is built for it."""
+    named: list[InputPath] = [*recipe.sources, *recipe.inputs, *filter(None, [recipe.template])]
+    absent = [each for each in named if not os.path.isfile(each.path)]
+    made = {
+        os.path.join(build_dir, path) for need in with_needs(target.needs if absent else ()) for path in need.outputs
+    }
+    return [f"{each.place}: no such file: {shown(each.path)}" for each in absent if each.path not in made]
+
+
+class StepPlanner:
+    def __init__(self, toolchain: Toolchain, workspace: Workspace, simulator: Target | None) -> None:
+        self.tools = toolchain
+        self.workspace = workspace
+        self.runtime = runtime.Runtime(toolchain, workspace)
+        self.simulator = simulator
+        self.steps: dict[Target, list[Step]] = {}
+        self._by_key: dict[str, Step] = {}
+
+    def plan(self, target: Target) -> list[Step]:
+        """The target's steps; the last writes its outputs. What it needs must have been planned."""
+        try:
+            recipe = target.bind(ToolNames(self.tools)) if target.bind else target.recipe
+        except SpecError as error:
+            raise PlanError(str(error)) from None
+        if missing := missing_inputs(target, recipe, self.workspace.build_dir):
+            raise PlanError("\n".join(missing))
+        steps = self.steps[target] = (
+            [self._command(target, recipe)] if recipe.command else self._compiled(target, recipe)
+        )
+        return steps
+
+    def _last_steps(self, targets: Sequence[Target]) -> list[Step]:
+        return [self.steps[target][-1] for target in targets]
+
+    def _command(self, target: Target, recipe: Recipe) -> Step:
+        key = slug(target.id)
+        script = self.workspace.write(f"{STEPS_DIR}/{key}.sh", recipe.command + "\n")
+        inputs = [script, *(each.path for each in recipe.inputs)]
+        try:
+            words = shlex.split(recipe.command, comments=True)
+        except ValueError:
+            words = []
+        identity = digest(
+            *map(self.tools.identity_of, sorted(target.tools)), "hipcc" in target.tools and self.tools.arches
+        )
+        after = self._last_steps(target.needs)
+        return Step(
+            key,
+            target.id,
+            f"sh -e {script}",
+            identity,
+            inputs,
+            list(target.outputs),
+            after,
+            "",
+            flag_values(words, "-I"),
+        )
+
+    def _compiler(self, recipe: Recipe, source: str = "") -> Compiler:
+        if recipe.host_only or recipe.compiler in ("cxx", "cc"):
+            is_c = recipe.compiler == "cc" or (recipe.host_only and source.endswith(".c"))
+            return self.tools.cc if is_c else self.tools.cxx
+        return self.tools.hipcc if self.tools.platform == "amd" else self.tools.nvcc
+
+    @staticmethod
+    def _calls_runtime(recipe: Recipe) -> bool:
+        return recipe.host_only or recipe.compiler in ("hipcc", "nvcc")
+
+    def _compiled(self, target: Target, recipe: Recipe) -> list[Step]:
+        sources = [self.workspace.local(source.path) for source in recipe.sources]
+        include_dirs = [self.workspace.local(folder.path) for folder in recipe.include_dirs]
+        if recipe.template:
+            name = os.path.basename(recipe.template.path).removesuffix(".j2").removesuffix(".jinja")
+            extension = next((each for each in (".c", ".cu", ".hip") if name.endswith(each)), ".cpp")
+            path = f"{STATE_DIR}/rendered/{slug(target.id)}{extension}"
+            sources.append(self.workspace.render(recipe.template.path, path, recipe.vars))
+            # Its quoted includes were written to be found beside the template.
+            include_dirs.append(os.path.dirname(recipe.template.path))
+        ready_made = [source for source in sources if source.endswith(_LINKED_AS_IS)]
+        objects = [self._compile(target, recipe, each, include_dirs) for each in sources if each not in ready_made]
+        if recipe.kind in ("object", "code_object"):
+            made = ready_made or objects[0].outputs
+            copy = shlex.join(["cp", "--", made[0], target.outputs[0]])
+            after = [*objects, *self._last_steps(target.needs)]
+            return [*objects, Step(slug(target.id), target.id, copy, "", list(made), list(target.outputs), after)]
+        return [*objects, self._link(target, recipe, objects, ready_made)]
+
+    def _compile(self, target: Target, recipe: Recipe, source: str, include_dirs: list[str]) -> Step:
+        compiler = self._compiler(recipe, source)
+        flags = [*_without(recipe.flags, _ONLY_LINKING), *(f"-D{each}" for each in recipe.defines)]
+        flags += [f"-I{folder}" for folder in include_dirs]
+        if self._calls_runtime(recipe):
+            flags += self.runtime.compile_flags(target, compiler.family)
+        if recipe.mpi:
+            flags += [flag for flag in self.tools.mpi_flags if flag.startswith(("-I", "-D"))]
+        if recipe.kind in ("shared", "object"):
+            flags += ["-Xcompiler", "-fPIC"] if compiler.family == "nvcc" else ["-fPIC"]
+        is_c, is_gpu = source.endswith(".c"), source.endswith((".cu", ".hip"))
+        if "-x" not in flags and not is_c and (compiler.family == "nvcc" or (is_gpu and compiler.family == "host")):
+            flags += ["-x", "cu" if compiler.family == "nvcc" else "c++"]
+        mode = "-c" if recipe.kind != "code_object" else "--genco" if compiler.family == "hipcc" else "--fatbin"
+        # A command may write headers, so compiling waits for it. Other needs matter only to the link.
+        generators = [need for need in with_needs(target.needs) if need.recipe.command]
+        unique = digest(compiler.command, source, flags, mode, [need.id for need in generators])
+        key = f"{slug(os.path.basename(source))[:-11]}-{unique}"
+        if key not in self._by_key:
+            output, depfile = f"{STEPS_DIR}/{key}.o", f"{STEPS_DIR}/{key}.d"
+            searched = flag_values(flags, "-I") if compiler.family == "hipcc" else None
+            words = [*flags, mode, source]
+            if compiler.family != "host":
+                words = self._tamed(key, [*words, f"-I{os.path.dirname(source)}"] if not is_tame(source) else words)
+            command = [*recipe.compiler_launcher, *compiler.command, *words, "-MD", "-MF", depfile, "-o", output]
+            self._by_key[key] = Step(
+                key,
+                shown(source) if os.path.isabs(source) else target.id,
+                shlex.join(command),
+                compiler.identity,
+                [source],
+                [output],
+                self._last_steps(generators),
+                depfile,
+                searched,
+            )
+        return self._by_key[key]
+
+    def _tamed(self, key: str, words: Sequence[str]) -> list[str]:
+        """The same flags, with paths and macros that the vendors' compilers would mangle given another way."""
+        tamed, macros = [], []
+        for word in words:
+            if is_tame(word):
+                tamed.append(word)
+            elif word.startswith(("-I", "-L")):
+                tamed.append(word[:2] + self.workspace.tame(word[2:]))
+            elif word.startswith("-D"):
+                name, has_value, value = word[2:].partition("=")
+                macros.append(f"#define {name} {value if has_value else 1}\n".replace("\n", "\\\n", value.count("\n")))
+            else:
+                tamed.append(self.workspace.tame(word) if os.path.exists(self.workspace.absolute(word)) else word)
+        return tamed + (["-include", self.workspace.write(f"{STEPS_DIR}/{key}.h", "".join(macros))] if macros else [])
+
+    def _link(self, target: Target, recipe: Recipe, objects: list[Step], ready_made: list[str]) -> Step:
+        compiler, key, output = self._compiler(recipe), slug(target.id), target.outputs[0]
+        flags = [*_without(recipe.flags, ("-x", "-D", "-I")), *recipe.link_flags]
+        named = {self.workspace.local(word) for word in (*flags, *ready_made)}
+        files = [*(step.outputs[0] for step in objects), *ready_made]
+        files += [each for each in self._objects_needed(target) if each not in named]
+        for need in reversed(with_needs(target.needs)):
+            if need.recipe.kind == "shared" and not need.recipe.command and need.outputs[0] not in named:
+                folder, name = os.path.split(need.outputs[0])
+                flags += [f"-L{folder or '.'}", f"-l:{name}"]
+        if recipe.mpi:
+            flags += [flag for flag in self.tools.mpi_flags if flag.startswith(("-L", "-l"))]
+        if recipe.kind == "shared":
+            flags += ["-shared", "-Xlinker", f"-soname={os.path.basename(output)}"]
+        inputs = [*files, *self._libraries(flags)]
+        after = [*objects, *self._last_steps(target.needs)]
+        if self._calls_runtime(recipe):
+            flags += self.runtime.link_flags(target, compiler.family)
+            if self.simulator and recipe.host_only and not runtime.is_simulator_part(target):
+                after += self._last_steps([self.simulator])
+        words = [*files, *flags] if compiler.family == "host" else self._tamed(key, [*files, *flags])
+        partial = f"{STEPS_DIR}/{key}.out"
+        command = (
+            f"{shlex.join([*compiler.command, *words, '-o', partial])} && {shlex.join(['mv', '--', partial, output])}"
+        )
+        return Step(key, target.id, command, compiler.identity, inputs, [output], after)
+
+    def _objects_needed(self, target: Target) -> list[str]:
+        """Through other objects too, but not those that are already inside a library or a program."""
+        objects = [need for need in target.needs if need.recipe.kind == "object" and not need.recipe.command]
+        return list(dict.fromkeys(path for need in objects for path in (need.outputs[0], *self._objects_needed(need))))
+
+    def _libraries(self, flags: Sequence[str]) -> list[str]:
+        """The files that the link flags may name, so that a rebuilt library relinks its users."""
+        names = [
+            file
+            for name in flag_values(flags, "-l")
+            for file in ([name[1:]] if name.startswith(":") else [f"lib{name}.a", f"lib{name}.so"])
+        ]
+        folders = [*flag_values(flags, "-L"), *filter(None, os.environ.get("LIBRARY_PATH", "").split(":"))]
+        words = [part for flag in flags for part in flag.split(",") if not part.startswith("-")]
+        named = [word for word in words if "." in word and not os.path.isdir(self.workspace.absolute(word))]
+        return named + [f"{folder}/{name}" for folder in folders for name in names]

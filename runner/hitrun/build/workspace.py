@@ -1,0 +1,83 @@
+"""Files that hitrun itself puts in the build folder for the compilers."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from hitrun import __version__
+from hitrun.build.ledger import Ledger
+from hitrun.files import STATE_DIR, digest, read_bytes, remove, slug, write_atomically
+
+# nvcc hands its arguments to a shell, and splits some at commas.
+_SURVIVES_A_SHELL = re.compile(r"[\w@%+=./-]*", re.ASCII)
+
+
+class PlanError(Exception):
+    """A target cannot be built, and no compiler is needed to see it."""
+
+
+def is_tame(text: str) -> bool:
+    return _SURVIVES_A_SHELL.fullmatch(text) is not None
+
+
+class Workspace:
+    """Paths that it takes and gives are absolute or from the build folder."""
+
+    def __init__(self, build_dir: str, platform: str, ledger: Ledger) -> None:
+        self.build_dir = build_dir
+        self.platform = platform
+        self.ledger = ledger
+
+    def absolute(self, path: str) -> str:
+        return os.path.join(self.build_dir, path)
+
+    def local(self, path: str) -> str:
+        if path == self.build_dir:
+            return "."
+        return path.removeprefix(self.build_dir + "/")
+
+    def write(self, path: str, text: str) -> str:
+        """Left alone if it would not change, so that nothing is rebuilt for it."""
+        content, absolute = text.encode(errors="surrogateescape"), self.absolute(path)
+        if not os.path.isfile(absolute) or read_bytes(absolute) != content:
+            write_atomically(absolute, content)
+            self.ledger.files_changed()
+        return path
+
+    def render(self, template: str, path: str, variables: Mapping[str, Any]) -> str:
+        key, recipe = slug(path), digest(template, self.platform, variables, __version__)
+        if not self.ledger.is_current(key, recipe):
+            from hitrun.build import templates
+
+            try:
+                text, sources = templates.render(template, self.platform, variables)
+            except templates.RenderError as error:
+                raise PlanError(str(error)) from None
+            self.ledger.record(key, recipe, [*sources, self.write(path, text)])
+        return path
+
+    def rendered_from(self, path: str) -> list[str]:
+        entry = self.ledger.entry(slug(path))
+        return entry.paths if entry else []
+
+    def link(self, path: str, to: str) -> str:
+        absolute = self.absolute(path)
+        if not os.path.islink(absolute) or os.readlink(absolute) != to:
+            os.makedirs(os.path.dirname(absolute), exist_ok=True)
+            remove(absolute)
+            os.symlink(to, absolute)
+        return path
+
+    def tame(self, path: str) -> str:
+        """The same file or folder by a name that hipcc and nvcc can take."""
+        if is_tame(path):
+            return path
+        absolute = self.absolute(path)
+        folder, name = os.path.split(absolute)
+        if is_tame(name) and not os.path.isdir(absolute):
+            return os.path.join(self.tame(folder), name)
+        extension = os.path.splitext(name)[1]
+        return self.link(f"{STATE_DIR}/links/{slug(absolute)}{extension if is_tame(extension) else ''}", absolute)

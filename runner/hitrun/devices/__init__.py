@@ -1,0 +1,1 @@
+"""Which devices there are, real or simulated."""

@@ -1,0 +1,29 @@
+"""Which vendor's GPU driver is on this machine."""
+
+from __future__ import annotations
+
+import os
+
+from hitrun.errors import UsageError
+
+_DRIVER_FILES = {
+    "amd": ("/dev/kfd",),
+    # The last is where WSL keeps the driver, which has no device file of its own there.
+    "nvidia": ("/dev/nvidiactl", "/proc/driver/nvidia/version", "/usr/lib/wsl/lib/libcuda.so.1"),
+}
+SIM_HINT = "To run without a GPU, simulate one: --sim mi300x:4 or --sim h200"
+
+
+def platforms_with_driver() -> list[str]:
+    return [platform for platform, paths in _DRIVER_FILES.items() if any(map(os.path.exists, paths))]
+
+
+def detect_platform() -> str | None:
+    found = platforms_with_driver()
+    if len(found) > 1:
+        raise UsageError("this machine has both AMD's and NVIDIA's driver; choose with --platform amd or nvidia")
+    return found[0] if found else None
+
+
+def in_ci() -> bool:
+    return "CI" in os.environ or "JENKINS_URL" in os.environ

@@ -1,0 +1,1 @@
+"""Runs cases on leased devices and judges them."""

@@ -1,0 +1,1 @@
+"""From HIT directives to specs."""

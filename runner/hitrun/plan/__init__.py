@@ -1,0 +1,1 @@
+"""Which tests run, and as which cases."""

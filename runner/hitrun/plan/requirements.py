@@ -1,0 +1,67 @@
+"""Whether a machine meets a `requires`, and whether a quarantine reaches a case."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from hitrun.files import find_program
+from hitrun.platforms import catalogue
+from hitrun.platforms.inventory import Device, Inventory, dotted
+from hitrun.spec.matchers import Observed
+from hitrun.spec.models import Requires, Suite
+
+
+def observe_attribute(device: Device, name: str) -> Observed:
+    in_headers = name in device.attributes or name in device.refused
+    return Observed(device.attributes.get(name), device, in_headers, "saturates" in catalogue.attributes()[name].traits)
+
+
+def observe_property(device: Device, name: str) -> Observed:
+    value = device.read_property(name)
+    return Observed(value, device, value is not None)
+
+
+def arch_is_among(arch: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(form, each.lower()) for each in patterns for form in (arch, arch.partition(":")[0]))
+
+
+def lacks_on_host(requires: Requires, *, simulated: bool) -> str:
+    if requires.hardware and simulated:
+        return "needs real hardware"
+    return next((f"needs {name} on PATH" for name in requires.programs if not find_program(name)), "")
+
+
+def lacks_on_machine(requires: Requires, inventory: Inventory, *, simulated: bool) -> str:
+    if len(inventory.devices) < requires.devices:
+        return too_few(requires.devices, len(inventory.devices))
+    if requires.runtime and not requires.runtime.holds(inventory.runtime):
+        return f"needs runtime {requires.runtime.text}, and this is {dotted(inventory.runtime)}"
+    return lacks_on_host(requires, simulated=simulated)
+
+
+def too_few(needed: int, count: int) -> str:
+    return f"needs {needed} devices, and the run has {count}"
+
+
+def lacks_on_device(requires: Requires, device: Device) -> str:
+    if requires.arch and not arch_is_among(device.arch, requires.arch):
+        return f"needs architecture {' or '.join(requires.arch)}, and this is {device.processor}"
+    for wanted, observe in ((requires.attributes, observe_attribute), (requires.properties, observe_property)):
+        for name, matcher in wanted.items():
+            observed = observe(device, name)
+            if not matcher.holds(observed):
+                actual = "unsupported" if observed.value is None else repr(observed.value)
+                return f"needs {name} {matcher.describe(device)}, and it is {actual}"
+    return ""
+
+
+def quarantine_reason(suite: Suite, ids: Sequence[str], platform: str, arches: Sequence[str]) -> str:
+    for entry in suite.quarantine:
+        applies = (not entry.platform or platform in entry.platform) and (
+            not entry.arch or any(arch_is_among(arch, entry.arch) for arch in arches)
+        )
+        if applies and any(re.search(entry.match.name, each) for each in ids):
+            return f"quarantined: {entry.reason}"
+    return ""

@@ -1,0 +1,127 @@
+"""What a runtime says of the devices that one process sees. The probe prints this as JSON."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from hitrun.platforms import catalogue
+
+Version = tuple[int, ...]
+
+
+class Device(Struct, frozen=True):
+    """An attribute in neither `attributes` nor `refused` is one that the runtime's headers lack."""
+
+    uuid: str
+    pci: str
+    properties: dict[str, int | str]
+    attributes: dict[str, int]
+    refused: dict[str, int] = {}
+
+    @property
+    def name(self) -> str:
+        return str(self.properties.get("name", ""))
+
+    @property
+    def arch(self) -> str:
+        """`gfx942:sramecc+:xnack-` or `sm_90`."""
+        known = self.properties
+        return str(known.get("gcnArchName") or f"sm_{known.get('major')}{known.get('minor')}")
+
+    @property
+    def processor(self) -> str:
+        return self.arch.partition(":")[0]
+
+    @property
+    def has_uuid(self) -> bool:
+        """Some AMD cards report `GPU-XX` or zeros."""
+        return bool(self.uuid[4:].strip("0X-"))
+
+    @property
+    def identity(self) -> str:
+        """Partitions of one card share a PCI address, and some cards share a UUID, so it takes both."""
+        return f"{self.uuid} at {self.pci.lower()}"
+
+    def read_property(self, name: str) -> int | str | None:
+        if name in ("arch", "uuid", "pci"):
+            return str(getattr(self, name))
+        return self.properties.get(name)
+
+
+class Link(Struct, frozen=True):
+    src: int
+    dst: int
+    attributes: dict[str, int]
+    refused: dict[str, int] = {}
+
+
+class Inventory(Struct, frozen=True):
+    platform: str
+    error: int = 0
+    runtime_number: int = 0
+    driver_number: int = 0
+    devices: tuple[Device, ...] = ()
+    links: tuple[Link, ...] = ()
+
+    @property
+    def runtime(self) -> Version:
+        return decode_version(self.platform, self.runtime_number)
+
+    @property
+    def runtime_name(self) -> str:
+        return f"{'HIP' if self.platform == 'amd' else 'CUDA'} {dotted(self.runtime)}"
+
+    @property
+    def is_faulty(self) -> bool:
+        """Having no device is an answer; any other error from the count is a fault."""
+        return self.error not in (0, catalogue.NO_DEVICE)
+
+    def narrowed(self, ordinals: list[int]) -> Inventory:
+        """As a process that sees only these devices, in this order, would find it."""
+        place = {ordinal: index for index, ordinal in enumerate(ordinals)}
+        links = tuple(
+            Link(place[link.src], place[link.dst], link.attributes, link.refused)
+            for link in self.links
+            if link.src in place and link.dst in place
+        )
+        devices = tuple(self.devices[ordinal] for ordinal in ordinals)
+        return Inventory(self.platform, self.error, self.runtime_number, self.driver_number, devices, links)
+
+    def summary(self) -> str:
+        kinds = [f"{device.name} ({device.processor})" for device in self.devices]
+        return ", ".join(f"{kinds.count(kind)} x {kind}" for kind in dict.fromkeys(kinds)) or "no devices"
+
+
+def dotted(version: Version) -> str:
+    return ".".join(map(str, version))
+
+
+def decode_version(platform: str, number: int) -> Version:
+    if platform == "amd":
+        return number // 10_000_000, number // 100_000 % 100, number % 100_000
+    return number // 1000, number // 10 % 100
+
+
+def encode_version(platform: str, version: Version) -> int:
+    major, minor, patch = (*version, 0, 0)[:3]
+    return major * 10_000_000 + minor * 100_000 + patch if platform == "amd" else major * 1000 + minor * 10
+
+
+def answer(source: Device | Link, name: str) -> str:
+    """An attribute as reports show it."""
+    if name in source.attributes:
+        value = source.attributes[name]
+        return hex(value) if name.startswith("Hdp") else str(value)
+    return "unsupported"
+
+
+def attribute_report(inventory: Inventory) -> str:
+    """Every attribute of every device, in the vendors' three groups."""
+    lines = [f"device {index}: {device.name}, {device.identity}" for index, device in enumerate(inventory.devices)]
+    for group, title in (("common", "Common"), ("cuda", "CUDA-only"), ("amd", "AMD-only")):
+        lines += ["", f"{title} attributes"]
+        for attribute in catalogue.attributes().values():
+            if attribute.group == group:
+                cells = "".join(f" {answer(device, attribute.name):>15}" for device in inventory.devices)
+                lines.append(f"  {attribute.name:<42}{cells}")
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,1 @@
+"""Result and event types."""

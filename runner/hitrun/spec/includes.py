@@ -1,0 +1,33 @@
+"""Following `#include` lines by their text, for headers that no compiler reports."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+
+from hitrun.files import read_bytes
+
+C_FAMILY = (".c", ".cc", ".cpp", ".cxx", ".c++", ".cu", ".hip", ".h", ".hh", ".hpp", ".cuh", ".inc", ".inl")
+_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n\0]+)[">]', re.MULTILINE)
+
+
+def with_included(sources: Iterable[str], include_dirs: Sequence[str]) -> list[str]:
+    """The sources and what they include from beside themselves or from these folders, whatever `#if` says."""
+    found: dict[str, None] = {}
+    pending = list(sources)
+    while pending:
+        path = pending.pop()
+        if path in found or not os.path.isfile(path):
+            continue
+        found[path] = None
+        for name in _INCLUDE.findall(read_bytes(path)) if path.lower().endswith(C_FAMILY) else ():
+            candidates = (os.path.join(folder, os.fsdecode(name)) for folder in (os.path.dirname(path), *include_dirs))
+            pending += [os.path.normpath(each) for each in candidates if os.path.isfile(each)][:1]
+    return list(found)
+
+
+def flag_values(words: Sequence[str], flag: str) -> list[str]:
+    """The values of a flag such as -I, joined to it or in the next word."""
+    following = [*words[1:], ""]
+    return [word[len(flag) :] or after for word, after in zip(words, following, strict=False) if word.startswith(flag)]

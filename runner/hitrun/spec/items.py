@@ -1,0 +1,209 @@
+"""Reading one test or target, with the rules that hold between its keys."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from hitrun.errors import SpecError
+from hitrun.files import shown, slug
+from hitrun.spec import expressions, grammar, matrix, shapes
+from hitrun.spec.expressions import Scope
+from hitrun.spec.models import Body, Recipe, Requires, Spec, Target, Test
+from hitrun.spec.tree import Node
+
+# Which sorts of test a key means something for. From defaults it passes the others by; written in one, it is a fault.
+_RUN, _CALL, _CHECK = "a `run` test", "a `call` test", "a device check"
+_TEST_KEYS = {
+    **dict.fromkeys(("gpus", "ranks", "framework", "stdin"), (_RUN,)),
+    **dict.fromkeys(("cwd", "skip_on"), (_RUN, _CALL)),
+    "setup": (_CALL,),
+}
+_PROGRAM_OUTPUT = ("stdout", "stderr", "output", "metrics", "signal")
+_EXPECT_KEYS = {"exit_code": (_RUN,), "value": (_CALL,), "error": (_CALL, _CHECK)}
+_EXPECT_KEYS |= dict.fromkeys(_PROGRAM_OUTPUT, (_RUN, _CALL))
+_COMPILE_KEYS = ("compiler", "host_only", "kind", "flags", "link_flags", "include_dirs", "defines", "mpi", "output")
+_SUFFIXES = {"executable": "", "shared": ".so", "object": ".o", "code_object": ".code"}
+
+
+def _has(node: Node, key: str) -> bool:
+    return key in node.value and not node.value[key].is_null
+
+
+def _only_for(sort: str, node: Node, uses: Mapping[str, tuple[str, ...]], faults: list[str]) -> Node:
+    unfit = [key for key in node.value if sort not in uses.get(key, (sort,))]
+    if not unfit:
+        return node
+    for key in unfit:
+        if key not in node.inherited and _has(node, key):
+            faults += node.value[key].key_fault(f"'{key}' is for {' or '.join(uses[key])}, and this is {sort}").faults
+    return _without(node, unfit)
+
+
+def _without(node: Node, keys: list[str]) -> Node:
+    result = node.holding({key: child for key, child in node.value.items() if key not in keys})
+    result.left_out, result.inherited = node.left_out, node.inherited
+    return result
+
+
+def _left_anything_out(node: Node) -> bool:
+    children = node.value.values() if isinstance(node.value, dict) else ()
+    return bool(node.left_out) or any(map(_left_anything_out, children))
+
+
+def _platform_skip(requires: Requires, platform: str) -> str:
+    return f"needs {' or '.join(requires.platform)}" if requires.platform and platform not in requires.platform else ""
+
+
+class TestDraft:
+    """A test with its defaults merged, before its matrix is expanded."""
+
+    def __init__(self, node: Node, spec: Spec, names: dict[str, Any], faults: list[str]) -> None:
+        self.spec, self.names = spec, names
+        self.location = f"{shown(node.path)}:{node.line}"
+        entries = shapes.entries_of(node, "a test, which is a mapping with a name")
+        fixed = Scope(names, {})
+        self.each = grammar.EACH.read(entries["each"], fixed) if _has(node, "each") else ""
+        self.matrix = matrix.read_matrix(entries.get("matrix"), fixed, self.each)
+        node = _without(node, ["matrix"]) if "matrix" in entries else node
+        own_call = _has(node, "call") and "call" not in node.inherited
+        if _has(node, "run") and _has(node, "call"):
+            if own_call == ("run" not in node.inherited):
+                raise entries["call"].key_fault("a test has `run` or `call`, not both")
+            node = _without(node, ["run" if own_call else "call"])
+        lost = [key for key in ("run", "call", "matrix", "name") if key in node.left_out]
+        acts = _has(node, "run") or _has(node, "call")
+        self.absent = next((key for key in lost if key in ("matrix", "name") or not acts), "")
+        self.node = node if self.absent else self._fitted(node, faults)
+
+    @staticmethod
+    def _fitted(node: Node, faults: list[str]) -> Node:
+        sort = _RUN if _has(node, "run") else _CALL if _has(node, "call") else _CHECK
+        if sort == _CHECK and node.value.keys() - grammar.TEST.keys.keys():
+            return node  # The unknown key may be a misspelt `run`, and is fault enough.
+        node = _only_for(sort, node, _TEST_KEYS, faults)
+        expect = node.value.get("expect")
+        if expect and isinstance(expect.value, dict):
+            if "expect" in node.inherited:
+                expect = _without(expect, [])
+                expect.inherited = tuple(expect.value)
+            if sort == _CALL:
+                expect = _without(expect, [key for key in _PROGRAM_OUTPUT if key in expect.inherited])
+            node = _without(node, [])
+            node.value["expect"] = _only_for(sort, expect, _EXPECT_KEYS, faults)
+        return node
+
+    def tests(self, faults: list[str]) -> list[Test]:
+        tests = []
+        for row in self.matrix if self.absent != "name" else ():
+            try:
+                tests.append(self._test(row))
+            except SpecError as error:
+                faults += error.faults
+                if len(faults) > 1000:
+                    break
+        return tests
+
+    def _test(self, row: matrix.Row) -> Test:
+        platform = self.names["platform"]
+        names = self.names | row.values if row.values else self.names
+        node, missing = self.node, self.absent or next(iter(row.left_out), "")
+        if missing:
+            node = _without(node, [key for key in node.value if key not in ("name", "tags")])
+        scope = Scope(names, _STAND_INS[self.each])
+        body: Body = grammar.TEST.convert(node, scope)
+        if not body.name:
+            raise node.fault("a test needs a name")
+        skip = f"no `{missing}` on {platform}" if missing else self._known_skip(body, node, scope)
+        name = body.name + row.suffix
+        bind = partial(_bind_test, node, names) if scope.used else None
+        return Test(f"{self.spec.name}::{name}", name, self.spec, self.location, body, skip, bind=bind)
+
+    def _known_skip(self, body: Body, node: Node, scope: Scope) -> str:
+        platform, expect = self.names["platform"], body.expect
+        if expect.signal and expect.exit_code and "exit_code" not in node.value["expect"].inherited:
+            raise node.value["expect"].fault("a program that dies of a signal has no exit code; expect only one")
+        if body.framework and body.ranks:
+            raise node.value["ranks"].key_fault("`ranks` and `framework` cannot be used together")
+        if body.each and body.mask is None and "gpus" in node.value and "gpus" not in node.inherited:
+            held = len(expressions.EACH_NAMES[body.each])
+            if body.gpus not in (None, held):
+                raise node.value["gpus"].key_fault(f"under `each: {body.each}` a program holds {held}; drop `gpus`")
+        if not (body.run or body.call or body.report or expect.checks_devices or expect.error):
+            if "expect" in node.left_out or ("expect" in node.value and _left_anything_out(node.value["expect"])):
+                return f"nothing to check on {platform}"
+            raise node.fault("a test with neither `run` nor `call` checks the devices, and needs an `expect` for them")
+        # A reason that depends on the machine is not known yet.
+        decided_later = scope.used and "skip" in node.value and expressions.has_expression(node.value["skip"])
+        if decided_later:
+            trial = Scope(scope.names, scope.late)
+            expressions.expand(node.value["skip"], trial)
+            decided_later = trial.used
+        return ("" if decided_later else body.skip) or _platform_skip(body.requires, platform)
+
+
+_STAND_INS = {
+    each: {
+        **expressions.TOOL_STAND_INS,
+        **{name: expressions.DEVICE_STAND_INS[name] for name in ("device_count", *names)},
+    }
+    for each, names in {"": (), **expressions.EACH_NAMES}.items()
+}
+
+
+def _bind_test(node: Node, names: Mapping[str, Any], late: Mapping[str, Any]) -> Body:
+    body: Body = grammar.TEST.convert(node, Scope(names, late))
+    return body
+
+
+def _bind_target(node: Node, names: Mapping[str, Any], tools: Mapping[str, Any]) -> Recipe:
+    recipe: Recipe = grammar.TARGET.convert(node, Scope(names, tools))
+    return recipe
+
+
+def read_target(name: str, node: Node, spec: Spec, names: dict[str, Any], faults: list[str]) -> Target:
+    shapes.entries_of(node, "a target, which is a mapping with `sources`, `template` or `command`")
+    grammar.NAME.convert(node.holding(name), shapes.NO_NAMES)
+    platform = names["platform"]
+    if _has(node, "command"):
+        uses = dict.fromkeys((*_COMPILE_KEYS, "sources", "template", "vars"), ("a compiled target",))
+        node = _only_for("a `command` target", node, uses, faults)
+    elif "command" in node.left_out or node.value.keys() - grammar.TARGET.keys.keys():
+        node = _without(node, ["outputs"])
+    else:
+        node = _only_for("a compiled target", node, {"outputs": ("a `command` target",)}, faults)
+    scope = Scope(names, expressions.TOOL_STAND_INS)
+    recipe: Recipe = grammar.TARGET.convert(node, scope)
+    skip = recipe.skip or _platform_skip(recipe.requires, platform)
+    if not (recipe.sources or recipe.template or recipe.command):
+        if not {"sources", "template", "command"} & set(node.left_out):
+            raise node.key_fault(f"target '{name}' needs `sources`, `template` or `command`")
+        skip = skip or f"nothing to build on {platform}"
+    elif recipe.command and not recipe.outputs and not skip:
+        raise node.key_fault(f"target '{name}' needs `outputs`: the files that its command writes")
+    elif recipe.kind in ("object", "code_object") and len(recipe.sources) + bool(recipe.template) > 1:
+        raise node.value["kind"].fault(f"a target of kind {recipe.kind} has one source")
+    if recipe.compiler == "nvcc" and platform != "nvidia":
+        skip = skip or "is built by nvcc, which needs nvidia"
+    if recipe.kind == "code_object" and (recipe.host_only or recipe.compiler in ("cxx", "cc")):
+        raise node.value["kind"].fault("a code object needs hipcc or nvcc")
+    target = Target(f"{spec.name}::{name}", name, spec, f"{shown(node.path)}:{node.key_line}", recipe, (), skip)
+    target.outputs = recipe.outputs if recipe.command else (recipe.output or _default_output(target),)
+    if scope.used:
+        target.tools, target.bind = frozenset(scope.used), partial(_bind_target, node, names)
+    return target
+
+
+def _default_output(target: Target) -> str:
+    """`bin/SPEC/NAME`, with what a compiler would trip over replaced."""
+    parts = [*target.spec.name.split("/"), target.name]
+    *folders, name = (part if _is_tame(part) else slug(part) for part in parts)
+    kind = target.recipe.kind
+    prefix = "lib" if kind == "shared" and not name.startswith("lib") else ""
+    return os.path.join("bin", *folders, prefix + name.removesuffix(_SUFFIXES[kind]) + _SUFFIXES[kind])
+
+
+def _is_tame(part: str) -> bool:
+    return part.isascii() and len(part) < 200 and part[0] not in ".-" and all(c.isalnum() or c in "_.+-" for c in part)

@@ -1,0 +1,254 @@
+"""Loading specs for one platform: files and suites, targets and what they need, then tests."""
+
+from __future__ import annotations
+
+import graphlib
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from msgspec import Struct
+
+from hitrun.errors import SpecError, did_you_mean
+from hitrun.spec import discovery, grammar, layers, shapes
+from hitrun.spec.discovery import SpecFile
+from hitrun.spec.expressions import Scope
+from hitrun.spec.items import TestDraft, read_target
+from hitrun.spec.matrix import MAX_CASES
+from hitrun.spec.models import Reference, Spec, Suite, Target, Test, with_needs
+from hitrun.spec.shapes import Record
+from hitrun.spec.tree import Node, read_tree
+
+Entries = dict[str, Node]
+
+
+class Loaded(Struct):
+    tests: list[Test]
+    targets: list[Target]  # Of the specs asked for. Those of other specs are reached through `needs`.
+
+
+class Trees:
+    """Each file is parsed once, however many platforms it is loaded for."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, tuple[Node | None, list[str]]] = {}
+
+    def top_level(self, path: str, platform: str, record: Record, faults: list[str]) -> Entries:
+        if path not in self._known:
+            found: list[str] = []
+            try:
+                self._known[path] = (read_tree(path, found), found)
+            except SpecError as error:
+                self._known[path] = (None, error.faults)
+        root, found = self._known[path]
+        faults += found
+        if root is None:
+            return {}
+        if not isinstance(root.value, dict):
+            faults += shapes.mismatch(root, f"a mapping with keys such as {', '.join(list(record.keys)[-2:])}").faults
+            return {}
+        entries = {}
+        for key, child in root.value.items():
+            if key not in record.keys and not key.startswith("x-"):
+                faults += child.key_fault(f"unknown key '{key}'{did_you_mean(key, record.keys)}").faults
+            elif key in record.keys and not child.is_null and (chosen := layers.for_platform(child, platform, faults)):
+                entries[key] = chosen
+        return entries
+
+    def fallback_sim(self, root: str) -> str:
+        """The suite's own choice of simulated machine. Faults in its file are left for the load to report."""
+        path = os.path.join(root, discovery.SUITE_FILE)
+        node = self.top_level(path, "amd", grammar.SUITE, []).get("fallback_sim")
+        if node is None or not isinstance(node.value, str):
+            return ""
+        return shapes.beside(node, node.value) if os.path.isfile(shapes.beside(node, node.value)) else node.value
+
+
+class _File(Struct):
+    spec: Spec
+    names: dict[str, Any]
+    entries: Entries
+    defaults: Node | None
+    targets: dict[str, Target | None]  # None for one with faults.
+    left_out: tuple[str, ...] = ()
+
+
+class Loader:
+    def __init__(self, platform: str, build_dir: str, trees: Trees | None = None) -> None:
+        self.platform = platform
+        self.build_dir = build_dir
+        self.trees = trees or Trees()
+        self.faults: list[str] = []
+        self._suites: dict[str, tuple[Suite, Entries]] = {}
+        self._files: dict[str, _File] = {}
+
+    def load(self, files: Sequence[SpecFile]) -> Loaded:
+        loaded = self.load_leniently(files)
+        if self.faults:
+            raise SpecError(self.faults)
+        return loaded
+
+    def load_leniently(self, files: Sequence[SpecFile]) -> Loaded:
+        """Whatever is sound. The rest is in `faults`."""
+        opened = [self._open(file) for file in files]
+        drafts = self._count([(file, draft) for file in opened for draft in self._drafts(file)])
+        tests: dict[str, Test] = {}
+        for file, draft in drafts:
+            for test in draft.tests(self.faults):
+                if (first := tests.setdefault(test.id, test)) is not test:
+                    message = f"duplicate id '{test.id}'; the first is at {first.location}"
+                    self.faults += draft.node.fault(message).faults
+                self._link_test(test, file)
+        self._link_targets()
+        for order, test in enumerate(tests.values()):
+            test.order = order
+            if test.needs and not test.skip:
+                test.skip = next((need.skip for need in test.needs if need.skip), "")
+        return Loaded(list(tests.values()), [each for file in opened for each in file.targets.values() if each])
+
+    @contextmanager
+    def _noting_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except SpecError as error:
+            self.faults += error.faults
+
+    def _names(self, folder: str) -> dict[str, Any]:
+        return {"platform": self.platform, "spec_dir": folder, "build_dir": self.build_dir}
+
+    def _read_top_level(self, path: str, record: Record) -> tuple[Entries, dict[str, Any]]:
+        entries = self.trees.top_level(path, self.platform, record, self.faults)
+        values = {}
+        for key, node in list(entries.items()):
+            with self._noting_faults():
+                if key in ("defaults", "build_defaults"):
+                    del entries[key]
+                    entries[key] = self._known_keys_only(node, grammar.TEST if key == "defaults" else grammar.TARGET)
+                elif key not in ("build", "tests"):
+                    values[key] = record.keys[key].shape.read(node, Scope(self._names(os.path.dirname(path)), {}))
+        return entries, values
+
+    @staticmethod
+    def _known_keys_only(defaults: Node, record: Record) -> Node:
+        """Defaults are read with each item that they reach, but a misspelt key is a fault even if they reach none."""
+        unknown = {key: child for key, child in shapes.entries_of(defaults).items() if key not in record.keys}
+        if unknown:
+            record.convert(defaults.holding(unknown), shapes.NO_NAMES)
+        return defaults
+
+    def suite(self, root: str) -> tuple[Suite, Entries]:
+        if root not in self._suites:
+            path = os.path.join(root, discovery.SUITE_FILE)
+            entries, values = self._read_top_level(path, grammar.SUITE) if os.path.isfile(path) else ({}, {})
+            self._suites[root] = (Suite(root, values.get("quarantine", ())), entries)
+        return self._suites[root]
+
+    def _open(self, found: SpecFile) -> _File:
+        if found.path in self._files:
+            return self._files[found.path]
+        suite, suite_entries = self.suite(found.root)
+        entries, _ = self._read_top_level(found.path, grammar.SPEC)
+        defaults, build_defaults = (
+            layers.merge(suite_entries.get(key), entries[key]) if key in entries else suite_entries.get(key)
+            for key in ("defaults", "build_defaults")
+        )
+        spec = Spec(found.name, found.path, suite)
+        file = self._files[found.path] = _File(spec, self._names(os.path.dirname(found.path)), entries, defaults, {})
+        if "build" in entries:
+            file.left_out = entries["build"].left_out
+            with self._noting_faults():
+                for name, node in shapes.entries_of(entries["build"], "a mapping of names to targets").items():
+                    file.targets[name] = None
+                    with self._noting_faults():
+                        merged = layers.merge(build_defaults, node)
+                        file.targets[name] = read_target(name, merged, spec, file.names, self.faults)
+        return file
+
+    def _drafts(self, file: _File) -> list[TestDraft]:
+        tests, drafts = file.entries.get("tests"), []
+        if tests and not isinstance(tests.value, list):
+            self.faults += shapes.mismatch(tests, "a list of tests, each starting with '- name:'").faults
+        elif tests:
+            for node in tests.value:
+                try:
+                    drafts.append(TestDraft(layers.merge(file.defaults, node), file.spec, file.names, self.faults))
+                except SpecError as error:
+                    self.faults += error.faults
+        return drafts
+
+    def _count(self, drafts: list[tuple[_File, TestDraft]]) -> list[tuple[_File, TestDraft]]:
+        total = 0
+        for _, draft in drafts:
+            if (total := total + len(draft.matrix)) > MAX_CASES:
+                self.faults += draft.node.fault("with this matrix the run is past the limit of 1 million cases").faults
+                return []
+        return drafts
+
+    def _find_target(self, reference: Reference, file: _File, *, required: bool) -> Target | None:
+        name = reference.name
+        if name not in file.targets and "::" in name:
+            spec_name, _, name = name.rpartition("::")
+            found = discovery.spec_named(file.spec.suite.root, spec_name)
+            if found is None:
+                raise SpecError([f"{reference.place}: no spec '{spec_name}' in the suite"])
+            file, required = self._open(found), True
+        if name in file.left_out:
+            skip = f"nothing to build on {self.platform}"
+            return Target(f"{file.spec.name}::{name}", name, file.spec, "", grammar.TARGET.make(), (), skip)
+        if required and name not in file.targets:
+            raise SpecError([f"{reference.place}: unknown target '{name}'{did_you_mean(name, file.targets)}"])
+        return file.targets.get(name)
+
+    def _find_needs(self, references: Sequence[Reference], file: _File) -> tuple[Target, ...]:
+        needs = []
+        for reference in references:
+            with self._noting_faults():
+                needs.append(self._find_target(reference, file, required=True))
+        return tuple(need for need in needs if need)
+
+    def _link_test(self, test: Test, file: _File) -> None:
+        run = test.body.run
+        if run and (file.targets or file.left_out or "::" in run.words[0]):
+            with self._noting_faults():
+                test.program = self._find_target(Reference(run.words[0], run.place), file, required=False)
+                if test.program and test.program.recipe.kind != "executable":
+                    raise SpecError([f"{run.place}: target '{run.words[0]}' is not an executable"])
+        if test.program or test.body.needs:
+            test.needs = (*filter(None, [test.program]), *self._find_needs(test.body.needs, file))
+
+    def _link_targets(self) -> None:
+        linked: dict[Target, None] = {}
+        # Following `needs` may open more files.
+        while pending := [
+            (file, target)
+            for file in self._files.values()
+            for target in file.targets.values()
+            if target and target not in linked
+        ]:
+            for file, target in pending:
+                target.needs = self._find_needs(target.recipe.needs, file)
+                linked[target] = None
+        self._refuse_cycles(list(linked))
+        for target in with_needs(list(linked)):
+            target.skip = target.skip or next((need.skip for need in target.needs if need.skip), "")
+        self._refuse_clashes(list(linked))
+
+    def _refuse_cycles(self, targets: list[Target]) -> None:
+        try:
+            graphlib.TopologicalSorter({target: target.needs for target in targets}).prepare()
+        except graphlib.CycleError as error:
+            cycle: list[Target] = error.args[1]
+            names = " -> ".join(target.id for target in reversed(cycle))
+            self.faults.append(f"{cycle[0].recipe.needs[0].place}: targets need each other: {names}")
+            for target in targets:
+                target.needs = ()
+
+    def _refuse_clashes(self, targets: list[Target]) -> None:
+        owners: dict[tuple[str, str], Target] = {}
+        for target in targets:
+            outputs = [] if target.skip else [("output", output) for output in target.outputs]
+            for what, name in (("target id", target.id), *outputs):
+                if (first := owners.setdefault((what, name), target)) is not target:
+                    self.faults.append(f"{target.location}:1: duplicate {what} '{name}'; see also {first.location}")
+                    break

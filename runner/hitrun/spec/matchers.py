@@ -1,0 +1,211 @@
+"""Matchers: what an observed value must be."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from hitrun.errors import did_you_mean
+from hitrun.platforms import catalogue
+from hitrun.platforms.inventory import Device, Version
+from hitrun.spec import shapes
+from hitrun.spec.expressions import Scope
+from hitrun.spec.shapes import Key, ListOf, Record, Scalar, Schema, Shape
+from hitrun.spec.tree import Node
+
+
+class Observed(Struct, frozen=True):
+    """A value from a runtime or a program. `value` is None where the runtime refused it or does not know it."""
+
+    value: int | float | str | None
+    device: Device | None = None
+    in_headers: bool = True
+    saturates: bool = False
+
+
+class Matcher(Struct, frozen=True):
+    """`operand` is a value, or for "all", "one_of" and "not" a tuple of matchers."""
+
+    kind: str
+    operand: Any = None
+
+    def holds(self, observed: Observed) -> bool | None:
+        """None where this runtime's headers lack one side of a comparison with a property."""
+        if self.kind in ("supported", "unsupported"):
+            return (observed.value is not None) == (self.kind == "supported")
+        if self.kind in ("all", "one_of"):
+            answers = [each.holds(observed) for each in self.operand]
+            decisive = self.kind == "one_of"
+            return decisive if decisive in answers else None if None in answers else not decisive
+        if self.kind == "property":
+            return self._equals_property(observed)
+        if self.kind == "not":
+            (inner,) = self.operand
+            answer = inner.holds(observed)
+            if answer is None:
+                return None
+            # An attribute with no value is not "other than 0".
+            return not answer and (observed.value is not None or inner.kind == "supported")
+        return observed.value is not None and self._accepts(observed.value)
+
+    def _accepts(self, value: int | float | str) -> bool:
+        if self.kind == "matches":
+            return re.search(self.operand, str(value)) is not None
+        if self.kind == "equals":
+            # `gfx942` is `gfx942:sramecc+:xnack-` too.
+            return bool(value == self.operand or (str(value).startswith(f"{self.operand}:") and "gfx" in str(value)))
+        return not isinstance(value, str) and (value >= self.operand if self.kind == "min" else value <= self.operand)
+
+    def _equals_property(self, observed: Observed) -> bool | None:
+        other = observed.device.read_property(self.operand) if observed.device else None
+        if other is None or not observed.in_headers:
+            return None
+        if observed.saturates and isinstance(other, int):
+            other = min(other, catalogue.INT_MAX)
+        return observed.value == other
+
+    def found_in_text(self, found: Callable[[Matcher], bool]) -> bool:
+        """For output, which is searched as it streams past: `found` answers for one text or pattern."""
+        if self.kind not in ("all", "one_of", "not"):
+            return found(self)
+        answers = [each.found_in_text(found) for each in self.operand]
+        return {"all": all(answers), "one_of": any(answers), "not": not any(answers)}[self.kind]
+
+    def leaves(self) -> Iterator[Matcher]:
+        if self.kind in ("all", "one_of", "not"):
+            for each in self.operand:
+                yield from each.leaves()
+        else:
+            yield self
+
+    def describe(self, device: Device | None = None, show: Callable[[Any], str] = repr) -> str:
+        if self.kind in ("all", "one_of", "not"):
+            parts = [each.describe(device, show) for each in self.operand]
+            return {"all": " and ".join(parts), "one_of": f"one of {', '.join(parts)}", "not": f"not {parts[0]}"}[
+                self.kind
+            ]
+        if self.kind == "property":
+            value = device and device.read_property(self.operand)
+            return f"property {self.operand}" + ("" if value is None else f" ({value})")
+        wording = {"equals": "{}", "contains": "to contain {}", "min": "at least {}", "max": "at most {}"}
+        if self.kind == "matches":
+            return f"to match /{self.operand}/"
+        return wording[self.kind].format(show(self.operand)) if self.kind in wording else self.kind
+
+
+def spelling(what: str, spellings: Callable[[], dict[str, str]]) -> Callable[[str], str]:
+    def name_of(text: str) -> str:
+        known = spellings()
+        folded = catalogue.fold(text)
+        if folded not in known:
+            raise ValueError(f"unknown {what} '{text}'{did_you_mean(folded, known.values())}")
+        return known[folded]
+
+    return name_of
+
+
+property_name = spelling("property", catalogue.property_spellings)
+
+
+class _PropertyName(Shape):
+    def convert(self, node: Node, scope: Scope) -> str:
+        try:
+            return property_name(shapes.text_of(node))
+        except ValueError as error:
+            raise node.fault(str(error)) from None
+
+    def describe(self) -> Schema:
+        return {"type": "string", "examples": catalogue.properties()}
+
+
+class MatcherShape(Shape):
+    """`forms` are the mapping keys that make sense for this sort of value; "supported" allows that word too."""
+
+    def __init__(self, value: Shape, forms: str, plain_kind: str = "equals") -> None:
+        self.value = value
+        self.plain_kind = plain_kind
+        self.has_support = "supported" in forms.split()
+        keys = {
+            "min": Key(shapes.NUMBER, "At least this."),
+            "max": Key(shapes.NUMBER, "At most this."),
+            "one_of": Key(ListOf(self), "Any of these holds."),
+            "not": Key(self, "This does not hold."),
+            "matches": Key(shapes.REGEX, "The regular expression is found in it."),
+            "property": Key(_PropertyName(), "It equals this device property."),
+        }
+        self.record = Record({name: key for name, key in keys.items() if name in forms.split()})
+
+    def convert(self, node: Node, scope: Scope) -> Matcher:
+        if isinstance(node.value, str):
+            if self.has_support and node.value.lower() in ("supported", "unsupported"):
+                return Matcher(node.value.lower())
+            return Matcher(self.plain_kind, self.value.convert(node, scope))
+        if isinstance(node.value, list):
+            if self.plain_kind != "contains":
+                raise node.fault("expected one value or a matcher, found a list; for a choice write {one_of: [...]}")
+            parts = list(ListOf(self).convert(node, scope))
+        else:
+            forms = self.record.convert(node, scope)
+            parts = [Matcher(kind, (operand,) if kind == "not" else operand) for kind, operand in forms.items()]
+        if not parts or Matcher("one_of", ()) in parts:
+            raise node.fault("an empty matcher checks nothing")
+        return parts[0] if len(parts) == 1 else Matcher("all", tuple(parts))
+
+    def describe(self) -> Schema:
+        words = [{"enum": ["supported", "unsupported"]}] if self.has_support else []
+        lists = [{"type": "array", "items": self}] if self.plain_kind == "contains" else []
+        return {"anyOf": [*words, self.value.describe(), self.record.describe(), *lists]}
+
+
+def _number_or_flag(text: str) -> int | float:
+    return {"true": 1, "false": 0}[text.lower()] if text.lower() in ("true", "false") else shapes.parse_number(text)
+
+
+def _searched_text(text: str) -> str:
+    if not text:
+        raise ValueError(
+            "text that is not empty, since any output contains that; for no output write {not: {matches: .}}"
+        )
+    return text
+
+
+NUMBER = MatcherShape(Scalar(_number_or_flag), "min max one_of not matches")
+LINK_NUMBER = MatcherShape(NUMBER.value, "min max one_of not matches supported")
+DEVICE_NUMBER = MatcherShape(NUMBER.value, "min max one_of not matches property supported")
+DEVICE_TEXT = MatcherShape(shapes.TEXT, "one_of not matches property supported")
+OUTPUT = MatcherShape(Scalar(_searched_text), "one_of not matches", "contains")
+
+_COMPARISONS = {
+    ">=": operator.ge,
+    "<=": operator.le,
+    "==": operator.eq,
+    "!=": operator.ne,
+    ">": operator.gt,
+    "<": operator.lt,
+    "=": operator.eq,
+    "": operator.eq,
+}
+
+
+class VersionRule(Struct, frozen=True):
+    """Such as ">=6.0,<7". Only as many parts are compared as the rule gives, so "6.2" is any 6.2.x."""
+
+    text: str
+    clauses: tuple[tuple[str, Version], ...]
+
+    @classmethod
+    def parse(cls, text: str) -> VersionRule:
+        clauses = []
+        for clause in text.split(","):
+            if not (match := re.fullmatch(r"\s*([<>=!]=|[<>=]?)\s*(\d{1,9}(?:\.\d{1,9})*)\s*", clause, re.ASCII)):
+                raise ValueError('a version, such as "6.2", ">=6.0" or ">=12,<14"')
+            clauses.append((match[1], tuple(map(int, match[2].split(".")))))
+        return cls(text, tuple(clauses))
+
+    def holds(self, version: Version) -> bool:
+        padded = (*version, 0, 0, 0)
+        return all(_COMPARISONS[sign](padded[: len(wanted)], wanted) for sign, wanted in self.clauses)

@@ -1,0 +1,197 @@
+"""Tests, targets and suites, with defaults, platform keys and expressions resolved."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from hitrun.spec.matchers import Matcher, VersionRule
+from hitrun.spec.shapes import InputPath
+
+DEFAULT_TIMEOUT = 300.0
+ANY_EXIT = Matcher("min", 0)
+ALL_GPUS = -1
+
+
+class Requires(Struct, frozen=True):
+    platform: tuple[str, ...] = ()
+    devices: int = 0
+    arch: tuple[str, ...] = ()
+    runtime: VersionRule | None = None
+    attributes: dict[str, Matcher] = {}
+    properties: dict[str, Matcher] = {}
+    hardware: bool = False
+    programs: tuple[str, ...] = ()
+
+
+class MetricRule(Struct, frozen=True):
+    pattern: str
+    unit: str = ""
+    min: float | None = None
+    max: float | None = None
+
+
+class Expect(Struct, frozen=True):
+    exit_code: Matcher | None = None
+    signal: int | None = None
+    stdout: Matcher | None = None
+    stderr: Matcher | None = None
+    output: Matcher | None = None
+    metrics: dict[str, MetricRule] = {}
+    error: Matcher | None = None
+    value: Matcher | None = None
+    device_count: Matcher | None = None
+    devices: tuple[int, ...] | None = None
+    attributes: dict[str, Matcher] = {}
+    properties: dict[str, Matcher] = {}
+    p2p: dict[str, Matcher] = {}
+    runtime: VersionRule | None = None
+
+    @property
+    def checks_devices(self) -> bool:
+        counted = self.device_count is not None or self.devices is not None
+        return counted or bool(self.attributes or self.properties or self.p2p or self.runtime)
+
+
+class SkipOn(Struct, frozen=True):
+    exit_code: tuple[int, ...] = (77,)
+    output: Matcher | None = None
+
+
+class Program(Struct, frozen=True):
+    words: tuple[str, ...]
+    folder: str  # Of the file that `run` stands in.
+    place: str
+
+
+class Reference(Struct, frozen=True):
+    name: str
+    place: str
+
+
+class Body(Struct, frozen=True):
+    """What a test's keys say."""
+
+    name: str = ""
+    description: str = ""
+    tags: tuple[str, ...] = ()
+    run: Program | None = None
+    call: str = ""
+    setup: str = ""
+    each: str = ""
+    mask: dict[str, str] | None = None  # By variable, with "" for the platform's own.
+    gpus: int | None = None
+    lock: tuple[str, ...] = ()
+    ranks: int = 0
+    env: dict[str, str | None] = {}
+    inherit_env: tuple[str, ...] = ()
+    cwd: InputPath | None = None
+    stdin: InputPath | None = None
+    needs: tuple[Reference, ...] = ()
+    requires: Requires = Requires()
+    skip: str = ""
+    xfail: str = ""
+    skip_on: SkipOn = SkipOn()
+    timeout: float = DEFAULT_TIMEOUT
+    retries: int = 0
+    framework: str = ""
+    report: str = ""
+    expect: Expect = Expect()
+
+    @property
+    def probes(self) -> bool:
+        """Whether its case asks the runtime about the devices."""
+        return self.expect.checks_devices or bool(self.report) or not (self.run or self.call)
+
+
+class Recipe(Struct, frozen=True):
+    """What a target's keys say."""
+
+    description: str = ""
+    sources: tuple[InputPath, ...] = ()
+    template: InputPath | None = None
+    vars: dict[str, Any] = {}
+    command: str = ""
+    inputs: tuple[InputPath, ...] = ()
+    outputs: tuple[str, ...] = ()
+    compiler: str = "hipcc"
+    compiler_launcher: tuple[str, ...] = ()
+    host_only: bool = False
+    kind: str = "executable"
+    flags: tuple[str, ...] = ()
+    link_flags: tuple[str, ...] = ()
+    include_dirs: tuple[InputPath, ...] = ()
+    defines: tuple[str, ...] = ()
+    mpi: bool = False
+    output: str = ""
+    needs: tuple[Reference, ...] = ()
+    requires: Requires = Requires()
+    skip: str = ""
+
+
+class Quarantine(Struct, frozen=True):
+    match: Reference
+    reason: str
+    platform: tuple[str, ...] = ()
+    arch: tuple[str, ...] = ()
+
+
+class Suite(Struct, frozen=True):
+    root: str
+    quarantine: tuple[Quarantine, ...] = ()
+
+
+class Spec(Struct, frozen=True):
+    name: str  # The path from the root, less its extension.
+    path: str
+    suite: Suite
+
+
+class Target(Struct, eq=False):
+    """Its recipe holds stand-ins for the toolchain's names; `bind` gives it with the real ones."""
+
+    id: str
+    name: str
+    spec: Spec
+    location: str
+    recipe: Recipe
+    outputs: tuple[str, ...]  # Under the build folder.
+    skip: str = ""
+    needs: tuple[Target, ...] = ()
+    tools: frozenset[str] = frozenset()
+    bind: Callable[[Mapping[str, Any]], Recipe] | None = None
+
+    @property
+    def case_id(self) -> str:
+        """The id of the case that reports its failed build when no test does."""
+        return f"{self.spec.name}::build:{self.name}"
+
+
+class Test(Struct, eq=False):
+    """Its body holds stand-ins for names that depend on the machine; `bind` gives it with the real ones."""
+
+    id: str
+    name: str
+    spec: Spec
+    location: str
+    body: Body
+    skip: str = ""  # The reason known without devices.
+    program: Target | None = None
+    needs: tuple[Target, ...] = ()  # The program's target too.
+    bind: Callable[[Mapping[str, Any]], Body] | None = None
+    order: int = 0
+
+
+def with_needs(targets: tuple[Target, ...] | list[Target]) -> list[Target]:
+    """These targets and all that they need, each after what it needs."""
+    ordered: dict[Target, None] = {}
+    pending = [(target, False) for target in reversed(targets)]
+    while pending:
+        target, ready = pending.pop()
+        if ready:
+            ordered[target] = None
+        elif target not in ordered:
+            pending += [(target, True), *((need, False) for need in reversed(target.needs))]
+    return list(ordered)

@@ -1,0 +1,181 @@
+"""YAML as a tree that knows its positions and keeps every scalar as the text that was typed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import yaml
+from msgspec import Struct
+
+from hitrun.errors import SpecError
+from hitrun.files import shown
+
+MAX_BYTES = 16 << 20
+MAX_DEPTH = 64
+MAX_NODES = 2_000_000
+_NULLS = frozenset(("", "~", "null", "Null", "NULL"))
+_KNOWN_TAGS = frozenset(f"tag:yaml.org,2002:{tag}" for tag in ("str", "int", "float", "bool", "null", "seq", "map"))
+
+
+class Node(Struct, gc=False):
+    """`value` is text, a list of nodes, or a dict from text to nodes."""
+
+    value: Any
+    path: str
+    line: int
+    column: int
+    plain: bool = False  # An unquoted scalar.
+    final: bool = False  # Made by an expression, so never expanded or split again.
+    key_line: int = 0  # Where its key stands, for a value in a mapping.
+    key_column: int = 0
+    left_out: tuple[str, ...] = ()  # Keys that only another platform has.
+    inherited: tuple[str, ...] = ()  # Keys that came from defaults.
+
+    @property
+    def is_null(self) -> bool:
+        return self.plain and self.value in _NULLS
+
+    @property
+    def place(self) -> str:
+        return f"{shown(self.path)}:{self.line}:{self.column}"
+
+    def holding(self, value: Any, *, plain: bool = False, final: bool = False) -> Node:
+        """Another value at the same place."""
+        return Node(value, self.path, self.line, self.column, plain, final, self.key_line, self.key_column)
+
+    def fault(self, message: str) -> SpecError:
+        return SpecError([f"{self.place}: {message}"])
+
+    def key_fault(self, message: str) -> SpecError:
+        return SpecError([f"{shown(self.path)}:{self.key_line}:{self.key_column}: {message}"])
+
+
+class _Builder:
+    """Builds the tree from the parser's events, so that a limit stops it before the rest is read."""
+
+    def __init__(self, path: str, content: bytes) -> None:
+        self.path = path
+        self.next_event = yaml.CSafeLoader(content).get_event
+        self.anchors: dict[str, tuple[Node, int, int]] = {}  # The node, its count of nodes, its height.
+        self.nodes = 0
+        self.deepest = 0
+        self.faults: list[str] = []
+
+    def document(self) -> Node | None:
+        self.next_event()
+        if isinstance(self.next_event(), yaml.StreamEndEvent):
+            return None
+        root = self.node(self.next_event(), 0)
+        self.next_event()
+        while not isinstance(event := self.next_event(), yaml.StreamEndEvent):
+            further = self.node(self.next_event(), 0)
+            if not further.is_null:
+                raise self.at(event).fault("a file holds one YAML document; remove this '---' or split the file")
+            self.next_event()
+        return None if root.is_null else root
+
+    def at(self, event: Any) -> Node:
+        mark = event.start_mark
+        return Node(None, self.path, mark.line + 1, mark.column + 1)
+
+    def grow(self, node: Node, count: int, depth: int) -> None:
+        self.nodes += count
+        if self.nodes > MAX_NODES:
+            raise node.fault("the spec is past the limit of 2 million nodes after aliases")
+        if depth > self.deepest:
+            self.deepest = depth
+            if depth > MAX_DEPTH:
+                raise node.fault(f"the spec is past the nesting limit of {MAX_DEPTH}")
+
+    def node(self, event: Any, depth: int) -> Node:
+        node = self.at(event)
+        kind = type(event)
+        if kind is yaml.AliasEvent:
+            if event.anchor not in self.anchors:
+                raise node.fault(f"the alias *{event.anchor} has no complete anchor before it")
+            original, count, height = self.anchors[event.anchor]
+            self.grow(node, count, depth + height)
+            return original.holding(original.value, plain=original.plain)
+        if event.tag and event.tag not in _KNOWN_TAGS:
+            raise node.fault(f"the YAML tag {event.tag} is not supported; quote text that starts with '!'")
+        nodes_before, deepest_before = self.nodes, self.deepest
+        if event.anchor:
+            self.deepest = depth
+        if kind is yaml.ScalarEvent:
+            self.grow(node, 1, depth)
+            node.value, node.plain = event.value, not event.style and not (event.tag or "").endswith(":str")
+            if "\0" in node.value:
+                raise node.fault("text cannot hold a NUL character")
+        else:
+            self.grow(node, 1, depth + 1)
+            node.value = self.items(depth + 1) if kind is yaml.SequenceStartEvent else self.entries(depth + 1)
+        if event.anchor:
+            self.anchors[event.anchor] = (node, self.nodes - nodes_before, self.deepest - depth)
+            self.deepest = max(self.deepest, deepest_before)
+        return node
+
+    def items(self, depth: int) -> list[Node]:
+        items = []
+        while type(event := self.next_event()) is not yaml.SequenceEndEvent:
+            items.append(self.node(event, depth))
+        return items
+
+    def entries(self, depth: int) -> dict[str, Node]:
+        entries: dict[str, Node] = {}
+        merged: dict[str, Node] = {}
+        while type(event := self.next_event()) is not yaml.MappingEndEvent:
+            key = self.node(event, depth)
+            if type(key.value) is not str:
+                raise key.fault('a key must be text; a value that starts with an expression needs quotes: "{{ x }}"')
+            value = self.node(self.next_event(), depth)
+            value.key_line, value.key_column = key.line, key.column
+            if key.value == "<<" and key.plain:
+                for source in value.value if isinstance(value.value, list) else [value]:
+                    if not isinstance(source.value, dict):
+                        raise key.fault("'<<' merges a mapping or a list of mappings")
+                    merged = source.value | merged
+            elif key.value in entries:
+                first = entries[key.value].key_line
+                self.faults += key.fault(f"duplicate key '{key.value}'; the first is on line {first}").faults
+            else:
+                entries[key.value] = value
+        return merged | entries if merged else entries
+
+
+def read_tree(path: str, faults: list[str] | None = None) -> Node | None:
+    """The file's one document, or None if it is empty. Faults that leave a usable tree go to `faults`, if given."""
+    start = Node(None, path, 1, 1)
+    try:
+        with open(path, "rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise start.fault(f"cannot read the file: {error.strerror}") from None
+    if len(content) > MAX_BYTES:
+        raise start.fault("the file is past the limit of 16 MiB for a spec")
+    builder = _Builder(path, content)
+    try:
+        root = builder.document()
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_fault(path, content, error) from None
+    except yaml.reader.ReaderError as error:
+        before = content[: error.position].split(b"\n")
+        place = Node(None, path, len(before), len(before[-1]) + 1)
+        raise place.fault(f"{error.reason}; save the file as UTF-8 text") from None
+    if faults is not None:
+        faults += builder.faults
+    elif builder.faults:
+        raise SpecError(builder.faults)
+    return root
+
+
+def _syntax_fault(path: str, content: bytes, error: yaml.MarkedYAMLError) -> SpecError:
+    mark = error.problem_mark or error.context_mark
+    line, column = (mark.line, mark.column) if mark else (0, 0)
+    text = b"".join(content.splitlines()[line : line + 1])
+    hint = ""
+    if b"\t" in text:
+        hint = "; YAML is indented with spaces, and this line has a tab"
+    elif b"{{" in text:
+        hint = "; an expression at the start of a value, or inside [ ] or { }, needs quotes"
+    problem = " ".join(filter(None, (error.problem, error.context)))
+    return Node(None, path, line + 1, column + 1).fault(f"invalid YAML: {problem}{hint}")

@@ -179,7 +179,7 @@ class _Build:
         log = ninja.log_of(step)
         output = read_text(self.workspace.absolute(log)) if os.path.exists(self.workspace.absolute(log)) else ""
         what = runtime.title_of(target)
-        where = "" if step.title == target.id else f" at {step.title}"
+        where = "" if step.title in (what, f"{what} (link)") else f" at {step.title}"
         return Outcome(
             "failed", f"the build of {what} failed{where}", f"{output[:_DETAIL_LIMIT]}\n$ {step.command}\n", log
         )

@@ -20,7 +20,7 @@ _PROGRESS = re.compile(rb"^hitrun-step (\S+)$", re.MULTILINE)
 
 
 def done_mark(step: Step) -> str:
-    """Ninja's name for the step. Users' paths never stand in the Ninja file as paths, since it cannot spell them all."""
+    """Ninja's name for the step. Ninja cannot spell every path, so users' paths never stand as its paths."""
     return f"{STEPS_DIR}/{step.key}.done"
 
 

@@ -65,7 +65,7 @@ def simulator_target(platform: str, *, with_installed_headers: bool) -> Target:
 
 def title_of(target: Target) -> str:
     call = target.spec is BUILT_IN and target.recipe.vars.get("call")
-    return f"the driver for `{call.strip()}`" if call else target.id
+    return f"the driver for `{' '.join(call.split())}`" if call else target.id
 
 
 def is_simulator_part(target: Target) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
+from functools import cache
 
 from hitrun.build.runtime import SIM_ROOT
 from hitrun.build.toolchain import MissingToolError, Toolchain
@@ -41,7 +42,15 @@ def library_dirs(targets: Sequence[Target], build_dir: str, *, simulated: bool) 
     for target in with_needs(targets) if targets else ():
         if target.recipe.kind == "shared" and not target.recipe.command:
             folders.append(os.path.dirname(target.outputs[0]))
-    return [os.path.normpath(os.path.join(build_dir, folder)) for folder in dict.fromkeys(folders)]
+    return [_for_loader(os.path.normpath(os.path.join(build_dir, folder))) for folder in dict.fromkeys(folders)]
+
+
+@cache
+def _for_loader(folder: str) -> str:
+    """LD_LIBRARY_PATH has no escapes, so a folder that it cannot spell is named by a descriptor of ours."""
+    if not re.search(r"[:;$]", folder) or not os.path.isdir(folder):
+        return folder
+    return f"/proc/{os.getpid()}/fd/{os.open(folder, os.O_PATH)}"
 
 
 def why_not_run(target: Target, build_dir: str, supervisor: Supervisor) -> str:

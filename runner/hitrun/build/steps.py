@@ -167,7 +167,7 @@ class StepPlanner:
             command = [*recipe.compiler_launcher, *compiler.command, *words, "-MD", "-MF", depfile, "-o", output]
             self._by_key[key] = Step(
                 key,
-                shown(source) if os.path.isabs(source) else target.id,
+                shown(source) if os.path.isabs(source) else runtime.title_of(target),
                 shlex.join(command),
                 compiler.identity,
                 [source],
@@ -218,7 +218,7 @@ class StepPlanner:
         command = (
             f"{shlex.join([*compiler.command, *words, '-o', partial])} && {shlex.join(['mv', '--', partial, output])}"
         )
-        return Step(key, target.id, command, compiler.identity, inputs, [output], after)
+        return Step(key, f"{runtime.title_of(target)} (link)", command, compiler.identity, inputs, [output], after)
 
     def _objects_needed(self, target: Target) -> list[str]:
         """Through other objects too, but not those that are already inside a library or a program."""

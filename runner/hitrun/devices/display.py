@@ -10,7 +10,7 @@ from hitrun.platforms import masks
 from hitrun.platforms.inventory import Inventory
 
 
-def _table(rows: Sequence[Sequence[str]]) -> list[str]:
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
@@ -75,9 +75,9 @@ def mask_report(visible: Inventory, whole: Inventory, environment: Mapping[str, 
 def overview(inventory: Inventory, mask_facts: Mapping[str, Any]) -> str:
     lines = [f"{inventory.platform}, {inventory.runtime_name}: {inventory.summary()}"]
     if inventory.devices:
-        lines += ["", *_table(device_rows(inventory))]
+        lines += ["", *table(device_rows(inventory))]
     if inventory.links:
-        lines += ["", PEER_LEGEND, *_table(peer_rows(inventory))]
+        lines += ["", PEER_LEGEND, *table(peer_rows(inventory))]
     lines += ["", "Masks", *(f"  {line}" for line in _mask_lines(mask_facts) or ["none is set"])]
     return "\n".join(lines) + "\n"
 

@@ -33,6 +33,10 @@ def describe_exit(returncode: int | None) -> str:
     return f"signal {names.get(-returncode, -returncode)}"
 
 
+class ProbeCutShortError(MachineError):
+    pass
+
+
 class Probe(Struct, dict=True):
     """One run of the probe, which every case with the same environment may share."""
 
@@ -57,6 +61,8 @@ class Probe(Struct, dict=True):
         return self._inventory
 
     def _read(self) -> Inventory:
+        if self.process.cut_short:
+            raise ProbeCutShortError("the run ended before the device check did")
         if self.process.timed_out:
             raise MachineError(
                 f"the GPU runtime did not answer a device query within {self.timeout:g} s: its driver may hang"

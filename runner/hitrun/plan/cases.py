@@ -66,6 +66,18 @@ class Case(Struct, eq=False):
             message,
         )
 
+    def unfinished(self) -> CaseResult:
+        """What stands for its result until it has one."""
+        result = self.result("error")
+        result.unfinished = True
+        return result
+
+    def decided(self) -> CaseResult:
+        """The result of a case that does not run."""
+        result = self.result("error", self.error) if self.error else self.result("skipped", self.skip)
+        result.stderr, result.log = self.detail, self.log
+        return result
+
 
 class Planner(Struct):
     inventory: Inventory
@@ -79,6 +91,13 @@ class Planner(Struct):
         for test in tests:
             cases += [case for case in self._cases_of(test) if self._is_chosen(case)]
             refuse_too_many(len(cases))
+        return cases
+
+    def of_framework(self, program: Case, listed: list[Case]) -> list[Case]:
+        """Those of a program's own cases that are selected. A program that could not list them stands for them."""
+        cases = [case for case in listed if case is program or self.selection.takes_case(case.id, case.test.id)]
+        for case in cases:
+            case.skip = case.skip or ("" if case.error else self.quarantined(case))
         return cases
 
     def _is_chosen(self, case: Case) -> bool:

@@ -39,13 +39,16 @@ class Selection(Struct, dict=True):
         return self.ids is None or any(chosen.startswith(f"{spec_name}::") for chosen in self.ids)
 
     def takes_case(self, case_id: str, test_id: str) -> bool:
-        if self.patterns and not any(each.search(case_id) or each.search(test_id) for each in self.patterns):
+        if not self.matches_patterns(case_id, test_id):
             return False
         return self.ids is None or any(start in self.ids for start in possible_tests(case_id))
 
     def leads_to(self, case_id: str) -> bool:
         """Whether a chosen id names this test or case, or one that it has yet to expand into."""
         return case_id in self._id_starts
+
+    def matches_patterns(self, *ids: str) -> bool:
+        return not self.patterns or any(pattern.search(each) for pattern in self.patterns for each in ids)
 
     def takes_test(self, test: Test) -> bool:
         """True also if only some of its cases may be chosen."""

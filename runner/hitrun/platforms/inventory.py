@@ -87,6 +87,11 @@ class Inventory(Struct, frozen=True):
         devices = tuple(self.devices[ordinal] for ordinal in ordinals)
         return Inventory(self.platform, self.error, self.runtime_number, self.driver_number, devices, links)
 
+    def distinct_identities(self) -> list[str]:
+        """Devices that nothing tells apart are numbered."""
+        identities = [device.identity for device in self.devices]
+        return [each + "'" * identities[:index].count(each) for index, each in enumerate(identities)]
+
     def summary(self) -> str:
         kinds = [f"{device.name} ({device.processor})" for device in self.devices]
         return ", ".join(f"{kinds.count(kind)} x {kind}" for kind in dict.fromkeys(kinds)) or "no devices"

@@ -44,6 +44,7 @@ class Process:
         self.returncode: int | None = None  # Negative for a signal.
         self.done = False
         self.timed_out = False
+        self.cut_short = False  # Ended because the run is ending.
         self.outlived_by: list[str] = []
         self.unkillable: list[str] = []
         self.pipes: list[int] = []
@@ -116,7 +117,7 @@ class Supervisor:
 
     def raise_if_stopped(self) -> None:
         if self.stop_signal:
-            raise StoppedError
+            raise StoppedError(self.stop_signal)
 
     def start(
         self,
@@ -205,6 +206,7 @@ class Supervisor:
     def terminate_all(self) -> None:
         for process in self._running.values():
             if process.terminated_at is None:
+                process.cut_short = process.returncode is None
                 self._escalate(process, time.monotonic())
 
     def poll(self, at_most: float = 1.0) -> list[Process]:

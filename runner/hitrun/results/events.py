@@ -13,6 +13,7 @@ class Notice(Struct, frozen=True):
     """Something the user should see now, such as a wait."""
 
     text: str
+    lasting: bool = False  # The reports carry it too.
 
 
 class BuildProgress(Struct, frozen=True):

@@ -57,6 +57,7 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     held: tuple[int, ...] = ()
     host: str = ""  # Set by a merge.
     unfinished: bool = False
+    survivors: tuple[str, ...] = ()  # Its processes that SIGKILL did not end.
     tries: tuple[CaseResult, ...] = ()  # Earlier tries, which failed.
 
     @property

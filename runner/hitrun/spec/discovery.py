@@ -22,6 +22,11 @@ class SpecFile(Struct, frozen=True):
     def name(self) -> str:
         return os.path.splitext(self.path.removeprefix(os.path.join(self.root, "")))[0]
 
+    @property
+    def path_to_give(self) -> str:
+        """The narrowest path that keeps its tests' ids: with no suite file, they count from the folder given."""
+        return self.path if "/" not in self.name or os.path.exists(os.path.join(self.root, SUITE_FILE)) else self.root
+
 
 def marked_root(folder: str) -> str | None:
     """The nearest folder at or above this one that has a `hitrun.yaml`."""

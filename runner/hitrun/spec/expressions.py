@@ -163,7 +163,7 @@ def split_words(node: Node, scope: Scope) -> list[str]:
     results = pieces[1::2]
     # NUL cannot be in a spec, so it marks the results' places while the rest is split.
     marked = "".join(piece if index % 2 == 0 else f"\0{index // 2}\0" for index, piece in enumerate(pieces))
-    words = []
+    words: list[str] = []
     for word in _shell_split(marked, node):
         alone = re.fullmatch(r"\0(\d+)\0", word)
         if alone and isinstance(results[int(alone[1])], list):

@@ -119,7 +119,16 @@ class TestDraft:
         skip = f"no `{missing}` on {platform}" if missing else self._known_skip(body, node, scope)
         name = body.name + row.suffix
         bind = partial(_bind_test, node, names) if scope.used else None
-        return Test(f"{self.spec.name}::{name}", name, self.spec, self.location, body, skip, bind=bind)
+        return Test(
+            f"{self.spec.name}::{name}",
+            name,
+            self.spec,
+            self.location,
+            body,
+            skip,
+            bind=bind,
+            uses_device_count="device_count" in scope.used,
+        )
 
     def _known_skip(self, body: Body, node: Node, scope: Scope) -> str:
         platform, expect = self.names["platform"], body.expect

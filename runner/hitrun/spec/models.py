@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -181,10 +181,11 @@ class Test(Struct, eq=False):
     program: Target | None = None
     needs: tuple[Target, ...] = ()  # The program's target too.
     bind: Callable[[Mapping[str, Any]], Body] | None = None
+    uses_device_count: bool = False
     order: int = 0
 
 
-def with_needs(targets: tuple[Target, ...] | list[Target]) -> list[Target]:
+def with_needs(targets: Sequence[Target]) -> list[Target]:
     """These targets and all that they need, each after what it needs."""
     ordered: dict[Target, None] = {}
     pending = [(target, False) for target in reversed(targets)]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, ValuesView
 from functools import cache, wraps
 from typing import Any
 
 import jinja2
 from jinja2 import nodes
-from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
+from jinja2.exceptions import SecurityError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 MAX_SOURCE = 4096
 MAX_SIZE = 64 << 10
@@ -48,7 +49,7 @@ def _refuse_over(size: float) -> None:
 
 
 def _bounded(value: Any) -> Any:
-    if isinstance(value, Iterator | type({}.keys()) | type({}.values()) | type({}.items())):
+    if isinstance(value, Iterator | KeysView | ValuesView | ItemsView):
         items, total = [], 0
         for item in value:
             items.append(item)
@@ -110,7 +111,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         _foresee(operator, [left, right])
         return _bounded(super().call_binop(context, operator, left, right))
 
-    def call(self, context: Any, function: Any, /, *arguments: Any, **named: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Any, function: Any, /, *arguments: Any, **named: Any) -> Any:
         if not isinstance(function, jinja2.Undefined):
             _foresee(getattr(function, "__name__", ""), [getattr(function, "__self__", ""), *arguments])
         return _bounded(super().call(context, function, *arguments, **named))

@@ -54,10 +54,11 @@ def collect(read: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
 def mismatch(node: Node, wanted: str) -> SpecError:
     if isinstance(node.value, dict):
         # Most often a platform key that is misspelt.
-        for name, child in node.value.items():
+        for name, child in entries_of(node).items():
             if name.lower() in ("amd", "nvidia", "all", "hip", "cuda", "rocm"):
                 return child.key_fault(f"unknown platform '{name}'{did_you_mean(name, ('amd', 'nvidia', 'all'))}")
-    found = {list: "a list", dict: "a mapping"}.get(type(node.value), f"'{str(node.value)[:80]}'")
+        return node.fault(f"expected {wanted}, found a mapping")
+    found = "a list" if isinstance(node.value, list) else f"'{node.value[:80]}'"
     return node.fault(f"expected {wanted}, found {found}")
 
 

@@ -1,0 +1,105 @@
+"""Catch2 and GoogleTest: how to list a program's cases, choose one, and read what the framework made of it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+import msgspec
+
+from hitrun.spec.matchers import Matcher
+
+HIP_SKIP = Matcher("contains", "HIP_SKIP_THIS_TEST")
+
+# The exit code cannot tell these apart: Catch2's is a count of failures, and both give 0 when no case matches.
+_MARKS = {
+    framework: {outcome: Matcher("matches", pattern) for outcome, pattern in patterns.items()}
+    for framework, patterns in {
+        "gtest": {
+            "failed": r"^\[  FAILED  \] [1-9]\d* tests?, listed below",
+            "skipped": r"^\[  SKIPPED \] [1-9]\d* tests?",
+            "passed": r"^\[  PASSED  \] [1-9]\d* tests?\.",
+            "stumbled": r":\d+: Failure$|^unknown file: Failure$",
+        },
+        "catch2": {
+            "failed": r"^test cases: .*\| +[1-9]\d* failed(?! as expected)",
+            "skipped": r"^test cases: .*\| +[1-9]\d* skipped",
+            "passed": r"^All tests passed \(|^test cases: .*\| +[1-9]\d* (passed|failed as expected)",
+            "stumbled": r":\d+: FAILED:$",
+        },
+    }.items()
+}
+
+# Runs the program with more arguments, and gives its exit code and standard output.
+Ask = Callable[[list[str]], tuple[int, str]]
+
+
+class ListingError(Exception):
+    pass
+
+
+def marks(framework: str) -> list[Matcher]:
+    return [HIP_SKIP, *_MARKS[framework].values()] if framework else []
+
+
+def outcome(framework: str, found: set[Matcher], exit_code: int) -> str:
+    """One of failed, skipped and passed; or silent, if the program ended without the framework's summary."""
+    said = next((name for name, mark in _MARKS[framework].items() if mark in found), "silent")
+    if said == "skipped" and exit_code not in ((0, 4) if framework == "catch2" else (0,)):
+        return "passed"  # Something failed after the summary, and the exit code will say so.
+    return "failed" if said == "stumbled" else said
+
+
+def skip_reason(framework: str, stdout: str) -> str:
+    said = re.search(r":\d+: (?:Skipped\n|SKIPPED:\nexplicitly with message:\n +)([^\[\n].*)", stdout)
+    return said[1] if said else f"skipped by {framework}"
+
+
+def is_disabled(framework: str, name: str) -> bool:
+    return framework == "gtest" and re.search(r"(^|[./])DISABLED_", name) is not None
+
+
+def choosing(framework: str, name: str) -> tuple[str, ...]:
+    if framework == "gtest":
+        # A filter has no escapes, and `?` is any one byte.
+        return (f"--gtest_filter={re.sub(r'[-:*]', '?', name)}", "--gtest_color=no")
+    escaped = re.sub(r'([\\,\[\]"~])', r"\\\1", name)
+    # Even escaped, this prefix would turn the choice around.
+    return ('"' + re.sub("^e(?=xclude:)", "*", escaped) + '"',)
+
+
+def list_cases(framework: str, ask: Ask, scratch_file: str) -> list[str]:
+    names = _list_gtest(ask, scratch_file) if framework == "gtest" else _list_catch2(ask, scratch_file)
+    return list(dict.fromkeys(names))
+
+
+def _list_gtest(ask: Ask, scratch_file: str) -> list[str]:
+    code, _ = ask(["--gtest_list_tests", f"--gtest_output=json:{scratch_file}"])
+    try:
+        with open(scratch_file, encoding="utf-8", errors="replace") as file:
+            suites = msgspec.json.decode(file.read())["testsuites"]
+    except (OSError, msgspec.MsgspecError):
+        suites = None
+    if code or suites is None:
+        raise ListingError(f"asked for its GoogleTest cases, it gave no list (exit code {code})")
+    return [f"{suite['name']}.{case['name']}" for suite in suites for case in suite["testsuite"]]
+
+
+def _list_catch2(ask: Ask, scratch_file: str) -> list[str]:
+    from xml.etree import ElementTree
+
+    _, identity = ask(["--libidentify"])
+    if not (version := re.search(r"^framework: +Catch.*\nversion: +(\d+)", identity, re.MULTILINE)):
+        raise ListingError("it does not answer as a Catch2 program does")
+    if version[1] == "2":
+        # Each name's place in the source tells it from what the program prints itself.
+        count, listing = ask(["--list-test-names-only", "--verbosity", "high"])
+        names = re.findall(r"^(.*)\t@.*:\d+$", listing, re.MULTILINE)
+        if count not in (min(len(names), 255), len(names) % 256):
+            raise ListingError(f"it listed {len(names)} Catch2 cases, and its exit code counts {count}")
+        return [re.sub(r'^"(#.*)"$', r"\1", name) for name in names]
+    code, _ = ask(["--list-tests", "--reporter", "xml", "--out", scratch_file])
+    try:
+        return [name.text or "" for name in ElementTree.parse(scratch_file).iterfind("TestCase/Name")]
+    except (OSError, ElementTree.ParseError):
+        raise ListingError(f"asked for its Catch2 cases, it gave no list (exit code {code})") from None

@@ -1,0 +1,141 @@
+"""Holding devices and named locks against every hitrun on this host.
+
+A lease is a set of `flock`s, so it dies with its holders. It is taken whole or not at all, so it cannot deadlock.
+Whoever has waited long puts a claim on what it needs, and others leave claimed things alone. Claims are taken in one
+order by all, so they cannot deadlock either.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from hitrun.errors import MachineError
+from hitrun.files import slug, try_lock
+
+FOLDER_VARIABLE = "HITRUN_LEASE_DIR"
+# Not under TMPDIR: Jenkins and Slurm give each job its own.
+_DEFAULT_FOLDER = "/tmp/hitrun-leases"
+
+
+class Lease(Struct):
+    devices: tuple[int, ...] = ()
+    descriptors: list[int] = []
+
+    def release(self) -> None:
+        for descriptor in self.descriptors:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+        self.abandon()
+
+    def abandon(self) -> None:
+        """Whatever is left of the test has the descriptors too, and holds the lease until it dies."""
+        while self.descriptors:
+            os.close(self.descriptors.pop())
+
+
+class Leases:
+    def __init__(self, device_identities: Sequence[str], slots: int) -> None:
+        self._folder = os.environ.get(FOLDER_VARIABLE) or _DEFAULT_FOLDER
+        self._devices = [f"unit-{slug(identity)}" for identity in device_identities]
+        self._slots = slots
+        self._claim_files: dict[str, int] = {}
+        self._claimed: list[str] = []
+
+    def _open(self, name: str) -> int:
+        path = f"{self._folder}/{name}"
+        try:
+            try:
+                # Without O_CREAT first, which a sticky folder refuses on another user's file.
+                return os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            except FileNotFoundError:
+                self._create(path)
+                return os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        except OSError as error:
+            raise MachineError(
+                f"cannot lease devices through {path}: {error.strerror}; set {FOLDER_VARIABLE} to a folder that all "
+                "users of this host can write"
+            ) from None
+
+    def _create(self, path: str) -> None:
+        umask = os.umask(0)
+        try:
+            os.makedirs(self._folder, 0o1777, exist_ok=True)
+            with contextlib.suppress(FileExistsError):
+                os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o644))
+        finally:
+            os.umask(umask)
+
+    def _lock(self, name: str, mode: int = fcntl.LOCK_EX) -> list[int]:
+        descriptor = self._open(name)
+        if try_lock(descriptor, mode):
+            return [descriptor]
+        os.close(descriptor)
+        return []
+
+    def _claim_file(self, name: str) -> int:
+        if name not in self._claim_files:
+            self._claim_files[name] = self._open(f"{name}.claim")
+        return self._claim_files[name]
+
+    def _take(self, name: str, slots: int) -> list[int]:
+        if name not in self._claimed:
+            claim = self._claim_file(name)
+            unclaimed = try_lock(claim, fcntl.LOCK_SH)
+            if name.startswith("lock-"):
+                os.close(self._claim_files.pop(name))  # There may be more locks than descriptors.
+            else:
+                fcntl.flock(claim, fcntl.LOCK_UN)
+            if not unclaimed:
+                return []
+        if slots == 1:
+            return self._lock(name)
+        # Shared, so that a run which wants the device to itself still gets that.
+        if shared := self._lock(name, fcntl.LOCK_SH):
+            if slot := next(filter(None, (self._lock(f"{name}.{index}") for index in range(slots))), None):
+                return shared + slot
+            os.close(shared[0])
+        return []
+
+    def take(self, count: int, candidates: Iterable[int], locks: Iterable[str]) -> Lease | str | None:
+        """The lease; or the name of a lock that another run holds; or None if it has the devices."""
+        lease = Lease()
+        devices: list[int] = []
+        for lock in locks:
+            if not (held := self._take(_lock_file(lock), 1)):
+                lease.release()
+                return lock
+            lease.descriptors += held
+        for device in candidates:
+            if len(devices) == count:
+                break
+            if held := self._take(self._devices[device], self._slots):
+                devices.append(device)
+                lease.descriptors += held
+        if len(devices) < count:
+            lease.release()
+            return None
+        lease.devices = tuple(sorted(devices))
+        return lease
+
+    def claim(self, devices: Iterable[int] = (), locks: Iterable[str] = ()) -> None:
+        """Replace this run's claims. It gets them in order, as far as no other run has them."""
+        wanted = sorted({*map(_lock_file, locks), *(self._devices[device] for device in devices)})
+        while self._claimed != wanted[: len(self._claimed)]:
+            fcntl.flock(self._claim_files[self._claimed.pop()], fcntl.LOCK_UN)
+        for name in wanted[len(self._claimed) :]:
+            if not try_lock(self._claim_file(name)):
+                break
+            self._claimed.append(name)
+
+    def close(self) -> None:
+        self._claimed.clear()
+        while self._claim_files:
+            os.close(self._claim_files.popitem()[1])
+
+
+def _lock_file(name: str) -> str:
+    return f"lock-{slug(name)}"

@@ -1,0 +1,139 @@
+"""What a run prints: a progress bar on a terminal, plain lines in a log, and then each failure in full."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from hitrun.devices import display
+from hitrun.report import nodes, text
+from hitrun.results.events import BuildProgress, CaseFinished, CommandStarted, Event, Notice
+from hitrun.results.model import CaseResult, Report
+
+if TYPE_CHECKING:
+    from hitrun.report.progress import Bar
+
+_LABELS = {
+    "passed": "PASS",
+    "flaky": "FLAKY",
+    "failed": "FAIL",
+    "error": "ERROR",
+    "skipped": "SKIP",
+    "xfailed": "XFAIL",
+}
+_COLOURS = {"passed": 32, "flaky": 33, "failed": 31, "error": 31, "skipped": 33, "xfailed": 33}
+_OUTPUT_LINES = 20
+
+
+class Terminal:
+    def __init__(self, *, verbose: bool = False) -> None:
+        self.verbose = verbose
+        self.failure: OSError | None = None
+        self.on_failure: Callable[[], None] = lambda: None
+        self._interactive = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+        self._colours = self._interactive and not os.environ.get("NO_COLOR")
+        self._bar: Bar | None = None
+        self._counts: Counter[str] = Counter()
+        self._total = 0
+
+    def say(self, lines: str) -> None:
+        self._write(text.readable(lines) + "\n")
+
+    def _write(self, lines: str) -> None:
+        if self.failure is None:
+            self._guarded(lambda: self._bar.print(lines) if self._bar else print(lines, end="", flush=True))
+
+    def _guarded(self, write: Callable[[], None]) -> None:
+        try:
+            write()
+        except OSError as error:
+            self.failure = error
+            self.on_failure()
+
+    def _painted(self, words: str, status: str) -> str:
+        return f"\x1b[{_COLOURS[status]}m{words}\x1b[0m" if self._colours else words
+
+    def _progress(self, done: int, total: int, words: str) -> None:
+        if self._bar is None:
+            from hitrun.report.progress import Bar
+
+            self._bar = Bar(colours=self._colours)
+        bar = self._bar
+        self._guarded(lambda: bar.show(done, total, text.readable(words)))
+
+    def end_progress(self) -> None:
+        if self._bar:
+            bar, self._bar = self._bar, None
+            self._guarded(bar.close)
+
+    def expect(self, total: int) -> None:
+        self._total = total
+        if self._interactive:
+            self._progress(self._counts.total(), total, "running")
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, CaseFinished):
+            self._case_finished(event.result)
+        elif isinstance(event, Notice):
+            self.say(f"hitrun: {event.text}")
+        elif isinstance(event, CommandStarted):
+            if self.verbose:
+                self.say(f"START {event.subject}\n      {event.command}")
+        elif isinstance(event, BuildProgress) and self._interactive:
+            self._progress(event.done, event.total, f"building {event.step}")
+        else:
+            self.say(f"BUILD [{event.done}/{event.total}] {event.step}")
+
+    def _case_finished(self, case: CaseResult) -> None:
+        self._counts[case.status] += 1
+        if self.verbose or not self._interactive or case.status not in ("passed", "skipped", "xfailed") or case.metrics:
+            if case.status == "skipped":
+                more = f": {case.message}"
+            else:
+                more = f" ({', '.join([f'{case.duration:.2f} s', *text.measured(case)])})"
+            label = self._painted(f"{_LABELS[case.status]:<5}", case.status)
+            self._write(f"{label} {text.readable(case.id + more)}\n")
+        if self._interactive:
+            self._progress(self._counts.total(), self._total, text.tally(self._counts))
+
+    def _show_failure(self, case: CaseResult) -> None:
+        lines = [f"  {line}" for reason in case.reasons for line in reason.splitlines()]
+        for name, output in (("stdout", case.stdout), ("stderr", case.stderr)):
+            # A compiler's first error matters most; of a program, its last words.
+            every = output.splitlines()
+            kept = every[-_OUTPUT_LINES:] if case.command else every[:_OUTPUT_LINES]
+            part = "" if len(kept) == len(every) else f", {len(kept)} of {len(every)} lines"
+            lines += [f"  {name}{part}:", *(f"    | {line[:400]}" for line in kept)] if kept else []
+        lines += [f"  {name + ':':<9}{value}" for name, value in text.circumstances(case).items()]
+        self._write(f"\n{self._painted(_LABELS[case.status], case.status)} {text.readable(case.id)}\n")
+        self.say("\n".join(lines))
+
+    def conclude(self, report: Report, written: Sequence[str]) -> None:
+        self.end_progress()
+        run, unfinished = report.run, Counter[str]()
+        for case in report.cases:
+            if case.unfinished and not case.command:
+                unfinished[case.message] += 1
+            elif case.fails:
+                self._show_failure(case)
+        lines = [f"{text.counted(count, 'case')} did not run: {why}" for why, count in unfinished.items()]
+        lines += [f"warning: {case.id}: {each}" for case in report.cases if not case.fails for each in case.warnings]
+        if self._interactive and not self.verbose:
+            reasons = Counter(case.message for case in report.cases if case.status == "skipped")
+            lines += [f"skipped {count}: {reason}" for reason, count in reasons.most_common(10)]
+        if table := nodes.disagreements(report):
+            lines += ["The nodes disagree on:", *display.table(table)]
+        lines += [f"note: {note}" for note in run.notes]
+        if written:
+            lines.append(f"reports: {', '.join(written)}")
+        self.say("\n".join(["", *lines]))
+        ending = [
+            f"{text.tally(report.summary)} in {run.duration:.1f} s",
+            run.ending,
+            text.simulation_note(run.simulated),
+        ]
+        verdict = "failed" if any(case.fails for case in report.cases) else "passed"
+        self._write(self._painted(text.readable(f"hitrun: {text.joined(ending)}"), verdict) + "\n")

@@ -1,0 +1,71 @@
+"""The words that every report shares."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+
+from hitrun.results.model import CaseResult, RunInfo
+
+_ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def readable(text: str) -> str:
+    """Without colour codes, and with whatever XML or a terminal cannot take spelt out."""
+    if text.isprintable():
+        return text
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], _ESCAPE_SEQUENCE.sub("", text))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def tally(summary: Mapping[str, int]) -> str:
+    parts = (counted(n, status) if status == "error" else f"{n} {status}" for status, n in summary.items() if n)
+    return ", ".join(parts) or "no cases"
+
+
+def simulation_note(machine: str) -> str:
+    return f"SIMULATED machine {machine}, no GPU was used" if machine else ""
+
+
+def joined(values: Iterable[str]) -> str:
+    return "; ".join(dict.fromkeys(filter(None, values)))
+
+
+def facts(run: RunInfo) -> dict[str, str]:
+    inventories = [host.inventory for host in run.hosts if host.inventory]
+    known = {
+        "platform": run.flavour,
+        "simulated": simulation_note(run.simulated),
+        "host": joined(host.name for host in run.hosts),
+        "devices": joined(inventory.summary() for inventory in inventories),
+        "runtime": joined(inventory.runtime_name for inventory in inventories),
+        "compiler": joined(host.compiler for host in run.hosts),
+        "shard": f"{run.shard.index}/{run.shard.count}" if run.shard else "",
+        "ending": run.ending,
+        "notes": joined(run.notes),
+    }
+    return {name: value for name, value in known.items() if value}
+
+
+def measured(case: CaseResult) -> list[str]:
+    return [f"{name} = {metric.value:.12g} {metric.unit}".rstrip() for name, metric in case.metrics.items()]
+
+
+def circumstances(case: CaseResult) -> dict[str, str]:
+    """What it takes to understand a failure, and to repeat it."""
+    known = {
+        "spec": case.location,
+        "host": case.host,
+        "devices": ", ".join(map(str, case.held)),
+        "set": shlex.join(f"{name}={value}" for name, value in case.environment.items()),
+        "command": shlex.join(case.command),
+        "note": joined(case.warnings),
+        "log": case.log,
+        "rerun": case.rerun,
+    }
+    return {name: value for name, value in known.items() if value}

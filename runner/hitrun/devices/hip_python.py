@@ -19,7 +19,7 @@ def _checked(answer: tuple[Any, Any], call: str) -> Any:
 
 
 def _text(value: Any) -> str:
-    return bytes(value).partition(b"\0")[0].decode(errors="replace")
+    return (value if isinstance(value, str) else bytes(value).decode(errors="replace")).partition("\0")[0]
 
 
 def _sorted_answers(answers: dict[str, tuple[Any, Any]]) -> dict[str, dict[str, int]]:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-
-import msgspec
+from xml.etree import ElementTree
 
 from hitrun.spec.matchers import Matcher
 
@@ -73,21 +72,23 @@ def list_cases(framework: str, ask: Ask, scratch_file: str) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _list_gtest(ask: Ask, scratch_file: str) -> list[str]:
-    code, _ = ask(["--gtest_list_tests", f"--gtest_output=json:{scratch_file}"])
+def _read_listing(path: str, exit_code: int) -> ElementTree.Element:
     try:
-        with open(scratch_file, encoding="utf-8", errors="replace") as file:
-            suites = msgspec.json.decode(file.read())["testsuites"]
-    except (OSError, msgspec.MsgspecError):
-        suites = None
-    if code or suites is None:
-        raise ListingError(f"asked for its GoogleTest cases, it gave no list (exit code {code})")
-    return [f"{suite['name']}.{case['name']}" for suite in suites for case in suite["testsuite"]]
+        if exit_code == 0:
+            return ElementTree.parse(path).getroot()
+    except (OSError, ElementTree.ParseError):
+        pass
+    raise ListingError(f"asked for its cases, it gave no list (exit code {exit_code})")
+
+
+def _list_gtest(ask: Ask, scratch_file: str) -> list[str]:
+    # Its JSON listing garbles all that is not ASCII.
+    code, _ = ask(["--gtest_list_tests", f"--gtest_output=xml:{scratch_file}"])
+    suites = _read_listing(scratch_file, code)
+    return [f"{suite.get('name')}.{case.get('name')}" for suite in suites for case in suite.iterfind("testcase")]
 
 
 def _list_catch2(ask: Ask, scratch_file: str) -> list[str]:
-    from xml.etree import ElementTree
-
     _, identity = ask(["--libidentify"])
     if not (version := re.search(r"^framework: +Catch.*\nversion: +(\d+)", identity, re.MULTILINE)):
         raise ListingError("it does not answer as a Catch2 program does")
@@ -99,7 +100,4 @@ def _list_catch2(ask: Ask, scratch_file: str) -> list[str]:
             raise ListingError(f"it listed {len(names)} Catch2 cases, and its exit code counts {count}")
         return [re.sub(r'^"(#.*)"$', r"\1", name) for name in names]
     code, _ = ask(["--list-tests", "--reporter", "xml", "--out", scratch_file])
-    try:
-        return [name.text or "" for name in ElementTree.parse(scratch_file).iterfind("TestCase/Name")]
-    except (OSError, ElementTree.ParseError):
-        raise ListingError(f"asked for its Catch2 cases, it gave no list (exit code {code})") from None
+    return [name.text or "" for name in _read_listing(scratch_file, code).iterfind("TestCase/Name")]

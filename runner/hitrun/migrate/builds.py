@@ -59,7 +59,7 @@ class Build(Struct, eq=False):
 
 
 def read_build(source: Source, directive: Directive, notes: Notes) -> Build:
-    build = _compiled(source, directive) if directive.key == "BUILD" else _command(source, directive, notes)
+    build = _compiled(source, directive, notes) if directive.key == "BUILD" else _command(source, directive, notes)
     if build.platforms:
         notes.review += [
             f"{directive.place}: {source.from_spec(path)} does not exist"
@@ -69,11 +69,16 @@ def read_build(source: Source, directive: Directive, notes: Notes) -> Build:
     return build
 
 
-def _compiled(source: Source, directive: Directive) -> Build:
+def _compiled(source: Source, directive: Directive, notes: Notes) -> Build:
     name, *named = directive.words
     files, section = [source.beside(each) for each in named], directive.sections.get
+    # A library that is named for both platforms may be on neither, and HIT never passed these to the linker.
+    unlinked = [each for each in section("HIPCC_OPTIONS", []) if re.fullmatch(r"-l(?!ineinfo$).+", each)]
+    notes.review += [
+        f"{directive.place}: {each} is left out, as HIT never linked with HIPCC_OPTIONS" for each in unlinked
+    ]
     flags = {
-        "all": section("HIPCC_OPTIONS", []),
+        "all": [each for each in section("HIPCC_OPTIONS", []) if each not in unlinked],
         "amd": [*section("CLANG_OPTIONS", []), *section("HCC_OPTIONS", [])],
         "nvidia": section("NVCC_OPTIONS", []),
     }

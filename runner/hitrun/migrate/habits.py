@@ -12,7 +12,7 @@ from hitrun.migrate.builds import Build, Source
 from hitrun.spec.includes import with_included
 
 _STRING_OR_COMMENT = re.compile(r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)'|//[^\n]*|/\*.*?\*/""", re.DOTALL)
-_SEVERAL_DEVICES = r"GetDeviceCount|DeviceGetCount|Peer|P2P|MultiDevice|VISIBLE_DEVICES"
+_SEVERAL_DEVICES = r"GetDeviceCount|DeviceGetCount|Peer(?!Access\w+Enabled)|P2P|MultiDevice|VISIBLE_DEVICES"
 _ANOTHER_DEVICE = re.compile(r"SetDevice\s*\(\s*(?!0\s*\))")
 _DEFINITION = re.compile(
     r"^(?:#\s*define\s+(\w+)|(?!if\b|for\b|while\b|return\b|#)\w[^\n(;=]*?\b(\w+)\s*\([^;{]*\{)", re.MULTILINE
@@ -38,9 +38,9 @@ class Habits:
 
     def undeclared_needs(self, source: Source, arguments: Iterable[str]) -> list[Build]:
         """The builds whose file the source names in a string, or its tests in an argument."""
-        code = "\n".join(map(self._code, self._files_of(source)))
-        strings = [*(each for each in _STRING_OR_COMMENT.findall(re.sub(r"#\s*include.*", "", code))), *arguments]
-        starts_programs = bool(_STARTS_PROGRAMS.search(code))
+        code = re.sub(r"#\s*include.*", "", "\n".join(map(self._code, self._files_of(source))))
+        strings = [*(each for each in _STRING_OR_COMMENT.findall(code)), *arguments]
+        starts_programs = bool(_STARTS_PROGRAMS.search(re.sub(r"#\s*define\s+\w*(popen|system).*", "", code)))
         found: list[Build] = []
         for text in strings:
             for name in re.findall(r"[\w.+-]+", text):

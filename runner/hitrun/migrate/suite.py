@@ -90,7 +90,7 @@ def migrate(source_dir: str, to_dir: str, label: str, more_includes: Sequence[st
         raise UsageError(f"--label {label}: a label is a path below the build folder, such as unit_tests")
     root, to, notes = os.path.realpath(source_dir), os.path.realpath(to_dir), Notes()
     if not (sources := _read_sources(root, to, label, notes)):
-        raise UsageError("\n".join([f"no HIT directive under {source_dir}", *notes.lost]))
+        return "\n".join([*notes.lost, f"There is no HIT directive under {source_dir}, so nothing was written."])
     builds = [build for source in sources for build in source.builds]
     drop_repeats(builds, notes)
     includes = [root, *map(os.path.realpath, more_includes)]

@@ -13,6 +13,7 @@ from hitrun.files import shown
 MAX_BYTES = 16 << 20
 MAX_DEPTH = 64
 MAX_NODES = 2_000_000
+_TOO_DEEP = f"the spec is past the nesting limit of {MAX_DEPTH}"
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _KNOWN_TAGS = frozenset(f"tag:yaml.org,2002:{tag}" for tag in ("str", "int", "float", "bool", "null", "seq", "map"))
 
@@ -85,7 +86,7 @@ class _Builder:
         if depth > self.deepest:
             self.deepest = depth
             if depth > MAX_DEPTH:
-                raise node.fault(f"the spec is past the nesting limit of {MAX_DEPTH}")
+                raise node.fault(_TOO_DEEP)
 
     def node(self, event: Any, depth: int) -> Node:
         node = self.at(event)
@@ -177,5 +178,7 @@ def _syntax_fault(path: str, content: bytes, error: yaml.MarkedYAMLError) -> Spe
         hint = "; YAML is indented with spaces, and this line has a tab"
     elif b"{{" in text:
         hint = "; an expression at the start of a value, or inside [ ] or { }, needs quotes"
+    if "nesting depth" in str(error.problem):  # The parser reads ahead, and may reach its own limit before ours.
+        return Node(None, path, line + 1, column + 1).fault(_TOO_DEEP)
     problem = " ".join(filter(None, (error.problem, error.context)))
     return Node(None, path, line + 1, column + 1).fault(f"invalid YAML: {problem}{hint}")

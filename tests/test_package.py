@@ -1,0 +1,51 @@
+"""The wheel, away from the checkout, and the docs' examples."""
+
+import re
+import shutil
+import sys
+import zipfile
+
+import pytest
+
+from harness import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FILE_BLOCK = re.compile(r"^```(?:yaml|cpp|jinja)\n((?:#|//|\{#) (\S+\.\w+)[^\n]*\n.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def test_the_wheel_runs_its_own_specs(project):
+    project.tool(
+        "sh",
+        "-c",
+        'cd "$0" && "$1" -m hatchling build -t wheel -d "$2"',
+        ROOT,
+        sys.executable,
+        project.path,
+        check=True,
+    )
+    zipfile.ZipFile(next(project.path.glob("*.whl"))).extractall(project.path / "site")
+    project.env["PYTHONPATH"] = str(project.path / "site")
+    specs, cmake = (project.hitrun(flag).stdout.strip() for flag in ("--specs-dir", "--cmake-dir"))
+    assert specs == str(project.path / "site/hitrun/data/specs")
+    assert shutil.which("HitrunConfig.cmake", mode=0, path=cmake)
+    assert project.hitrun(specs, "--sim", "mi300x:4").report["summary"]["passed"] >= 150
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if "```yaml" in page.read_text()], ids=lambda page: page.name)
+def test_the_examples_on_a_page_pass(project, page):
+    """An example is a file, named in its first line."""
+    blocks = FILE_BLOCK.findall(page.read_text())
+    assert len([name for _, name in blocks if name.endswith(".yaml")]) == page.read_text().count("```yaml")
+    for text, name in blocks:
+        project.write(name, text)
+    for machine in project.path.glob("*.yaml"):
+        assert project.hitrun("devices", "--sim", machine).code == 0
+    if (project.path / "specs").exists():
+        assert project.hitrun("check", "specs").code == 0
+        assert (result := project.run()).code in (0, 77), result
+
+
+def test_every_link_in_the_docs_leads_somewhere():
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())]
+    assert links
+    assert [link for page, link in links if not (page.parent / link).exists()] == []

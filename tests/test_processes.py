@@ -1,0 +1,155 @@
+"""Tests that hang, fork and flood, and runs that are stopped."""
+
+import json
+import resource
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from harness import is_running, read_pids, shell, wait_until
+
+
+def family(project, leave=""):
+    """A script that starts a plain child, one in its own session, one with no environment, and one deaf to TERM."""
+    starts = ("sleep 300", "setsid sleep 300", "env -i sleep 300", "sh -c 'trap \"\" TERM; exec sleep 300'")
+    pids = project.path / "pids"
+    return (
+        "".join(f'{start} & pids="$pids $!"; ' for start in starts)
+        + f"echo so far; sleep 0.2; echo $$ $pids > {pids}; {leave or 'wait'}"
+    )
+
+
+def assert_all_ended(project, seconds=0):
+    pids = read_pids(project.path / "pids")
+    assert len(pids) == 5
+    assert wait_until(lambda: not any(map(is_running, pids)), seconds)
+
+
+def test_a_timeout_ends_the_whole_tree_and_keeps_the_output(project):
+    project.spec(shell("t", "trap 'echo got TERM' TERM; " + family(project), timeout=2))
+    case = project.run().cases["t"]
+    assert (case["status"], case["message"], case["stdout"]) == ("failed", "timed out after 2 s", "so far\ngot TERM\n")
+    assert_all_ended(project)
+
+
+def test_children_that_outlive_their_test_are_ended_and_noted(project):
+    project.spec(shell("t", family(project, "exit 0")))
+    case = project.run().cases["t"]
+    assert case["status"] == "passed"
+    assert "left processes running" in case["warnings"][0]
+    assert_all_ended(project)
+
+
+def test_another_tests_daemon_and_a_stranger_are_left_alone(project):
+    pid = project.path / "pid"
+    project.spec(
+        shell("keeps", f"(setsid sleep 300 & echo $! > {pid}); sleep 1.5; kill -0 $(cat {pid})"),
+        shell("hangs", "sleep 300", timeout=0.3),
+    )
+    stranger = project.path / "stranger"
+    prefix = ["sh", "-c", f'sleep 300 >/dev/null 2>&1 & echo $! > {stranger}; exec "$@"', "sh"]
+    result = project.run(prefix=prefix)
+    (stranger_pid,) = read_pids(stranger)
+    survived = is_running(stranger_pid)
+    subprocess.run(["sh", "-c", f"kill {stranger_pid}"], check=False)
+    assert survived
+    assert result.statuses == {"keeps": "passed", "hangs": "failed"}
+
+
+def three_stages(project):
+    project.spec(shell("done", "true"), shell("running", family(project)), shell("waiting", "true"))
+    process = project.start_run("-j", "1")
+    read_pids(project.path / "pids")
+    return process
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_the_tests_and_writes_every_report(project, number):
+    process = three_stages(project)
+    process.send_signal(number)
+    result = project.finish(process)
+    assert (result.code, result.statuses) == (128 + number, {"done": "passed", "running": "error", "waiting": "error"})
+    assert result.cases["running"]["stdout"] == "so far\n"
+    assert number.name in result.cases["waiting"]["message"]
+    assert result.junit.get("errors") == "2"
+    assert "Did not run" in (result.out / "report.html").read_text()
+    assert_all_ended(project)
+
+
+def test_after_kill_9_nothing_runs_and_merge_recovers_the_results(project):
+    process = three_stages(project)
+    process.kill()
+    assert_all_ended(project, 10)
+    assert project.finish(process).report is None
+    result = project.hitrun("merge", "hitrun-out")
+    assert (result.code, result.statuses) == (1, {"done": "passed", "running": "error", "waiting": "error"})
+
+
+def test_a_closed_pipe_is_never_green(project):
+    project.spec(shell("t", "sleep 0.05", matrix={"n": list(range(200))}))
+    process = project.start_run()
+    while not process.stdout.readline().startswith("PASS"):
+        assert process.poll() is None
+    process.stdout.close()
+    assert process.wait(60) == 128 + signal.SIGPIPE
+    assert "cannot write to standard output" in process.stderr.read()
+    assert json.loads((process.out / "results.json").read_text())["summary"]["error"] > 0
+
+
+@pytest.mark.parametrize("size", [20_000, 70_000])
+def test_a_full_disk_is_never_green(project, size):
+    project.spec(shell("t", "yes '<' | head -c 1000", matrix={"n": list(range(30))}))
+    assert project.run().code == 0
+    result = project.run(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size)))
+    assert (result.code, "File too large" in result.stderr) == (3, True)
+    assert [path.name for path in result.out.iterdir() if path.is_file()] == ["journal.jsonl"]
+
+
+def test_a_full_terminal_file_is_never_green(project):
+    project.spec(shell("t", "true"))
+    with open("/dev/full", "w") as full:
+        result = project.run(stdout=full)
+    assert (result.code, "No space left" in result.stderr) == (3, True)
+
+
+def test_a_flood_is_judged_whole_and_kept_in_part(project):
+    flood = "yes | head -c 40000000"
+    expect = {"stdout": ["needle", {"not": "poison"}], "metrics": {"m": {"pattern": r"m=(\d+)"}}}
+    project.spec(shell("t", f"echo first; {flood}; echo needle m=7 poison; {flood}; echo last", expect=expect))
+    case = project.run().cases["t"]
+    assert [each["expected"] for each in case["unmet"]] == ["not to contain 'poison'"]
+    assert case["metrics"]["m"]["value"] == 7
+    assert (case["stdout"][:5], case["stdout"][-5:], len(case["stdout"]) < 66_000) == ("first", "last\n", True)
+    log = (project.path / case["log"]).read_bytes()
+    assert (63 << 20 < len(log) <= 64 << 20, log[-5:]) == (True, b"last\n")
+
+
+def test_a_device_check_that_hangs_is_a_clear_error(project):
+    project.spec({"name": "t", "mask": "0", "timeout": 1, "expect": {"device_count": 1}}, shell("next", "true"))
+    result = project.run(sim=project.write("m.yaml", "model: mi300x\ncount: 2\nfaults: {hang: masked}"))
+    assert result.statuses == {"t": "error", "next": "passed"}
+    assert "did not answer" in result.cases["t"]["message"]
+    result = project.run("--timeout", "1", sim=project.write("m.yaml", "model: mi300x\nfaults: {hang: always}"))
+    assert (result.code, "did not answer" in result.stderr) == (3, True)
+
+
+def test_a_device_whose_process_survives_sigkill_is_not_handed_out_again(project):
+    # Only a stuck driver makes such a process, so this run's signals are dropped instead.
+    deaf = (
+        "import sys; from hitrun import main; from hitrun.process import family, supervisor; "
+        "family.send = lambda *_: None; supervisor.TERM_GRACE = supervisor.KILL_GRACE = 0.1; "
+        "sys.exit(main(sys.argv[4:]))"
+    )
+    gate = project.write("gate", "")
+    project.spec(
+        shell("stuck", f"while test -e {gate}; do sleep 0.1; done", timeout=0.2),
+        shell("later", "true", matrix={"n": [1, 2]}),
+        shell("that one", "true", mask="0", gpus=1),
+    )
+    result = project.run("-j", "1", sim="mi300x:2", prefix=[sys.executable, "-c", deaf])
+    gate.unlink()
+    assert list(result.statuses.values()) == ["error", "passed", "passed", "error"]
+    assert [case.get("held") for case in result.cases.values()] == [[0], [1], [1], None]
+    assert "device 0 is not handed out again" in result.report["run"]["notes"][0]

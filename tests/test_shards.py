@@ -1,0 +1,75 @@
+import json
+import random
+
+import pytest
+
+from harness import shell
+from hitrun.plan.shards import assign
+
+
+@pytest.fixture
+def suite(project):
+    for name in "ab":
+        project.write(f"specs/{name}.cpp", "int main() {}")
+        tests = (
+            shell("t", "test {{ n }} != 3", matrix={"n": [1, 2, 3]}),
+            {"name": "own", "run": name, "each": "device"},
+        )
+        project.spec(*tests, build={name: {"sources": f"{name}.cpp", "compiler": "cxx"}}, name=name)
+    return project
+
+
+def essence(result):
+    return [
+        (each.get("classname"), each.get("name"), [child.tag for child in each][:1] == ["failure"])
+        for each in result.junit.iter("testcase")
+    ]
+
+
+def test_merged_shards_give_what_one_run_gives(suite):
+    shards = [suite.run("--shard", f"{index}/9", "--out", f"s{index}") for index in range(1, 10)]
+    assert [shard.stdout.count("(link)") for shard in shards[1:]].count(1) in (1, 2)
+    assert shards[-1].code == 77
+    whole = suite.run()
+    merged = suite.hitrun("merge", *(f"s{index}" for index in range(9, 0, -1)), "--out", "all")
+    assert (merged.code, merged.report["summary"], essence(merged)) == (
+        whole.code,
+        whole.report["summary"],
+        essence(whole),
+    )
+
+
+@pytest.mark.parametrize(
+    ("folders", "said"),
+    [
+        (["s1"], "shard 2/2 is missing"),
+        (["s1", "s2", "s2"], "shard 2/2 is repeated"),
+        (["s1", "s2", "absent"], "absent holds no results"),
+        (["s1", "other"], "not the shards of one run"),
+        (["s1", "refused"], "too few devices"),
+    ],
+)
+def test_a_merge_is_red_unless_every_shard_is_there_once_and_whole(project, folders, said):
+    project.spec(shell("t", "true", matrix={"n": [1, 2, 3, 4]}))
+    project.run("--shard", "1/2", "--out", "s1")
+    for out, more in {"s2": [], "other": ["-k", "n=[12]"], "refused": ["--min-devices", "9"]}.items():
+        project.run("--shard", "2/2", "--out", out, *more)
+    assert project.hitrun("merge", "s1", "s2").code == 0
+    result = project.hitrun("merge", *folders)
+    assert (result.code, said in result.stdout, result.junit.get("errors") != "0") == (1, True, True)
+
+
+def test_timings_balance_64_shards_within_5_percent():
+    chance = random.Random(1)
+    seconds = {f"a::t[n={n}]": chance.lognormvariate(0, 1.5) for n in range(10_000)}
+    shard_of = assign(list(seconds), 64, seconds)
+    loads = [sum(seconds[test] for test in seconds if shard_of[test] == index) for index in range(1, 65)]
+    assert max(loads) <= 1.05 * max(sum(loads) / 64, *seconds.values())
+
+
+def test_timings_may_be_the_results_that_the_run_replaces(project):
+    project.spec(shell("long", "sleep 0.5"), shell("short", "true", matrix={"n": [1, 2, 3]}))
+    project.run()
+    listed = project.hitrun("list", "specs", "--json", "--shard", "2/2", "--timings", "hitrun-out/results.json")
+    assert len(json.loads(listed.stdout)) == 3
+    assert list(project.run("--shard", "1/2", "--timings", "hitrun-out/results.json").cases) == ["long"]

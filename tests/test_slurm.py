@@ -1,0 +1,121 @@
+"""Against a real Slurm, which these tests start themselves."""
+
+import signal
+
+import pytest
+
+from harness import SHOW_DEVICES, SPECS, need, shell, wait_until
+from slurm_cluster import cluster
+
+pytestmark = pytest.mark.xdist_group("slurm")
+
+
+@pytest.fixture(scope="module")
+def slurm_variables():
+    with cluster() as variables:
+        yield variables
+
+
+@pytest.fixture
+def login(project, slurm_variables):
+    project.env |= slurm_variables
+    return project
+
+
+def test_an_array_gives_what_a_local_run_gives(login):
+    local = login.run("--out", "local", path=SPECS)
+    result = login.run("--slurm", "3", "--gpus", "4", "--time", "5", path=SPECS)
+    assert (result.code, list(result.statuses.items())) == (0, list(local.statuses.items())), result
+    assert {host["name"] for host in result.report["run"]["hosts"]} == {"n1", "n2"}
+    assert result.stdout.count("\nPASS ") == local.report["summary"]["passed"]
+
+
+def test_each_job_keeps_to_its_devices_and_ranks_work(login):
+    need("mpirun")
+    met = login.path / "met"
+    met.mkdir()
+    meet = f"touch {met}/$SLURM_ARRAY_TASK_ID; until test $(ls {met} | wc -l) = 2; do sleep 0.1; done; {SHOW_DEVICES}"
+    login.spec(
+        shell("all", meet, gpus="all", matrix={"n": [1, 2]}, timeout=60),
+        shell("ranks", "echo rank $OMPI_COMM_WORLD_LOCAL_RANK", ranks=3, expect={"stdout": "rank 2"}),
+        shell("fails", "false"),
+    )
+    result = login.run(
+        "--slurm", "2", "--partition", "second", "--sbatch", "--gres=gpu:2", env={"HIP_VISIBLE_DEVICES": "0"}
+    )
+    assert (result.code, list(result.statuses.values())) == (1, ["passed", "passed", "passed", "failed"]), result
+    assert {result.cases[f"all[n={n}]"]["stdout"] for n in (1, 2)} == {"devices=0,1\n", "devices=2,3\n"}
+    assert (login.path / result.cases["fails"]["log"]).exists()
+
+
+def halfway(login, *options):
+    """A run of one job, whose first test has passed and whose second never ends. Gives the job's id and node too."""
+    mark = login.path / "job"
+    login.spec(
+        shell("done", "true"),
+        shell("stuck", f"echo $SLURM_JOB_ID $SLURM_JOB_NODELIST > {mark}; sleep 300"),
+        shell("never", "true"),
+    )
+    process = login.start_run("--slurm", "1", "-j", "1", *options)
+    return process, *wait_until(lambda: mark.exists() and mark.read_text().split())
+
+
+def assert_cut_short(result, reason):
+    assert result.statuses == {"done": "passed", "stuck": "error", "never": "error"}, result
+    assert reason in result.cases["stuck"]["message"]
+    assert reason in result.cases["never"]["message"]
+
+
+def test_a_job_that_is_cancelled_halfway(login):
+    process, job, _ = halfway(login)
+    login.tool("scancel", job, check=True)
+    assert_cut_short(result := login.finish(process), "CANCELLED")
+    assert result.code == 1
+
+
+def test_a_job_that_times_out(login):
+    process, job, _ = halfway(login, "--time", "5")
+    login.tool("scontrol", "update", f"JobId={job}", "EndTime=now+1", check=True)
+    assert_cut_short(login.finish(process), "TIMEOUT")
+
+
+def test_a_job_that_loses_its_node(login):
+    process, _, node = halfway(login)
+    login.tool("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=test", check=True)
+    result = login.finish(process)
+    login.tool("scontrol", "update", f"NodeName={node}", "State=RESUME", check=True)
+    wait_until(lambda: login.tool("sinfo", "-h", "-p", "main", "-n", node, "-o", "%T").stdout == "idle\n", 120)
+    assert_cut_short(result, "NODE_FAIL")
+
+
+def test_ctrl_c_cancels_this_runs_jobs_and_no_others(login):
+    other = login.tool(
+        "sbatch", "--parsable", "--job-name=hitrun", "--output=/dev/null", "--wrap", "sleep 300"
+    ).stdout.strip()
+    process, _, _ = halfway(login)
+    process.send_signal(signal.SIGINT)
+    result = login.finish(process)
+    left = login.tool("squeue", "-h", "-o", "%i").stdout.split()
+    login.tool("scancel", other)
+    assert (result.code, left) == (130, [other])
+    assert_cut_short(result, "SIGINT")
+
+
+def test_every_node_runs_everything_and_one_that_is_down_is_an_error(login):
+    login.spec(shell("same", "true"), shell("differs", "test $SLURM_JOB_NODELIST = n1"))
+    result = login.run("--slurm-nodes", "n[1-3]")
+    assert (result.code, list(result.statuses.values())) == (
+        1,
+        ["passed", "passed", "error", "passed", "failed", "error"],
+    ), result
+    assert "unplugged" in result.cases["same[node=n3]"]["message"]
+    table = result.stdout.partition("The nodes disagree on:\n")[2].splitlines()
+    assert [line.split() for line in table[:2]] == [["case", "n1", "n2"], ["a::differs", "passed", "failed:", "1"]]
+    assert "Where nodes disagree" in (result.out / "report.html").read_text()
+
+
+def test_what_slurm_or_every_job_refuses_is_exit_3(login):
+    login.spec(shell("t", "true"))
+    assert "invalid partition" in (refused := login.run("--slurm", "1", "--partition", "none")).stderr
+    assert "too few devices" in (short := login.run("--slurm", "1", "--gpus", "1", "--min-devices", "2")).stdout
+    assert (refused.code, short.code) == (3, 3)

@@ -27,7 +27,7 @@ def _configure(folder):
         CommunicationParameters=NoCtldInAddrAny,NoInAddrAny ProctrackType=proctrack/linuxproc TaskPlugin=task/none
         MpiDefault=none StateSaveLocation={folder}/state SlurmdSpoolDir={folder}/spool-%n MailProg=/bin/true
         SlurmctldPidFile={folder}/slurmctld.pid SlurmdPidFile={folder}/%n.pid SlurmdParameters=config_overrides
-        SlurmctldLogFile={folder}/slurmctld.log SlurmdLogFile={folder}/%n.log ReturnToService=2 KillWait=10
+        SlurmctldLogFile={folder}/slurmctld.log SlurmdLogFile={folder}/%n.log ReturnToService=0 KillWait=10
         SelectType=select/cons_tres SelectTypeParameters=CR_CPU GresTypes=gpu
         SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0
     """.split()

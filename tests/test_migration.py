@@ -134,6 +134,7 @@ def test_a_code_object_that_another_source_builds_becomes_a_need(project):
     project.write("src/user.cpp", '/*\n * BUILD: %t %s\n * TEST: %t\n */\n#define FILE_NAME "k.code"')
     project.hitrun("migrate", "src", "--to", "specs", "--label", "unit_tests")
     test = yaml.safe_load((project.path / "specs/user.yaml").read_text())["tests"][0]
+    assert "{{ hipcc }} --genco {{ arch_flags }}" in (project.path / "specs/maker.yaml").read_text()
     assert test == {"name": "unit_tests/user.tst", "run": "user", "needs": {"amd": ["maker::k.code"]}}
 
 

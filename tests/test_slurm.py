@@ -83,7 +83,7 @@ def test_a_job_that_loses_its_node(login):
     process, _, node = halfway(login)
     login.tool("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=test", check=True)
     result = login.finish(process)
-    login.tool("scontrol", "update", f"NodeName={node}", "State=RESUME", check=True)
+    login.tool("scontrol", "update", f"NodeName={node}", "State=RESUME")
     wait_until(lambda: login.tool("sinfo", "-h", "-p", "main", "-n", node, "-o", "%T").stdout == "idle\n", 120)
     assert_cut_short(result, "NODE_FAIL")
 

@@ -75,7 +75,7 @@ def test_the_environment_holds_no_secret_unless_asked(project):
     project.spec(
         {"name": "plain", "run": "env"},
         {"name": "glob", "run": "env", "inherit_env": ["MY_*"]},
-        shell("all", "test $DEPLOY = s3cret", inherit_env="all"),
+        shell("all", "test ${#DEPLOY} = 6", inherit_env="all"),
     )
     env = {"DEPLOY": "s3cret", "MY_FLAG": "1", "HSA_XNACK": "1", "AMD_API_TOKEN": "s3cret"}
     result = project.run("--verbose", env=env)

@@ -103,6 +103,8 @@ def _command(source: Source, directive: Directive, notes: Notes) -> Build:
     in_spec = {mark: literal(shlex.quote(value)) for mark, value in plain.items()} | _TOOLS
     in_spec["%S"] = "{{ spec_dir }}" + ("" if from_spec == "." else f"/{literal(shlex.quote(from_spec))}")
     text = _MARK.sub(lambda mark: in_spec[mark[0]], literal(" ".join(command)))
+    # On NVIDIA hipcc knows this option only as its first.
+    text = text.replace("{{ arch_flags }} --genco", "--genco {{ arch_flags }}")
     actual = [_MARK.sub(lambda mark: (plain | {"%S": folder}).get(mark[0], mark[0]), word) for word in command]
     named = [os.path.normpath(word) for word, said in zip(actual, command, strict=True) if said.startswith("%S")]
     files = [path for path in named if not os.path.isdir(path)]

@@ -141,7 +141,7 @@ def build(options: Options, terminal: Terminal) -> int:
     for outcome in dict.fromkeys(outcomes):
         if outcome.status == "failed":
             log = f"\n  log: {_log_of(outcome, bench)}" if outcome.log else ""
-            terminal.say(f"\nERROR {outcome.message}\n" + "\n".join(outcome.detail.splitlines()[:30]) + log)
+            terminal.say(f"\nERROR {outcome.message}\n" + "\n".join(text.from_first_error(outcome.detail, 30)) + log)
         elif outcome.status == "skipped":
             terminal.say(f"SKIP  {outcome.message}")
     counts = {status: sum(each.status == status for each in outcomes) for status in ("built", "failed", "skipped")}

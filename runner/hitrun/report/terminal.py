@@ -102,9 +102,8 @@ class Terminal:
     def _show_failure(self, case: CaseResult) -> None:
         lines = [f"  {line}" for reason in case.reasons for line in reason.splitlines()]
         for name, output in (("stdout", case.stdout), ("stderr", case.stderr)):
-            # A compiler's first error matters most; of a program, its last words.
             every = output.splitlines()
-            kept = every[-_OUTPUT_LINES:] if case.command else every[:_OUTPUT_LINES]
+            kept = every[-_OUTPUT_LINES:] if case.command else text.from_first_error(output, _OUTPUT_LINES)
             part = "" if len(kept) == len(every) else f", {len(kept)} of {len(every)} lines"
             lines += [f"  {name}{part}:", *(f"    | {line[:400]}" for line in kept)] if kept else []
         lines += [f"  {name + ':':<9}{value}" for name, value in text.circumstances(case).items()]

@@ -52,6 +52,13 @@ def facts(run: RunInfo) -> dict[str, str]:
     return {name: value for name, value in known.items() if value}
 
 
+def from_first_error(compiler_output: str, count: int) -> list[str]:
+    """Warnings may fill many screens before it."""
+    lines = compiler_output.splitlines()
+    first = next((index for index, line in enumerate(lines) if re.search(r"\berror\b", line)), 0)
+    return lines[max(0, first - 2) :][:count]
+
+
 def measured(case: CaseResult) -> list[str]:
     return [f"{name} = {metric.value:.12g} {metric.unit}".rstrip() for name, metric in case.metrics.items()]
 

@@ -19,6 +19,24 @@ _NOTICE_EVERY = 30.0
 Entry = tuple[int, Case]  # By rank, which no two share.
 
 
+def in_starting_order(cases: list[Case], timings: Mapping[str, float], device_count: int) -> list[Case]:
+    """Those that need every device, while all are free; then the longest; with those of one width kept together.
+
+    Mixed widths leave devices idle while a wide case waits for its last one. So only cases long enough to decide
+    when the run ends go ahead of wider ones.
+    """
+    known = {case: timings.get(without_repeat(case.id)) for case in cases} if timings else {}
+    narrow_work = sum(seconds or 0.0 for case, seconds in known.items() if case.demand.count == 1)
+    decisive = narrow_work / device_count / 2
+
+    def rank(case: Case) -> tuple[int, bool, float, int, float]:
+        seconds, width = known.get(case), case.demand.count
+        longest = 1e9 if seconds is None else round(seconds, 2)  # A case never timed may be the longest.
+        return case.round, not width == device_count > 1, -longest * (longest >= decisive), -width, -longest
+
+    return sorted(cases, key=rank)
+
+
 class Queue:
     """Cases start in order of rank. One that must wait keeps later ones off the devices that it is waiting for."""
 
@@ -37,12 +55,7 @@ class Queue:
         self._next_notice = 0.0
         self.size = len(cases)
 
-        def rank(case: Case) -> tuple[int, bool, float, int]:
-            # Those that need every device go first, while all are free. A case never timed may be the longest.
-            seconds = timings.get(without_repeat(case.id), 1e9) if timings else 0.0
-            return case.round, not case.demand.count == device_count > 1, -round(seconds, 2), -case.demand.count
-
-        for entry in enumerate(sorted(cases, key=rank)):
+        for entry in enumerate(in_starting_order(cases, timings, device_count)):
             self._ready[entry[1].demand].append(entry)
 
     @property

@@ -264,6 +264,7 @@ class TestNoBuild:
             return moved.hitrun("specs", "--sim", "mi300x", "--no-build", *more, env=bare)
 
         assert run().report["summary"]["passed"] == 4
+        assert "MI300X" in moved.hitrun("devices", "--sim", "mi300x", "--no-build", env=bare).stdout
         assert "built for sim-amd" in run("--sim", "h200", "--build-dir", "hitrun-out/build/sim-amd").stderr
         assert "the build beside it is for sim-amd" in run("--sim", "h200").stderr
         moved.write("specs/word.h", "")

@@ -51,6 +51,7 @@ def test_selection(suite, options, names):
         (["--platform", "nvida"], 2, "invalid choice"),
         (["--platform", "nvidia"], 2, "is on amd"),
         (["--wrap", "no-such-tool"], 2, "not a program"),
+        (["--wrap", "env A=\udcff"], 2, "is not UTF-8"),
         (["--frobnicate"], 2, "unrecognized"),
         (["--min-devices", "5"], 3, "too few devices"),
         (["--sim", "mi300x:0"], 3, "no device"),
@@ -61,6 +62,10 @@ def test_a_refusal_has_its_exit_code_and_leaves_no_old_report(suite, options, co
     result = suite.run(*options)
     assert (result.code, said in result.stderr) == (code, True), result
     assert not [name for name in ("junit.xml", "results.json", "report.html") if (result.out / name).exists()]
+
+
+def test_a_misspelt_command(suite):
+    assert "did you mean 'list'?" in suite.hitrun("lsit", "specs").stderr
 
 
 def test_skips_alone_are_exit_77_or_failures_on_request(suite):

@@ -128,6 +128,15 @@ def test_a_mask_reaches_the_runtime_as_written_on_a_whole_machine(project):
     assert project.run().cases["t"]["stdout"] == " 01,x\n"
 
 
+def test_a_program_is_not_green_on_a_runtime_that_ignores_its_lease(project):
+    project.spec(
+        {"name": "one", "run": "true", "matrix": {"n": [1, 2, 3]}}, {"name": "all", "run": "true", "gpus": "all"}
+    )
+    result = project.run(sim=project.write("m.yaml", "model: mi300x\ncount: 2\nfaults: {ignore_masks: true}"))
+    assert list(result.statuses.values()) == ["error", "error", "error", "passed"]
+    assert f"does not keep to {ROCR}=0" in result.cases["one[n=1]"]["message"]
+
+
 def test_mig_devices_are_leased_by_their_own_names(project):
     uuids = [uuid.replace("GPU", "MIG") for uuid in NVIDIA_UUIDS]
     devices = {index: {"uuid": uuid, "pci": "0000:05:00.0"} for index, uuid in enumerate(uuids)}

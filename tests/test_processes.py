@@ -127,7 +127,9 @@ def test_a_flood_is_judged_whole_and_kept_in_part(project):
 
 
 def test_a_device_check_that_hangs_is_a_clear_error(project):
-    project.spec({"name": "t", "mask": "0", "timeout": 1, "expect": {"device_count": 1}}, shell("next", "true"))
+    project.spec(
+        {"name": "t", "mask": "0", "timeout": 1, "expect": {"device_count": 1}}, shell("next", "true", gpus="all")
+    )
     result = project.run(sim=project.write("m.yaml", "model: mi300x\ncount: 2\nfaults: {hang: masked}"))
     assert result.statuses == {"t": "error", "next": "passed"}
     assert "did not answer" in result.cases["t"]["message"]

@@ -59,6 +59,15 @@ def test_a_merge_is_red_unless_every_shard_is_there_once_and_whole(project, fold
     assert (result.code, said in result.stdout, result.junit.get("errors") != "0") == (1, True, True)
 
 
+def test_a_broken_target_whose_only_test_is_skipped_is_reported_by_its_shard(project):
+    project.spec(
+        shell("a", "true"),
+        {"name": "b", "run": "bad", "gpus": 9},
+        build={"bad": {"command": "false", "outputs": "bad"}},
+    )
+    assert project.run("--shard", "2/2").statuses == {"b": "skipped", "build:bad": "error"}
+
+
 def test_timings_balance_64_shards_within_5_percent():
     chance = random.Random(1)
     seconds = {f"a::t[n={n}]": chance.lognormvariate(0, 1.5) for n in range(10_000)}

@@ -177,6 +177,13 @@ TOO_MUCH = {
         lambda: json.dumps({"tests": [{"name": "t", "run": "x", "matrix": {k: list(range(99)) for k in "abcdef"}}]}),
         "1 million cases",
     ),
+    "nodes": (lambda: "x-a: [" + "1," * 2_100_000 + "]", "2 million nodes"),
+    "matrix for each pair": (
+        lambda: json.dumps(
+            {"tests": [{"name": "t", "run": "x", "each": "pair", "matrix": {k: list(range(99)) for k in "abc"}}]}
+        ),
+        "1 million cases",
+    ),
     "escape": (lambda: expression("''.__class__.__mro__"), "sandbox"),
     "format": (lambda: expression("'{0.__class__}'.format(platform)"), "sandbox"),
     "repeat": (lambda: expression("'x' * 10 ** 10"), "64 KiB"),

@@ -6,8 +6,6 @@ import os
 from argparse import Namespace
 from collections.abc import Callable
 
-import msgspec
-
 from hitrun.errors import EXIT_PASSED, UsageError
 from hitrun.files import data_path, read_bytes, write_atomically
 from hitrun.pipeline.options import Options
@@ -31,10 +29,6 @@ def options_from(given: Namespace) -> Options:
     return options
 
 
-def _json(value: object) -> str:
-    return msgspec.json.format(msgspec.json.encode(value).decode())
-
-
 def _run(_given: Namespace, options: Options, terminal: Terminal) -> int:
     from hitrun.pipeline.run import run
 
@@ -54,7 +48,7 @@ def _list(given: Namespace, options: Options, terminal: Terminal) -> int:
     options.seconds = work.read_timings(options.timings)
     tests = survey.listing(options)
     if given.json:
-        terminal.say(_json(tests))
+        terminal.say_json(tests)
     elif tests:
         terminal.say("\n".join(test["id"] + (f"  (skip: {test['skip']})" if test["skip"] else "") for test in tests))
     return EXIT_PASSED
@@ -95,7 +89,7 @@ def _merge(given: Namespace, options: Options, terminal: Terminal) -> int:
 def _schema(given: Namespace, _options: Options, terminal: Terminal) -> int:
     from hitrun.spec.schema import json_schema
 
-    terminal.say(_json(json_schema(suite_file=given.suite)))
+    terminal.say_json(json_schema(suite_file=given.suite))
     return EXIT_PASSED
 
 

@@ -6,12 +6,22 @@ import contextlib
 import errno
 import io
 import os
+import re
 import signal
 import sys
 
 from hitrun import __version__
 from hitrun.cli import commands, parsers
-from hitrun.errors import EXIT_MACHINE, EXIT_PASSED, EXIT_SIGNAL_BASE, EXIT_USAGE, HitrunError, SpecError, UsageError
+from hitrun.errors import (
+    EXIT_MACHINE,
+    EXIT_PASSED,
+    EXIT_SIGNAL_BASE,
+    EXIT_USAGE,
+    HitrunError,
+    SpecError,
+    UsageError,
+    did_you_mean,
+)
 from hitrun.files import data_path, shown
 from hitrun.pipeline.output import OutputFolder
 from hitrun.process.supervisor import StoppedError
@@ -24,6 +34,7 @@ _FREE_VALUES = ("--sbatch", "--wrap", "--only", "--tag", "--skip-tag", "-k")
 
 
 def dispatch(arguments: list[str] | None) -> int:
+    sys.stdout = sys.stdout or io.StringIO()  # It is None if the caller closed it.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     terminal = Terminal()
@@ -77,6 +88,7 @@ def _carry_out(words: list[str], terminal: Terminal) -> int:
         terminal.say(parser.format_help().rstrip())
         return EXIT_PASSED
     try:
+        _refuse_slips(command, words)
         given = parser.parse_intermixed_args(words)
         options = commands.options_from(given)
     except UsageError:
@@ -85,6 +97,15 @@ def _carry_out(words: list[str], terminal: Terminal) -> int:
         raise
     terminal.verbose = options.verbose
     return commands.BY_NAME[command](given, options, terminal)
+
+
+def _refuse_slips(command: str, words: list[str]) -> None:
+    for word in (os.getcwd(), *words):
+        if re.search("[\ud800-\udfff]", word):
+            raise UsageError(f"{word!a} is not UTF-8, which reports need")
+    if command == "run" and words and words[0].isalpha() and not os.path.exists(words[0]):
+        hint = did_you_mean(words[0], [*parsers.COMMANDS, *os.listdir()])
+        raise UsageError(f"no such command, file or folder: {words[0]}{hint if 'did you' in hint else ''}")
 
 
 def _remove_old_reports(words: list[str]) -> None:

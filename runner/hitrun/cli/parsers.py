@@ -172,6 +172,8 @@ def parser_for(command: str) -> argparse.ArgumentParser:
         _output(parser, builds=command != "list", reports=command in ("run", "ctest"))
     if command in ("devices", "snapshot"):
         _where(parser, arch=False)
+        add("--no-build", action="store_true", help="use the probe that `hitrun build` left, with no compiler")
+        add("--build-dir", metavar="DIR", help="default: a temporary folder, or with --no-build that of `hitrun build`")
     if command in ("list", "devices"):
         add("--json", action="store_true", help="print JSON")
     if command == "check":
@@ -194,7 +196,7 @@ def parser_for(command: str) -> argparse.ArgumentParser:
         add("--force", action="store_true", help="overwrite specs that exist")
     elif command == "ctest":
         add("--step", choices=("discover", "set-up", "merge"), required=True)
-        add("--script")
+        add("--script", default="hitrun-tests.cmake")
         add("--bare-names", action="store_true")
         add("--resource-file", default="")
     return parser

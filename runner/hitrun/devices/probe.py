@@ -24,6 +24,11 @@ HIP_PYTHON_COMMAND = (
 )
 
 
+def probe_timeout(test_timeout: float | None) -> float:
+    """For hitrun's own questions: a healthy runtime may take longer to start than a quick test is given."""
+    return min(max(test_timeout or 60.0, 10.0), 60.0)
+
+
 def describe_exit(returncode: int | None) -> str:
     if returncode is None:
         return "no end"

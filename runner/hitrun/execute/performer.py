@@ -11,7 +11,7 @@ from functools import partial
 
 from msgspec import Struct
 
-from hitrun.devices.probe import Probe, ProbeCutShortError
+from hitrun.devices.probe import Probe, ProbeCutShortError, probe_timeout
 from hitrun.errors import MachineError
 from hitrun.execute import judge, launch
 from hitrun.execute.device_judge import judge_devices
@@ -27,6 +27,7 @@ from hitrun.platforms.masks import DeviceSpace
 from hitrun.process.supervisor import STDERR, STDOUT, Process, Supervisor
 from hitrun.results.events import CommandStarted, Emit
 from hitrun.results.model import CaseResult
+from hitrun.spec.models import Body
 
 Task = Generator[Process, None, CaseResult]
 
@@ -49,6 +50,7 @@ class Performer(Struct, dict=True):
 
     def __post_init__(self) -> None:
         self._probes: dict[object, Probe] = {}
+        self._confirmed: set[int] = set()  # Devices that the runtime is known to show under hitrun's name for them.
 
     def perform(self, case: Case, lease: Lease) -> Task:
         failed: list[CaseResult] = []
@@ -78,6 +80,9 @@ class Performer(Struct, dict=True):
         )
         capture, folder, report = None, "", ""
         try:
+            if case.mask is None and not self._confirmed.issuperset(lease.devices):
+                yield from self._confirm(case, case.focus or lease.devices)
+                result.started, began = time.time(), time.monotonic()
             if body.probes:
                 seen = yield from self._look(case, environment, earlier_tries)
                 judge_devices(case, seen, self.inventory, verdict)
@@ -107,10 +112,27 @@ class Performer(Struct, dict=True):
         body = case.body
         if case.mask is None and not (body.run or body.env or body.inherit_env or earlier_tries or case.round > 1):
             return self.inventory
-        key = (frozenset(environment.items()), body.timeout, earlier_tries, case.round)
+        return (yield from self._probe(case, environment, body.timeout, (earlier_tries, case.round)))
+
+    def _confirm(self, case: Case, held: Sequence[int]) -> Generator[Process, None, None]:
+        """A program cannot tell which devices it was meant to get, so the first use of each is checked for it."""
+        if visibility := self.space.showing(held):
+            environment, _ = self.environments.make(Body(), (), visibility)
+            seen = yield from self._probe(case, environment, probe_timeout(case.body.timeout), ())
+            if [device.identity for device in seen.devices] != [self.inventory.devices[each].identity for each in held]:
+                ((name, value),) = visibility.items()
+                actual = ", ".join(device.pci for device in seen.devices) or "no device"
+                raise MachineError(f"the runtime does not keep to {name}={value}: it shows {actual}")
+            if len(held) < len(self.inventory.devices) or len(held) == 1:
+                self._confirmed.update(held)
+
+    def _probe(
+        self, case: Case, environment: dict[str, str], timeout: float, occasion: object
+    ) -> Generator[Process, None, Inventory]:
+        key = (frozenset(environment.items()), timeout, occasion)
         if key not in self._probes:
             self._announce(case, self.probe_command, environment, "")
-            self._probes[key] = Probe.start(self.supervisor, self.probe_command, environment, body.timeout)
+            self._probes[key] = Probe.start(self.supervisor, self.probe_command, environment, timeout)
         probe = self._probes[key]
         if not probe.process.done:
             yield probe.process

@@ -15,7 +15,7 @@ from hitrun.build.folder import BuildFolder
 from hitrun.build.toolchain import SIMULATOR_ARCH, MissingToolError, Toolchain
 from hitrun.devices import detection, display
 from hitrun.devices.machine import MACHINE_VARIABLE, Machine, load_machine
-from hitrun.devices.probe import HIP_PYTHON_COMMAND, Probe, ctest_devices
+from hitrun.devices.probe import HIP_PYTHON_COMMAND, Probe, ctest_devices, probe_timeout
 from hitrun.errors import MachineError, UsageError
 from hitrun.execute.environment import Environments
 from hitrun.files import STATE_DIR, digest, write_atomically
@@ -28,7 +28,6 @@ from hitrun.results.events import Emit
 from hitrun.spec.models import Body, Target
 
 _ARCH_FORMS = {"amd": r"gfx[0-9a-z-]+(:[a-z]+[+-])*", "nvidia": r"sm_\d+[af]?"}
-_PROBE_TIMEOUT = 60.0
 
 
 class Choice(Struct, frozen=True):
@@ -124,8 +123,7 @@ class Bench:
     def look(self, visibility: Mapping[str, str]) -> Inventory:
         command = self.probe_command
         environment, _ = self.environments.make(Body(), (), visibility)
-        timeout = max(self.options.timeout, 10.0) if self.options.timeout else _PROBE_TIMEOUT
-        probe = Probe.start(self.supervisor, command, environment, timeout)
+        probe = Probe.start(self.supervisor, command, environment, probe_timeout(self.options.timeout))
         self.supervisor.wait_for(probe.process)
         try:
             return probe.inventory()

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 
 from hitrun.build import runtime
 from hitrun.build.manifest import Outcome
@@ -16,7 +17,7 @@ from hitrun.pipeline.options import Options
 from hitrun.pipeline.output import OutputFolder
 from hitrun.pipeline.work import Work
 from hitrun.plan import requirements
-from hitrun.plan.cases import Case
+from hitrun.plan.cases import Case, focuses_of
 from hitrun.platforms.inventory import Inventory
 from hitrun.process.supervisor import Supervisor
 from hitrun.report import text
@@ -36,7 +37,12 @@ def fallbacks(files: Sequence[SpecFile], trees: Trees, options: Options) -> list
     )
 
 
-def prepare(options: Options, output: OutputFolder, terminal: Terminal) -> tuple[list[SpecFile], Choice, Work]:
+def prepare(
+    options: Options,
+    output: OutputFolder,
+    terminal: Terminal,
+    count_devices: Callable[[Choice], int] = lambda _choice: 1,
+) -> tuple[list[SpecFile], Choice, Work]:
     """Choose the machine, say which it is, and load and select the specs for it."""
     files, trees = work.spec_files(options.paths), Trees()
     selection = work.selection_for(options, output.history.failed if options.last_failed else ())
@@ -48,7 +54,12 @@ def prepare(options: Options, output: OutputFolder, terminal: Terminal) -> tuple
         raise
     if choice.machine:
         options.sim = choice.machine.name
-    loaded = work.load(files, Loader(choice.platform, options.build_folder(choice.flavour), trees), selection)
+    loader = Loader(choice.platform, options.build_folder(choice.flavour), trees)
+    if selection.is_unfiltered and not options.shard:
+        loader.cases_per_test = cache(
+            lambda each: options.repeat * (len(focuses_of(each, count_devices(choice))) if each else 1) or 1
+        )
+    loaded = work.load(files, loader, selection)
     chosen = work.choose(loaded, selection, options)
     work.give_calls_their_drivers(chosen.tests)
     where = text.joined([choice.platform, text.simulation_note(choice.simulated)])
@@ -65,7 +76,8 @@ def _is_possible(requires: Requires, bench: Bench, inventory: Inventory | None) 
         return fits and not requirements.lacks_on_machine(requires, inventory, simulated=simulated)
     if simulated:
         return not requires.hardware
-    return not (requires.arch and arches) or any(requirements.arch_is_among(arch, requires.arch) for arch in arches)
+    processors = [each.partition(":")[0] for each in requires.arch]
+    return not (processors and arches) or any(requirements.arch_is_among(arch, processors) for arch in arches)
 
 
 def _possible_targets(targets: Sequence[Target], bench: Bench, inventory: Inventory | None) -> list[Target]:

@@ -141,7 +141,7 @@ def set_up(options: Options, terminal: Terminal) -> int:
         with Bench(choice, options, supervisor, terminal) as bench:
             bench.take_inventory()
             building.build_everything(chosen, bench)
-            needed = {need for test in chosen.tests if not test.skip for need in with_needs(test.needs)}
+            needed = work.needed_by(chosen.tests)
             broken = building.failures_of([each for each in chosen.loose_targets if each not in needed], bench)
     report = make_report(RunInfo(choice.platform, choice.simulated, started=time.time()), broken)
     write_atomically(os.path.join(_parts_folder(options), "builds", RESULTS), msgspec.json.encode(report))

@@ -25,6 +25,8 @@ from hitrun.report.text import simulation_note
 def _bench(options: Options) -> Iterator[Bench]:
     """It builds the probe in a folder of its own, so that looking at a machine leaves nothing behind."""
     choice = choose_machine(options)
+    if options.no_build:
+        options.build_dir = options.build_folder(choice.flavour)
     with (
         tempfile.TemporaryDirectory(prefix="hitrun-") as options.out,
         Supervisor() as supervisor,
@@ -46,7 +48,7 @@ def devices(options: Options, terminal: Terminal, *, as_json: bool, attributes: 
             "simulated": simulated or None,
             "masks": facts,
         }
-        terminal.say(msgspec.json.format(msgspec.json.encode(document).decode()))
+        terminal.say_json(document)
     else:
         parts = [
             simulation_note(simulated),

@@ -16,7 +16,7 @@ from hitrun.execute.queue import Queue
 from hitrun.execute.scheduler import Scheduler
 from hitrun.files import find_program
 from hitrun.pipeline import building, endings, work
-from hitrun.pipeline.bench import Bench
+from hitrun.pipeline.bench import Bench, Choice
 from hitrun.pipeline.options import Options
 from hitrun.pipeline.output import OutputFolder
 from hitrun.pipeline.recorder import Recorder
@@ -70,7 +70,7 @@ class _Run(msgspec.Struct):
     def go(self) -> None:
         options, recorder = self.options, self.recorder
         wrap = self._wrapper()
-        files, choice, chosen = building.prepare(options, self.output, self.terminal)
+        files, choice, chosen = building.prepare(options, self.output, self.terminal, self._count_devices)
         recorder.files = {file.name: file for file in files}
         recorder.run.platform, recorder.run.simulated, recorder.run.shard = (
             choice.platform,
@@ -109,6 +109,10 @@ class _Run(msgspec.Struct):
             )
             self.terminal.expect(total)
             self._execute(cases, broken, performer)
+
+    def _count_devices(self, choice: Choice) -> int:
+        with Bench(choice, self.options, self.supervisor, self.recorder) as bench:
+            return len(bench.take_inventory()[0].devices)
 
     def _wrapper(self) -> list[str]:
         """By its whole path, as tests run in other folders."""

@@ -61,14 +61,20 @@ def choose(loaded: Loaded, selection: Selection, options: Options) -> Work:
         return Work(selection, tests, loose)
     index, count = options.shard
     shard_of = shards.assign([test.id for test in tests], count, options.seconds)
-    needed = set(with_needs([need for test in tests if not test.skip for need in test.needs]))
-    loose = [target for target in loose if index == 1 and target not in needed]
+    needed = needed_by(tests)
+    tests = [test for test in tests if shard_of[test.id] == index]
+    needed_here = needed_by(tests)
+    loose = [target for target in loose if target in needed_here or (index == 1 and target not in needed)]
     return Work(
         selection,
-        [test for test in tests if shard_of[test.id] == index],
+        tests,
         loose,
         shards.describe(index, count, shard_of),
     )
+
+
+def needed_by(tests: Sequence[Test]) -> set[Target]:
+    return set(with_needs([need for test in tests if not test.skip for need in test.needs]))
 
 
 def refuse_absent_cases(wanted_ids: Sequence[str], cases: Sequence[Case]) -> None:
@@ -81,9 +87,7 @@ def refuse_absent_cases(wanted_ids: Sequence[str], cases: Sequence[Case]) -> Non
 
 
 def nothing_selected(out_of: int) -> UsageError:
-    return UsageError(
-        "nothing selected: " + (f"none of the {out_of} tests matches" if out_of else "the specs hold no test")
-    )
+    return UsageError("nothing selected: " + ("no test or case matches" if out_of else "the specs hold no test"))
 
 
 def read_timings(path: str) -> dict[str, float]:

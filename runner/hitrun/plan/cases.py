@@ -116,12 +116,7 @@ class Planner(Struct):
         each, count = test.body.each, len(self.inventory.devices)
         if not each:
             return [self._case(test, (), "")]
-        if each == "device":
-            focuses: list[tuple[int, ...]] = [(device,) for device in range(count)]
-        else:
-            focuses = list(
-                itertools.permutations(range(count), 2) if each == "pair" else itertools.pairwise(range(count))
-            )
+        focuses = focuses_of(each, count)
         if not focuses:
             return [Case(test, test.body, skip=requirements.too_few(2, count))]
         labels = (",".join(f"{n}={d}" for n, d in zip(EACH_NAMES[each], focus, strict=True)) for focus in focuses)
@@ -184,6 +179,12 @@ class Planner(Struct):
 
 
 _NOTHING = Requires()
+
+
+def focuses_of(each: str, device_count: int) -> list[tuple[int, ...]]:
+    if each == "adjacent_pair":
+        return list(itertools.pairwise(range(device_count)))
+    return list(itertools.permutations(range(device_count), len(EACH_NAMES[each])))
 
 
 def space_for(space: DeviceSpace, body: Body) -> DeviceSpace:

@@ -42,6 +42,11 @@ class Terminal:
     def say(self, lines: str) -> None:
         self._write(text.readable(lines) + "\n")
 
+    def say_json(self, value: object) -> None:
+        import json
+
+        self._write(json.dumps(value, indent=2) + "\n")
+
     def _write(self, lines: str) -> None:
         if self.failure is None:
             self._guarded(lambda: self._bar.print(lines) if self._bar else print(lines, end="", flush=True))

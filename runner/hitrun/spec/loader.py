@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import graphlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -21,6 +21,7 @@ from hitrun.spec.shapes import Record
 from hitrun.spec.tree import Node, read_tree
 
 Entries = dict[str, Node]
+_QUICK_TO_LOAD = 20_000
 
 
 class Loaded(Struct):
@@ -80,6 +81,8 @@ class Loader:
         self.build_dir = build_dir
         self.trees = trees or Trees()
         self.faults: list[str] = []
+        # How many cases a test with this `each` gives. It may ask the devices, so only large suites call it.
+        self.cases_per_test: Callable[[str], int] = lambda _each: 1
         self._suites: dict[str, tuple[Suite, Entries]] = {}
         self._files: dict[str, _File] = {}
 
@@ -178,9 +181,10 @@ class Loader:
         return drafts
 
     def _count(self, drafts: list[tuple[_File, TestDraft]]) -> list[tuple[_File, TestDraft]]:
-        total = 0
+        total, is_large = 0, _QUICK_TO_LOAD < sum(len(draft.matrix) for _, draft in drafts) <= MAX_CASES
         for _, draft in drafts:
-            if (total := total + len(draft.matrix)) > MAX_CASES:
+            total += len(draft.matrix) * (self.cases_per_test(draft.each) if is_large else 1)
+            if total > MAX_CASES:
                 self.faults += draft.node.fault("with this matrix the run is past the limit of 1 million cases").faults
                 return []
         return drafts

@@ -14,6 +14,7 @@ MAX_BYTES = 16 << 20
 MAX_DEPTH = 64
 MAX_NODES = 2_000_000
 _TOO_DEEP = f"the spec is past the nesting limit of {MAX_DEPTH}"
+_TOO_MANY = "the spec is past the limit of 2 million nodes after aliases"
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _KNOWN_TAGS = frozenset(f"tag:yaml.org,2002:{tag}" for tag in ("str", "int", "float", "bool", "null", "seq", "map"))
 
@@ -82,7 +83,7 @@ class _Builder:
     def grow(self, node: Node, count: int, depth: int) -> None:
         self.nodes += count
         if self.nodes > MAX_NODES:
-            raise node.fault("the spec is past the limit of 2 million nodes after aliases")
+            raise node.fault(_TOO_MANY)
         if depth > self.deepest:
             self.deepest = depth
             if depth > MAX_DEPTH:
@@ -143,6 +144,15 @@ class _Builder:
         return merged | entries if merged else entries
 
 
+def _least_nodes(content: bytes) -> int:
+    """Counted in C, far faster than a tree is built. A collection has two events, and a mark that opens it."""
+    opened = content.count(b"[") + content.count(b"{")
+    if opened - content.count(b"]") - content.count(b"}") > MAX_DEPTH:
+        return 0  # Deep nesting slows the parser, and the builder refuses it sooner.
+    events: int = yaml.CSafeLoader(content).raw_parse() - 4
+    return max(events // 2, events - opened - sum(map(content.count, (b"- ", b"-\n", b"-\r", b":", b"?"))))
+
+
 def read_tree(path: str, faults: list[str] | None = None) -> Node | None:
     """The file's one document, or None if it is empty. Faults that leave a usable tree go to `faults`, if given."""
     start = Node(None, path, 1, 1)
@@ -155,6 +165,8 @@ def read_tree(path: str, faults: list[str] | None = None) -> Node | None:
         raise start.fault("the file is past the limit of 16 MiB for a spec")
     builder = _Builder(path, content)
     try:
+        if len(content) > MAX_NODES and _least_nodes(content) > MAX_NODES:
+            raise start.fault(_TOO_MANY)
         root = builder.document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_fault(path, content, error) from None

@@ -65,6 +65,7 @@ tests:
 
   - name: a program that clears the masks
     requires: {devices: 2}
+    mask: {amd: "0"}
     gpus: all
     run: peer_query
 

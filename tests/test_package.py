@@ -4,10 +4,11 @@ import re
 import shutil
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
-from harness import ROOT
+from harness import ROOT, need
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FILE_BLOCK = re.compile(r"^```(?:yaml|cpp|jinja)\n((?:#|//|\{#) (\S+\.\w+)[^\n]*\n.*?)^```", re.MULTILINE | re.DOTALL)
@@ -34,6 +35,7 @@ def test_the_wheel_runs_its_own_specs(project):
 @pytest.mark.parametrize("page", [page for page in PAGES if "```yaml" in page.read_text()], ids=lambda page: page.name)
 def test_the_examples_on_a_page_pass(project, page):
     """An example is a file, named in its first line."""
+    need("GoogleTest", "gtest.h" not in page.read_text() or Path("/usr/include/gtest").exists())
     blocks = FILE_BLOCK.findall(page.read_text())
     assert len([name for _, name in blocks if name.endswith(".yaml")]) == page.read_text().count("```yaml")
     for text, name in blocks:

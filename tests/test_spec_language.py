@@ -116,6 +116,8 @@ def test_each_test_gets_an_empty_folder_and_no_input(project):
         ("tests:\n  - {name: t, run: x, needs: [b]}", "unknown target 'b'"),
         ("build:\n  a: {sources: a.c, needs: b}\n  b: {sources: b.c, needs: a}", "targets need each other"),
         ("tests:\n\t- name: t", "this line has a tab"),
+        ("description:\u00a0x\ntests: []", "no-break space"),
+        ("```yaml\ntests: []\n```", "Markdown"),
         ("version: 2", "the only version"),
         ("- a list", "expected a mapping"),
     ],

@@ -188,6 +188,10 @@ def _syntax_fault(path: str, content: bytes, error: yaml.MarkedYAMLError) -> Spe
     hint = ""
     if b"\t" in text:
         hint = "; YAML is indented with spaces, and this line has a tab"
+    elif "\N{NO-BREAK SPACE}".encode() in b"".join(content.splitlines()[max(0, line - 3) : line + 1]):
+        hint = "; this line or one just above has a no-break space, which YAML does not take for a space"
+    elif text.startswith(b"```"):
+        hint = "; remove the ``` lines, which are Markdown"
     elif b"{{" in text:
         hint = "; an expression at the start of a value, or inside [ ] or { }, needs quotes"
     if "nesting depth" in str(error.problem):  # The parser reads ahead, and may reach its own limit before ours.

@@ -28,6 +28,7 @@ def test_devices_names_the_mistake_of_two_masks_with_physical_ordinals(project):
     )
     assert result.code == 3
     assert "both seem to hold physical ordinals" in json.loads(result.stdout)["masks"]["warning"]
+    assert "under ROCR_VISIBLE_DEVICES=2,3" in result.stderr
 
 
 @pytest.mark.parametrize("model", ["mi300x", "h200"])

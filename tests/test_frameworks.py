@@ -165,3 +165,17 @@ def test_a_program_that_lists_no_case_is_an_error(project, gtest_program):
         {"name": "not catch2", "run": "true", "framework": "catch2"},
     )
     assert list(project.run().statuses.values()) == ["error"] * 3
+
+
+@pytest.mark.parametrize("framework", ["catch2", "gtest"])
+def test_a_program_that_cannot_load_says_which_library_it_lacks(project, framework):
+    project.write("main.c", "int main(void) { return 0; }")
+    project.tool("cc", "-shared", "main.c", "-o", "libgone.so", check=True)
+    project.tool("cc", "main.c", "-Wl,--no-as-needed", "-L.", "-lgone", "-o", "program", check=True)
+    project.spec({"name": "t", "run": "../program", "framework": framework})
+    case = project.run().cases["t"]
+    assert (case["status"], "could not load" in case["message"], "libgone.so" in case["message"]) == (
+        "error",
+        True,
+        True,
+    )

@@ -165,9 +165,10 @@ class StepPlanner:
             if compiler.family != "host":
                 words = self._tamed(key, [*words, f"-I{os.path.dirname(source)}"] if not is_tame(source) else words)
             command = [*recipe.compiler_launcher, *compiler.command, *words, "-MD", "-MF", depfile, "-o", output]
+            is_users_file = os.path.isabs(source) and target.spec is not runtime.BUILT_IN
             self._by_key[key] = Step(
                 key,
-                shown(source) if os.path.isabs(source) else runtime.title_of(target),
+                shown(source) if is_users_file else runtime.title_of(target),
                 shlex.join(command),
                 compiler.identity,
                 [source],

@@ -56,6 +56,11 @@ class Verdict(Struct):
         return ("failed", f"it passed, but xfail expects it to fail: {xfail}") if xfail else ("passed", "")
 
 
+def load_failure(exit_code: int, stderr: str) -> str:
+    complaint = _LOADER_ERROR.search(stderr) if exit_code > 0 else None
+    return f"it could not load: {complaint[0]}" if complaint else ""
+
+
 def sought_in_output(body: Body) -> list[Matcher]:
     expect = body.expect
     matchers = filter(None, (expect.stdout, expect.stderr, expect.output, body.skip_on.output))
@@ -67,8 +72,8 @@ def judge_program(body: Body, seen: Observation, verdict: Verdict) -> None:
     if seen.timed_out or code is None:
         verdict.failure = f"timed out after {body.timeout:g} s"
         return
-    if code > 0 and (loader := _LOADER_ERROR.search(seen.stderr)):
-        verdict.error = f"it could not load: {loader[0]}"
+    if unloaded := load_failure(code, seen.stderr):
+        verdict.error = unloaded
         return
     reported = frameworks.outcome(body.framework, seen.in_stdout, code) if body.framework else ""
     if reported != "failed" and (reason := _skip_reason(body, seen, code, reported)):

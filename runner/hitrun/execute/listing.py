@@ -10,6 +10,7 @@ import msgspec
 from hitrun.devices.probe import describe_exit
 from hitrun.execute import frameworks
 from hitrun.execute.frameworks import ListingError
+from hitrun.execute.judge import load_failure
 from hitrun.execute.launch import LaunchError
 from hitrun.execute.performer import Performer
 from hitrun.files import STATE_DIR, digest, read_bytes, stamp, write_atomically
@@ -62,6 +63,8 @@ def _names(case: Case, performer: Performer, build_dir: str) -> list[str]:
         if process.timed_out or process.returncode is None or process.returncode < 0:
             ending = "timed out" if process.timed_out else f"ended with {describe_exit(process.returncode)}"
             raise ListingError(f"asked for its cases, it {ending}")
+        if unloaded := load_failure(process.returncode, output.stderr):
+            raise ListingError(unloaded)
         return process.returncode, output.stdout
 
     try:

@@ -67,6 +67,14 @@ def choose_machine(options: Options, fallbacks: Sequence[str] = ()) -> Choice:
     return Choice(machine.platform, machine)
 
 
+def require_a_device(inventory: Inventory, inherited: Mapping[str, str]) -> None:
+    if not inventory.devices:
+        under = "".join(f" under {name}={value}" for name, value in inherited.items())
+        said = catalogue.describe_error(inventory.error)
+        hint = display.stacked_masks_warning(inventory.platform, inherited) or detection.SIM_HINT
+        raise MachineError(f"no device: the {inventory.platform} runtime answers {said}{under}. {hint}")
+
+
 class Bench:
     def __init__(self, choice: Choice, options: Options, supervisor: Supervisor, emit: Emit) -> None:
         self.choice = choice
@@ -134,11 +142,7 @@ class Bench:
         """The run's devices: those visible now, narrowed by CTest's resource groups."""
         inherited = masks.in_force(self.choice.platform, os.environ)
         inventory = self.look(inherited)
-        if not inventory.devices:
-            under = "".join(f" under {name}={value}" for name, value in inherited.items())
-            said = catalogue.describe_error(inventory.error)
-            hint = display.stacked_masks_warning(self.choice.platform, inherited) or detection.SIM_HINT
-            raise MachineError(f"no device: the {self.choice.platform} runtime answers {said}{under}. {hint}")
+        require_a_device(inventory, inherited)
         try:
             space = DeviceSpace.inherited(self.choice.platform, inherited, inventory.devices)
         except masks.UnsafeMaskError as error:

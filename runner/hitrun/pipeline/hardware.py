@@ -9,12 +9,11 @@ from contextlib import contextmanager
 
 import msgspec
 
-from hitrun.devices import capture, detection, display
-from hitrun.errors import MachineError
+from hitrun.devices import capture, display
 from hitrun.files import write_atomically
-from hitrun.pipeline.bench import Bench, choose_machine
+from hitrun.pipeline.bench import Bench, choose_machine, require_a_device
 from hitrun.pipeline.options import Options
-from hitrun.platforms import catalogue, masks
+from hitrun.platforms import masks
 from hitrun.platforms.inventory import attribute_report
 from hitrun.process.supervisor import Supervisor
 from hitrun.report.terminal import Terminal
@@ -56,10 +55,7 @@ def devices(options: Options, terminal: Terminal, *, as_json: bool, attributes: 
             attribute_report(visible) if attributes else "",
         ]
         terminal.say("\n".join(filter(None, parts)).rstrip())
-    if not visible.devices:
-        raise MachineError(
-            f"no device: the runtime answers {catalogue.describe_error(visible.error)}. {detection.SIM_HINT}"
-        )
+    require_a_device(visible, inherited)
     if capture_to:
         write_atomically(capture_to, capture.machine_file(visible))
 

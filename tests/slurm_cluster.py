@@ -12,6 +12,11 @@ from pathlib import Path
 from harness import need, wait_until
 
 DAEMON_PATH = f"{os.environ['PATH']}:/usr/sbin"
+# The daemons listen on the address of the host's name, which on many machines is not 127.0.0.1.
+AS_LOCALHOST = """
+#include <string.h>
+int gethostname(char *name, size_t size) { return !strncpy(name, "localhost", size); }
+"""
 
 
 def _free_ports(count):
@@ -22,7 +27,7 @@ def _free_ports(count):
 def _configure(folder):
     user, (controller, *ports) = getpass.getuser(), _free_ports(4)
     settings = f"""
-        ClusterName=hitrun SlurmctldHost={socket.gethostname().partition(".")[0]}(127.0.0.1) SlurmctldPort={controller}
+        ClusterName=hitrun SlurmctldHost=localhost(127.0.0.1) SlurmctldPort={controller}
         SlurmUser={user} SlurmdUser={user} AuthType=auth/munge AuthInfo=socket={folder}/munge.socket
         CommunicationParameters=NoCtldInAddrAny,NoInAddrAny ProctrackType=proctrack/linuxproc TaskPlugin=task/none
         MpiDefault=none StateSaveLocation={folder}/state SlurmdSpoolDir={folder}/spool-%n MailProg=/bin/true
@@ -44,6 +49,9 @@ def _configure(folder):
     (folder / "state").mkdir()
     (folder / "munge.key").touch(0o600)
     (folder / "munge.key").write_bytes(os.urandom(128))
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", folder / "localhost.so"], input=AS_LOCALHOST, text=True, check=True
+    )
 
 
 @contextlib.contextmanager
@@ -56,7 +64,7 @@ def cluster():
         folder = Path(name)
         _configure(folder)
         variables = {"SLURM_CONF": str(folder / "slurm.conf")}
-        env = {"PATH": DAEMON_PATH, **variables}
+        env = {"PATH": DAEMON_PATH, "LD_PRELOAD": str(folder / "localhost.so"), **variables}
 
         def start(*command):
             daemon = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)

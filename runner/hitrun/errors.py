@@ -34,7 +34,7 @@ class SpecError(HitrunError):
         super().__init__("\n".join(self.faults))
 
 
-def did_you_mean(name: str, valid: Iterable[str]) -> str:
+def did_you_mean(name: str, valid: Iterable[str], *, or_list: bool = True) -> str:
     """The end of a message about an unknown name: the nearest valid one, or all of a few."""
     import difflib
 
@@ -43,4 +43,4 @@ def did_you_mean(name: str, valid: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(name.lower()[:200], by_lower, n=1, cutoff=cutoff)
     if nearest:
         return f"; did you mean '{by_lower[nearest[0]]}'?"
-    return f"; use one of: {', '.join(by_lower.values())}" if by_lower else ""
+    return f"; use one of: {', '.join(by_lower.values())}" if or_list and by_lower else ""

@@ -8,18 +8,22 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable
+from typing import TypeVar
+
+import msgspec
+
+State = TypeVar("State")
 
 # Output and build folders keep their state here, and a folder that has it is never searched for specs.
 STATE_DIR = ".hitrun"
 
 _PACKAGE = os.path.dirname(os.path.abspath(__file__))
+_DATA = f"{_PACKAGE}/data" if os.path.isdir(f"{_PACKAGE}/data") else os.path.dirname(os.path.dirname(_PACKAGE))
 
 
 def data_path(*parts: str) -> str:
     """A path in `drivers/`, `specs/` or `cmake/`: inside the package in a wheel, else at the repository's root."""
-    packaged = os.path.join(_PACKAGE, "data")
-    root = packaged if os.path.isdir(packaged) else os.path.dirname(os.path.dirname(_PACKAGE))
-    return os.path.join(root, *parts)
+    return os.path.join(_DATA, *parts)
 
 
 def digest(*parts: object) -> str:
@@ -52,6 +56,14 @@ def read_bytes(path: str) -> bytes:
 
 def read_text(path: str) -> str:
     return read_bytes(path).decode("utf-8-sig", "replace")
+
+
+def read_state(path: str, kind: type[State]) -> State | None:
+    """What hitrun stored for itself; None if that is absent or damaged, as it can be made again."""
+    try:
+        return msgspec.json.decode(read_bytes(path), type=kind)
+    except (OSError, msgspec.MsgspecError):
+        return None
 
 
 def write_atomically(path: str, content: str | bytes | Iterable[bytes]) -> None:

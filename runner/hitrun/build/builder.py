@@ -35,7 +35,6 @@ class Builder:
         self.supervisor = supervisor
         self.emit = emit
         self.jobs = jobs
-        self.flavour = f"sim-{toolchain.platform}" if toolchain.simulated else toolchain.platform
         self.manifest = Manifest(folder.path)
         self.outcomes: dict[Target, Outcome] = {}
         self.compilers: dict[str, None] = {}
@@ -52,7 +51,7 @@ class Builder:
         with self.folder.locked():
             for target in [*filter(None, [self.simulator]), *with_needs(targets)]:
                 record = self.manifest.get(target)
-                if reason := self.manifest.why_unfit(target, record, self.flavour, machine_arches):
+                if reason := self.manifest.why_unfit(target, record, self.folder.flavour, machine_arches):
                     unfit.append(f"  {runtime.title_of(target)} {reason}")
                 elif record:
                     self.adopt(target, record)
@@ -158,7 +157,8 @@ class _Build:
             arches = builder.tools.arches if simulation.has_device_code(target) and not builder.simulator else ()
             sources = builder.manifest.digests(target, self._own_sources(target))
             compilers = "\n".join(builder.tools.used)
-            record = Record(self._outcome(target, steps), builder.flavour, arches, said, revision, sources, compilers)
+            outcome = self._outcome(target, steps)
+            record = Record(outcome, builder.folder.flavour, arches, said, revision, sources, compilers)
             builder.manifest.put(target, record)
         builder.adopt(target, record)
 
@@ -192,7 +192,7 @@ class _Build:
         named = [target.spec.suite.root]
         for each in with_needs([target]):
             recipe = each.recipe
-            paths.update(item.path for item in (*recipe.sources, *recipe.inputs, *filter(None, [recipe.template])))
+            paths.update(item.path for item in recipe.named_files)
             named += [
                 *(os.path.dirname(item.path) for item in recipe.sources),
                 *(item.path for item in recipe.include_dirs),

@@ -16,6 +16,7 @@ from hitrun.results.events import Emit, Notice
 class BuildFolder:
     def __init__(self, path: str, flavour: str, supervisor: Supervisor, emit: Emit, *, read_only: bool) -> None:
         self.path = path
+        self.flavour = flavour
         self._supervisor = supervisor
         self._emit = emit
         self._read_only = read_only

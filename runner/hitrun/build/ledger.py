@@ -12,7 +12,7 @@ from collections.abc import Iterable
 import msgspec
 from msgspec import Struct
 
-from hitrun.files import STATE_DIR, digest, read_bytes, remove, stamp, write_atomically
+from hitrun.files import STATE_DIR, digest, read_state, remove, stamp, write_atomically
 
 STEPS_DIR = os.path.join(STATE_DIR, "steps")
 
@@ -47,10 +47,7 @@ class Ledger:
 
     def entry(self, key: str) -> Entry | None:
         if key not in self._entries:
-            try:
-                self._entries[key] = msgspec.json.decode(read_bytes(self._path(key)), type=Entry)
-            except (OSError, msgspec.MsgspecError):
-                self._entries[key] = None
+            self._entries[key] = read_state(self._path(key), Entry)
         return self._entries[key]
 
     def is_current(self, key: str, recipe: str) -> bool:

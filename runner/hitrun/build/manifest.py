@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from hitrun import __version__
 from hitrun.build.runtime import BUILT_IN
-from hitrun.files import STATE_DIR, digest, read_bytes, remove, slug, write_atomically
+from hitrun.files import STATE_DIR, digest, read_bytes, read_state, remove, slug, write_atomically
 from hitrun.spec.models import Target
 from hitrun.spec.shapes import InputPath
 
@@ -72,10 +72,7 @@ class Manifest:
         return os.path.join(self._build_dir, STATE_DIR, "targets", f"{slug(target.id)}.json")
 
     def get(self, target: Target) -> Record | None:
-        try:
-            return msgspec.json.decode(read_bytes(self._path(target)), type=Record)
-        except (OSError, msgspec.MsgspecError):
-            return None
+        return read_state(self._path(target), Record)
 
     def put(self, target: Target, record: Record) -> None:
         write_atomically(self._path(target), msgspec.json.encode(record))

@@ -16,7 +16,6 @@ from hitrun.errors import SpecError
 from hitrun.files import STATE_DIR, digest, shown, slug
 from hitrun.spec.includes import flag_values
 from hitrun.spec.models import Recipe, Target, with_needs
-from hitrun.spec.shapes import InputPath
 
 _LINKED_AS_IS = (".o", ".a", ".so")
 _ONLY_LINKING = ("-l", "-L", "-Wl,", "-Xlinker")
@@ -54,8 +53,7 @@ def _without(words: Sequence[str], prefixes: tuple[str, ...]) -> list[str]:
 
 def missing_inputs(target: Target, recipe: Recipe, build_dir: str) -> list[str]:
     """A fault for each file that the target names and that neither exists nor is built for it."""
-    named: list[InputPath] = [*recipe.sources, *recipe.inputs, *filter(None, [recipe.template])]
-    absent = [each for each in named if not os.path.isfile(each.path)]
+    absent = [each for each in recipe.named_files if not os.path.isfile(each.path)]
     made = {
         os.path.join(build_dir, path) for need in with_needs(target.needs if absent else ()) for path in need.outputs
     }
@@ -71,18 +69,15 @@ class StepPlanner:
         self.steps: dict[Target, list[Step]] = {}
         self._by_key: dict[str, Step] = {}
 
-    def plan(self, target: Target) -> list[Step]:
-        """The target's steps; the last writes its outputs. What it needs must have been planned."""
+    def plan(self, target: Target) -> None:
+        """Note the target's steps; the last writes its outputs. What it needs must have been planned."""
         try:
             recipe = target.bind(ToolNames(self.tools)) if target.bind else target.recipe
         except SpecError as error:
             raise PlanError(str(error)) from None
         if missing := missing_inputs(target, recipe, self.workspace.build_dir):
             raise PlanError("\n".join(missing))
-        steps = self.steps[target] = (
-            [self._command(target, recipe)] if recipe.command else self._compiled(target, recipe)
-        )
-        return steps
+        self.steps[target] = [self._command(target, recipe)] if recipe.command else self._compiled(target, recipe)
 
     def _last_steps(self, targets: Sequence[Target]) -> list[Step]:
         return [self.steps[target][-1] for target in targets]

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from hitrun.errors import MachineError
-from hitrun.files import STATE_DIR, digest, find_program, read_bytes, stamp, write_atomically
+from hitrun.files import STATE_DIR, digest, find_program, read_state, stamp, write_atomically
 from hitrun.process.supervisor import Supervisor
 from hitrun.spec.expressions import TOOL_STAND_INS
 
@@ -89,12 +89,9 @@ class Toolchain:
         """Remembered in the build folder, so that a run with nothing to build starts no compiler."""
         settings = sorted(item for item in os.environ.items() if _AFFECTS_BUILDS.match(item[0]))
         path = os.path.join(self.build_dir, STATE_DIR, "tools", f"{digest(command, self.platform, settings)}.json")
-        try:
-            answer = msgspec.json.decode(read_bytes(path), type=_Answer)
-            if answer.stamps == digest(settings, *map(stamp, answer.files)):
-                return answer
-        except (OSError, msgspec.MsgspecError):
-            pass
+        answer = read_state(path, _Answer)
+        if answer and answer.stamps == digest(settings, *map(stamp, answer.files)):
+            return answer
         process, output = self._supervisor.run(command, {**os.environ, "HIP_PLATFORM": self.platform}, timeout=120)
         text = output.stdout + output.stderr
         if process.returncode != 0:

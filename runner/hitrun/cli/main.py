@@ -104,8 +104,8 @@ def _refuse_slips(command: str, words: list[str]) -> None:
         if re.search("[\ud800-\udfff]", word):
             raise UsageError(f"{word!a} is not UTF-8, which reports need")
     if command == "run" and words and words[0].isalpha() and not os.path.exists(words[0]):
-        hint = did_you_mean(words[0], [*parsers.COMMANDS, *os.listdir()])
-        raise UsageError(f"no such command, file or folder: {words[0]}{hint if 'did you' in hint else ''}")
+        hint = did_you_mean(words[0], [*parsers.COMMANDS, *os.listdir()], or_list=False)
+        raise UsageError(f"no such command, file or folder: {words[0]}{hint}")
 
 
 def _remove_old_reports(words: list[str]) -> None:

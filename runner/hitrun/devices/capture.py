@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from hitrun.devices.machine import implied_properties
 from hitrun.platforms import catalogue
 from hitrun.platforms.inventory import Device, Inventory, Link, decode_version, dotted
 
@@ -30,7 +31,7 @@ def _beyond(mapping: Mapping[str, Any], known: Mapping[str, Any]) -> dict[str, A
 
 def machine_file(inventory: Inventory) -> str:
     attributes = _beyond(_shared([device.attributes for device in inventory.devices]), {})
-    implied = {catalogue.attributes()[name].device_property: value for name, value in attributes.items()}
+    implied = implied_properties(attributes)
     properties = _beyond(_shared([device.properties for device in inventory.devices]), implied)
     p2p = _shared([link.attributes for link in inventory.links])
     devices = {}

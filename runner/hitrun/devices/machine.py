@@ -87,7 +87,7 @@ _MACHINE = Record(
         "runtime": Key(Scalar(_version), "The runtime's version."),
         "driver": Key(Scalar(_version), "The driver's version."),
         "device": Key(Record(_VALUES), "What every device reports. An attribute sets its property too."),
-        "devices": Key(Named(_DEVICE, lambda key: str(whole_number(0, 63)(key))), "By ordinal, exactly what differs."),
+        "devices": Key(Named(_DEVICE, lambda key: str(_ORDINAL.parse(key))), "By ordinal, exactly what differs."),
         "p2p": Key(_P2P, "What every pair reports."),
         "links": Key(ListOf(_LINK), "Pairs that differ."),
         "faults": Key(_FAULTS, "How the machine is sick."),
@@ -105,15 +105,18 @@ def model_path(model: str) -> str:
     return data_path("drivers", "sim", "models", f"{model}.yaml")
 
 
+def implied_properties(attributes: dict[str, Any]) -> dict[str, Any]:
+    """In a machine file an attribute sets its property too."""
+    known = catalogue.attributes()
+    return {known[name].device_property: value for name, value in attributes.items() if known[name].device_property}
+
+
 def _read(path: str) -> tuple[dict[str, Any], Node]:
     root = read_tree(path) or Node({}, path, 1, 1)
     own = {key: child for key, child in shapes.entries_of(root).items() if not key.startswith("x-")}
     said: dict[str, Any] = _MACHINE.convert(root.holding(own), shapes.NO_NAMES)
     common = said.setdefault("device", {})
-    implied = {
-        catalogue.attributes()[name].device_property: value for name, value in common.get("attributes", {}).items()
-    }
-    common["properties"] = {name: value for name, value in implied.items() if name} | common.get("properties", {})
+    common["properties"] = implied_properties(common.get("attributes", {})) | common.get("properties", {})
     if "model" in said:
         model, _ = _read(model_path(said["model"]))
         if said.get("platform", model["platform"]) != model["platform"]:

@@ -79,11 +79,11 @@ class Probe(Struct, dict=True):
         return msgspec.json.decode(found[1], type=Inventory)
 
 
-def ctest_devices(count: int, environment: Mapping[str, str] = os.environ) -> list[int] | None:
+def ctest_devices(count: int) -> list[int] | None:
     """The devices that CTest's resource groups give this test, as ordinals among those visible; None without any."""
     groups = sorted(
         (int(found[1]), value)
-        for name, value in environment.items()
+        for name, value in os.environ.items()
         if (found := re.fullmatch(r"CTEST_RESOURCE_GROUP_(\d+)_GPUS", name))
     )
     ordinals = []

@@ -13,7 +13,7 @@ from hitrun.execute.frameworks import ListingError
 from hitrun.execute.judge import load_failure
 from hitrun.execute.launch import LaunchError
 from hitrun.execute.performer import Performer
-from hitrun.files import STATE_DIR, digest, read_bytes, stamp, write_atomically
+from hitrun.files import STATE_DIR, digest, read_state, stamp, write_atomically
 from hitrun.plan.cases import Case
 from hitrun.process.supervisor import Output
 from hitrun.spec.models import with_needs
@@ -47,10 +47,8 @@ def _names(case: Case, performer: Performer, build_dir: str) -> list[str]:
     chosen = sorted(item for item in environment.items() if item[0] in own or item[0].startswith("GTEST_"))
     state = digest(body.framework, *(stamp(path) for path in files if os.path.isfile(path)), devices, chosen)
     cache = f"{build_dir}/{STATE_DIR}/listings/{digest(command, own)}.json"
-    with contextlib.suppress(OSError, msgspec.MsgspecError):
-        cached_state, names = msgspec.json.decode(read_bytes(cache), type=tuple[str, list[str]])
-        if cached_state == state:
-            return names
+    if (cached := read_state(cache, tuple[str, list[str]])) and cached[0] == state:
+        return cached[1]
     folder, said = performer.scratch.take(), [""]
 
     def ask(arguments: list[str]) -> tuple[int, str]:

@@ -45,7 +45,7 @@ def prepare(
 ) -> tuple[list[SpecFile], Choice, Work]:
     """Choose the machine, say which it is, and load and select the specs for it."""
     files, trees = work.spec_files(options.paths), Trees()
-    selection = work.selection_for(options, output.history.failed if options.last_failed else ())
+    selection = work.selection_for(options, output)
     try:
         choice = choose_machine(options, fallbacks(files, trees, options))
     except MachineError:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+from functools import cached_property
 
 import msgspec
 from msgspec import Struct
 
 from hitrun.errors import MachineError
-from hitrun.files import STATE_DIR, read_bytes, remove, shown, try_lock, write_atomically
+from hitrun.files import STATE_DIR, read_state, remove, shown, try_lock, write_atomically
 from hitrun.plan.selection import without_repeat
 from hitrun.report.journal import JOURNAL
 from hitrun.report.stored import RESULTS
@@ -31,7 +32,6 @@ class OutputFolder:
         self.logs = os.path.join(self.path, "logs")
         self._junit = os.path.abspath(junit or os.path.join(path, "junit.xml"))
         self._results, self._html = (os.path.join(self.path, name) for name in (RESULTS, "report.html"))
-        self._history: History | None = None
 
     def __enter__(self) -> OutputFolder:
         try:
@@ -61,14 +61,9 @@ class OutputFolder:
                 remove(os.path.join(self.logs, name))
         os.makedirs(os.path.dirname(self._junit), exist_ok=True)
 
-    @property
+    @cached_property
     def history(self) -> History:
-        if self._history is None:
-            try:
-                self._history = msgspec.json.decode(read_bytes(f"{self.state}/history.json"), type=History)
-            except (OSError, msgspec.MsgspecError):
-                self._history = History()
-        return self._history
+        return read_state(f"{self.state}/history.json", History) or History()
 
     def publish(self, report: Report, *, whole_suite: bool, results_only: bool = False) -> list[str]:
         """Writes all the reports or none, and gives their paths."""

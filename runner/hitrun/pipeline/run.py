@@ -116,10 +116,11 @@ class _Run(msgspec.Struct):
 
     def _wrapper(self) -> list[str]:
         """By its whole path, as tests run in other folders."""
-        words = self.options.wrap
-        if words and not find_program(words[0]):
+        if not (words := self.options.wrap):
+            return []
+        if not (program := find_program(words[0])):
             raise UsageError(f"--wrap: '{words[0]}' is not a program")
-        return [str(find_program(words[0])), *words[1:]] if words else []
+        return [program, *words[1:]]
 
     def _final_cases(self, planned: list[Case], planner: Planner, performer: Performer, build_dir: str) -> list[Case]:
         options, cases = self.options, []

@@ -158,8 +158,9 @@ class _ClusterRun(Struct):
                 self._poll(waiting)
                 next_poll = now + min(_SLOWEST_POLL, 0.5 + (now - began) / 30)
             for job in waiting:
-                for result in job.journal.read_on():
+                if results := job.journal.read_on():
                     self.terminal.expect(sum(len(each.journal.cases) or len(each.tests) for each in self.jobs))
+                for result in results:
                     self.terminal(CaseFinished(_on_node(result, job.node)))
                     if self.options.fail_fast and result.fails:
                         self.ending = self.ending or f"--fail-fast ended the run after {result.id} failed"

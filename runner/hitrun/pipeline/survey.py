@@ -28,7 +28,7 @@ def _platforms(options: Options) -> Sequence[str]:
 def selected_tests(options: Options) -> tuple[list[Test], work.Work]:
     """Where the platform is open, the tests of both; one is skipped only if it is skipped on both."""
     files, trees = work.spec_files(options.paths), Trees()
-    selection = work.selection_for(options, OutputFolder(options.out).history.failed if options.last_failed else ())
+    selection = work.selection_for(options, OutputFolder(options.out))
     tests: dict[str, Test] = {}
     targets: dict[str, Target] = {}
     for platform in _platforms(options):

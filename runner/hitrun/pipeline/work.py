@@ -11,6 +11,7 @@ from msgspec import Struct
 from hitrun.build import runtime
 from hitrun.errors import UsageError, did_you_mean
 from hitrun.pipeline.options import Options
+from hitrun.pipeline.output import OutputFolder
 from hitrun.plan import shards
 from hitrun.plan.cases import Case
 from hitrun.plan.selection import Selection, possible_tests, without_repeat
@@ -34,10 +35,12 @@ def spec_files(paths: Sequence[str]) -> list[SpecFile]:
     return files
 
 
-def selection_for(options: Options, last_failed: Sequence[str] = ()) -> Selection:
+def selection_for(options: Options, output: OutputFolder) -> Selection:
     ids = frozenset(map(without_repeat, options.only)) or None
     if options.last_failed:
-        ids = frozenset(each for each in last_failed if ids is None or not ids.isdisjoint(possible_tests(each)))
+        ids = frozenset(
+            each for each in output.history.failed if ids is None or not ids.isdisjoint(possible_tests(each))
+        )
         if not ids:
             raise UsageError(f"nothing selected: no case failed in the last run in {options.out}")
     return Selection(tuple(options.patterns), ids, frozenset(options.tags), frozenset(options.skip_tags))

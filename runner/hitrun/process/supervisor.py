@@ -39,8 +39,6 @@ class Process:
         self.pid = pid
         self.owner = owner
         self.sink = sink
-        self.started = time.monotonic()
-        self.duration = 0.0
         self.returncode: int | None = None  # Negative for a signal.
         self.done = False
         self.timed_out = False
@@ -49,7 +47,7 @@ class Process:
         self.unkillable: list[str] = []
         self.pipes: list[int] = []
         self.orphans: set[int] = set()
-        self.deadline = self.started + timeout if timeout else float("inf")
+        self.deadline = time.monotonic() + timeout if timeout else float("inf")
         self.terminated_at: float | None = None
         self.asked_to_end: set[int] = set()
 
@@ -171,22 +169,17 @@ class Supervisor:
         return process
 
     def run(
-        self,
-        command: Sequence[str],
-        environment: Mapping[str, str] | None = None,
-        *,
-        cwd: str | None = None,
-        timeout: float | None = None,
+        self, command: Sequence[str], environment: Mapping[str, str], *, timeout: float | None = None
     ) -> tuple[Process, Output]:
         """Run one command to its end. A stop signal does not cut it short."""
         output = Output()
-        process = self.start(command, environment or os.environ, output, cwd=cwd, timeout=timeout)
+        process = self.start(command, environment, output, timeout=timeout)
         while not process.done:
             self.poll()
         return process, output
 
-    def wait_for(self, *processes: Process) -> None:
-        while not all(process.done for process in processes):
+    def wait_for(self, process: Process) -> None:
+        while not process.done:
             self.raise_if_stopped()
             self.poll()
 
@@ -229,7 +222,7 @@ class Supervisor:
                 process.timed_out |= process.returncode is None and process.terminated_at is None
                 self._escalate(process, now)
             if process.unkillable or (process.returncode is not None and not process.orphans):
-                self._finish(process, now)
+                self._finish(process)
                 done.append(process)
         return done
 
@@ -259,7 +252,6 @@ class Supervisor:
                 process = self._running.get(pid)
                 if process and process.returncode is None:
                     process.returncode = os.waitstatus_to_exitcode(status)
-                    process.duration = now - process.started
                     if process.terminated_at is None:
                         process.deadline = now + LINGER
         for process in self._running.values():
@@ -300,7 +292,7 @@ class Supervisor:
             family.send(unasked, signal.SIGTERM)
             family.send(unasked, signal.SIGCONT)  # A stopped process acts on TERM only once it runs again.
 
-    def _finish(self, process: Process, now: float) -> None:
+    def _finish(self, process: Process) -> None:
         for descriptor in list(process.pipes):
             for _ in range(_DRAIN_READS):
                 if not self._read(descriptor):
@@ -308,7 +300,6 @@ class Supervisor:
             if descriptor in self._readers:
                 self._close(descriptor)
         if process.returncode is None:
-            process.duration = now - process.started
             self._suspects[process.pid] = set()
         process.done = True
         del self._running[process.pid]

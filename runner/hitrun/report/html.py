@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from hitrun.devices import display
 from hitrun.platforms.inventory import Inventory, attribute_report
 from hitrun.report import nodes, text
 from hitrun.report.markup import coloured, escaped, folded, raw_table, table
 from hitrun.report.timeline import timeline
-from hitrun.results.model import CaseResult, Report, count_statuses, exit_code_for
+from hitrun.results.model import CaseResult, Report, count_statuses, exit_code_for, grouped
 
 _STYLE = (
     "body{margin:1.5em auto;max-width:70em;padding:0 1em;font-size:15px}table{margin:.5em 0}"
@@ -21,13 +20,6 @@ _STYLE = (
 _OPEN_FAILURES = 50
 _FAILURES_WITH_OUTPUT = 500
 _PASS_OUTPUT = 12 << 10
-
-
-def _grouped(cases: Iterable[CaseResult], key: Callable[[CaseResult], str]) -> dict[str, list[CaseResult]]:
-    groups: dict[str, list[CaseResult]] = defaultdict(list)
-    for case in cases:
-        groups[key(case)].append(case)
-    return groups
 
 
 def _failure(case: CaseResult, place: int) -> str:
@@ -46,7 +38,7 @@ def _failure(case: CaseResult, place: int) -> str:
 
 
 def _by_reason(cases: Iterable[CaseResult]) -> Iterator[str]:
-    for reason, group in sorted(_grouped(cases, lambda case: case.message).items(), key=lambda item: -len(item[1])):
+    for reason, group in sorted(grouped(cases, lambda case: case.message).items(), key=lambda item: -len(item[1])):
         ids = "\n".join(case.id for case in group)
         yield folded(f"<b>{len(group)}</b> {escaped(reason)}", f"<pre>{escaped(ids)}</pre>")
 
@@ -65,7 +57,7 @@ def _devices(host: str, inventory: Inventory, *, is_open: bool) -> str:
 
 def _all_cases(cases: list[CaseResult]) -> Iterator[str]:
     room = 1 << 20  # For the output of cases that passed; the other reports have all of it.
-    for spec, group in _grouped(cases, lambda case: case.spec).items():
+    for spec, group in grouped(cases, lambda case: case.spec).items():
         rows = []
         for case in group:
             notes = escaped("; ".join([*text.measured(case), *case.warnings])) if case.metrics or case.warnings else ""

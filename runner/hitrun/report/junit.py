@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from xml.etree import ElementTree
 
@@ -11,7 +10,7 @@ import junit_xml
 
 from hitrun.report import text
 from hitrun.report.text import readable
-from hitrun.results.model import CaseResult, Report, RunInfo
+from hitrun.results.model import CaseResult, Report, RunInfo, grouped
 
 
 def _message(case: CaseResult) -> str:
@@ -65,15 +64,12 @@ def _suite(spec: str, cases: list[CaseResult], run: RunInfo, properties: dict[st
 
 
 def document(report: Report) -> Iterator[bytes]:
-    by_spec: dict[str, list[CaseResult]] = defaultdict(list)
-    for case in report.cases:
-        by_spec[case.spec].append(case)
     properties = {name: readable(value) for name, value in text.facts(report.run).items()}
     yield (
         '<?xml version="1.0" encoding="utf-8"?>\n'
         f'<testsuites name="hitrun" tests="{len(report.cases)}" failures="{report.summary["failed"]}" '
         f'errors="{report.summary["error"]}" time="{report.run.duration:.3f}">\n'
     ).encode()
-    for spec, cases in by_spec.items():
+    for spec, cases in grouped(report.cases, lambda case: case.spec).items():
         yield ElementTree.tostring(_suite(spec, cases, report.run, properties), "unicode").encode() + b"\n"
     yield b"</testsuites>\n"

@@ -29,8 +29,8 @@ _OUTPUT_LINES = 20
 
 
 class Terminal:
-    def __init__(self, *, verbose: bool = False) -> None:
-        self.verbose = verbose
+    def __init__(self) -> None:
+        self.verbose = False
         self.failure: OSError | None = None
         self.on_failure: Callable[[], None] = lambda: None
         self._interactive = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"

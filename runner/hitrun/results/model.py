@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -107,6 +107,13 @@ class Report(Struct):
     run: RunInfo
     summary: dict[str, int]
     cases: list[CaseResult]
+
+
+def grouped(cases: Iterable[CaseResult], key: Callable[[CaseResult], str]) -> dict[str, list[CaseResult]]:
+    groups: dict[str, list[CaseResult]] = defaultdict(list)
+    for case in cases:
+        groups[key(case)].append(case)
+    return groups
 
 
 def count_statuses(cases: Iterable[CaseResult]) -> dict[str, int]:

@@ -70,8 +70,8 @@ def find_specs(paths: Sequence[str]) -> list[SpecFile]:
         elif not os.path.exists(path):
             folder = os.path.dirname(path)
             neighbours = os.listdir(folder) if os.path.isdir(folder) else []
-            hint = did_you_mean(os.path.basename(path), neighbours)
-            raise UsageError(f"no such file or folder: {given}{hint if 'did you' in hint else ''}")
+            hint = did_you_mean(os.path.basename(path), neighbours, or_list=False)
+            raise UsageError(f"no such file or folder: {given}{hint}")
         elif not path.lower().endswith(EXTENSIONS):
             raise UsageError(f"{given} is not a spec: its name must end in .yaml or .yml")
         else:

@@ -130,6 +130,10 @@ class Recipe(Struct, frozen=True):
     requires: Requires = Requires()
     skip: str = ""
 
+    @property
+    def named_files(self) -> list[InputPath]:
+        return [*self.sources, *self.inputs, *filter(None, [self.template])]
+
 
 class Quarantine(Struct, frozen=True):
     match: Reference

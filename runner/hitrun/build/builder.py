@@ -101,6 +101,8 @@ class _Build:
 
     def _plan(self, target: Target) -> Outcome | None:
         """An outcome if the target is decided without running anything."""
+        if target.fault:
+            return Outcome("failed", f"{target.id} cannot be built: {target.fault}")
         if self.builder.tools.simulated and (reason := simulation.why_not_built(target, self.builder.tools)):
             return Outcome("skipped", f"{target.name} {reason}" if reason.startswith("needs") else reason)
         if blocked := next((self.unplanned[need] for need in target.needs if need in self.unplanned), None):

@@ -71,7 +71,7 @@ def check(options: Options) -> tuple[int, int, list[str]]:
     for platform in PLATFORMS:
         loader = Loader(platform, options.build_folder(platform), trees)
         loaded = loader.load_leniently(files)
-        faults += loader.faults
+        faults += loader.faults + loader.local_faults
         ids.update(test.id for test in loaded.tests)
         for target in loaded.targets:
             if not target.skip:

@@ -113,6 +113,8 @@ class Planner(Struct):
     def _cases_of(self, test: Test) -> list[Case]:
         if test.skip:
             return [Case(test, test.body, skip=test.skip)]
+        if test.fault:
+            return [Case(test, test.body, error=test.fault)]
         each, count = test.body.each, len(self.inventory.devices)
         if not each:
             return [self._case(test, (), "")]

@@ -12,6 +12,7 @@ from types import FrameType
 
 from hitrun.process import family
 from hitrun.process.guardian import Guardian
+from hitrun.process.tasks import Future
 
 STDOUT, STDERR = 0, 1
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -32,15 +33,15 @@ class StoppedError(Exception):
     """A signal has asked the run to end."""
 
 
-class Process:
+class Process(Future):
     """One command and everything that descends from it."""
 
     def __init__(self, pid: int, owner: str, timeout: float | None, sink: Sink) -> None:
+        super().__init__()
         self.pid = pid
         self.owner = owner
         self.sink = sink
         self.returncode: int | None = None  # Negative for a signal.
-        self.done = False
         self.timed_out = False
         self.cut_short = False  # Ended because the run is ending.
         self.outlived_by: list[str] = []
@@ -301,6 +302,6 @@ class Supervisor:
                 self._close(descriptor)
         if process.returncode is None:
             self._suspects[process.pid] = set()
-        process.done = True
         del self._running[process.pid]
         self._guardian.watch(self._running)
+        process.finish()

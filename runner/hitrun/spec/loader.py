@@ -81,6 +81,7 @@ class Loader:
         self.build_dir = build_dir
         self.trees = trees or Trees()
         self.faults: list[str] = []
+        self.local_faults: list[str] = []  # Those that cost only their own test or target. `check` reports them.
         # How many cases a test with this `each` gives. It may ask the devices, so only large suites call it.
         self.cases_per_test: Callable[[str], int] = lambda _each: 1
         self._suites: dict[str, tuple[Suite, Entries]] = {}

@@ -166,6 +166,7 @@ class Target(Struct, eq=False):
     needs: tuple[Target, ...] = ()
     tools: frozenset[str] = frozenset()
     bind: Callable[[Mapping[str, Any]], Recipe] | None = None
+    fault: str = ""  # A mistake in its keys, with its place, that fails only this target's build.
 
     @property
     def case_id(self) -> str:
@@ -187,6 +188,7 @@ class Test(Struct, eq=False):
     bind: Callable[[Mapping[str, Any]], Body] | None = None
     uses_device_count: bool = False
     order: int = 0
+    fault: str = ""  # A mistake in its keys, with its place, that makes only this test an error.
 
 
 def with_needs(targets: Sequence[Target]) -> list[Target]:

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from harness import DATA, Project
 from hitrun.platforms.inventory import Inventory
-from hitrun.platforms.masks import CUDA, HIP, ROCR, DeviceSpace, UnsafeMaskError
+from hitrun.platforms.masks import DeviceSpace
+from hitrun.platforms.variables import CUDA, HIP, ROCR, UnsafeMaskError
 
 AMD_UUIDS = ["GPU-babababababababa", "GPU-abbaabbaabbaabba", "GPU-babaabbaabbababa", "GPU-abbababababaabba"]
 NVIDIA_UUIDS = [

@@ -1,22 +1,22 @@
-"""Building targets, or with `--no-build` vouching for those built earlier."""
+"""Building targets, or with `--no-build` checking those built earlier."""
 
 from __future__ import annotations
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
 
 from hitrun.build import ninja, runtime, simulation
 from hitrun.build.folder import BuildFolder
 from hitrun.build.ledger import Ledger
-from hitrun.build.manifest import Manifest, Outcome, Record, fingerprint
+from hitrun.build.manifest import BuildRecord, Manifest, Outcome, fingerprint
 from hitrun.build.steps import Step, StepPlanner
 from hitrun.build.toolchain import Toolchain
 from hitrun.build.workspace import PlanError, Workspace
 from hitrun.errors import MachineError
 from hitrun.files import data_path, digest, read_text, stamp
+from hitrun.model.events import Emit
 from hitrun.process.supervisor import Supervisor
-from hitrun.results.events import Emit
 from hitrun.spec.includes import with_included
 from hitrun.spec.models import Target, with_needs
 
@@ -25,7 +25,7 @@ _DETAIL_LIMIT = 32 << 10
 
 
 class Builder:
-    """`outcomes` has an entry for every target that was built or vouched for, and for all that those need."""
+    """`outcomes` has an entry for every target that was built or checked, and for all that those need."""
 
     def __init__(
         self, toolchain: Toolchain, folder: BuildFolder, supervisor: Supervisor, emit: Emit, jobs: int
@@ -40,18 +40,18 @@ class Builder:
         self.compilers: dict[str, None] = {}
         self.simulator = None
         if toolchain.simulated:
-            installed = toolchain.platform == "amd" and toolchain.hip_root is not None
+            installed = toolchain.platform.hip_is_native and toolchain.hip_root is not None
             self.simulator = runtime.simulator_target(toolchain.platform, with_installed_headers=installed)
 
     def path_of(self, target: Target) -> str:
         return os.path.join(self.folder.path, target.outputs[0])
 
-    def vouch_for(self, targets: Sequence[Target], machine_arches: Sequence[str]) -> None:
+    def check_built(self, targets: Sequence[Target], machine_arches: Sequence[str]) -> None:
         unfit = []
         with self.folder.locked():
             for target in [*filter(None, [self.simulator]), *with_needs(targets)]:
                 record = self.manifest.get(target)
-                if reason := self.manifest.why_unfit(target, record, self.folder.flavour, machine_arches):
+                if reason := self.manifest.why_unfit(target, record, self.folder.label, machine_arches):
                     unfit.append(f"  {runtime.title_of(target)} {reason}")
                 elif record:
                     self.adopt(target, record)
@@ -61,43 +61,50 @@ class Builder:
                 "\n".join(["--no-build cannot use this build; run `hitrun build` again:", *unfit[:20], *more])
             )
 
-    def adopt(self, target: Target, record: Record) -> None:
+    def adopt(self, target: Target, record: BuildRecord) -> None:
         self.outcomes[target] = record.outcome
         self.compilers.update(dict.fromkeys(filter(None, record.compiler.split("\n"))))
 
-    def build(self, targets: Sequence[Target]) -> None:
+    async def build(self, targets: Sequence[Target], on_outcome: Callable[[Target], None]) -> None:
+        """`on_outcome` hears of each target as soon as it is decided, and after all that it needs."""
         with self.folder.locked() as lock:
-            _Build(self, lock).run(with_needs([*filter(None, [self.simulator]), *targets]))
+            await _Build(self, lock, on_outcome).run(with_needs([*filter(None, [self.simulator]), *targets]))
 
 
 class _Build:
     """One pass under the folder's lock. A target counts as built only if this pass confirms every step of it."""
 
-    def __init__(self, builder: Builder, lock: int) -> None:
+    def __init__(self, builder: Builder, lock: int, on_outcome: Callable[[Target], None]) -> None:
         self.builder = builder
+        self.on_outcome = on_outcome
         self.lock = lock
         self.ledger = Ledger(builder.folder.path)
-        self.workspace = Workspace(builder.folder.path, builder.tools.platform, self.ledger)
+        self.workspace = Workspace(builder.folder.path, builder.tools.platform.name, self.ledger)
         self.planner = StepPlanner(builder.tools, self.workspace, builder.simulator)
         self.unplanned: dict[Target, Outcome] = {}
         self.failed: set[Step] = set()
         self.read_by: dict[Step, list[str]] = {}
+        self.unsettled: dict[Step, None] = {}  # Stale, and not yet known to have succeeded or failed.
+        self.undecided: dict[Target, None] = {}
 
-    def run(self, targets: list[Target]) -> None:
+    async def run(self, targets: list[Target]) -> None:
+        self.undecided = dict.fromkeys(targets)
         for target in targets:
             if outcome := self._plan(target):
                 self.unplanned[target] = outcome
-        stale: dict[Step, None] = {}
         for step in dict.fromkeys(step for steps in self.planner.steps.values() for step in steps):
-            if not stale.keys().isdisjoint(step.after) or not self.ledger.is_current(step.key, step.recipe):
-                stale[step] = None
+            if self._follows(step, self.unsettled) or not self.ledger.is_current(step.key, step.signature):
+                self.unsettled[step] = None
         for target, steps in self.planner.steps.items():
-            if steps[-1] in stale:
+            if steps[-1] in self.unsettled:
                 self.builder.manifest.forget(target)
-        if stale:
-            self._run_steps(list(stale))
-        for target in targets:
-            self._conclude(target)
+        if self.unsettled:
+            await self._run_steps()
+        await self._decide_settled_targets()
+
+    @staticmethod
+    def _follows(step: Step, others: Container[Step]) -> bool:
+        return any(earlier in others for earlier in step.after)
 
     def _plan(self, target: Target) -> Outcome | None:
         """An outcome if the target is decided without running anything."""
@@ -113,21 +120,45 @@ class _Build:
             return Outcome("failed", f"{target.id} cannot be built: {error}")
         return None
 
-    def _run_steps(self, steps: list[Step]) -> None:
+    async def _run_steps(self) -> None:
         builder = self.builder
-        for step in steps:
+        for step in self.unsettled:
             self.ledger.forget(step.key)
         began = time.time_ns()
-        environment = builder.tools.build_environment()
+        running = ninja.Ninja(list(self.unsettled), self.workspace, builder.emit)
+        running.start(builder.supervisor, builder.tools.build_environment(), builder.jobs, self.lock)
         try:
-            ninja.run_steps(
-                steps, self.workspace, builder.supervisor, environment, builder.jobs, builder.emit, self.lock
-            )
+            await self._decide_settled_targets()
+            while ended := await running.next_ended():
+                self._settle(ended, began)
+                await self._decide_settled_targets()
         finally:
             # Also when stopped, so that the next build goes on from here.
-            self.ledger.files_changed()
-            for step in steps:
+            self._settle(list(self.unsettled), began)
+
+    def _settle(self, steps: list[Step], began: int) -> None:
+        self.ledger.files_changed()
+        for step in steps:
+            del self.unsettled[step]
+            self._record(step, began)
+        # Ninja never starts a step that follows a failed one.
+        for step in list(self.unsettled) if self.failed else ():
+            if self._follows(step, self.failed):
+                del self.unsettled[step]
                 self._record(step, began)
+
+    async def _decide_settled_targets(self) -> None:
+        simulator = self.builder.simulator
+        for target in list(self.undecided):
+            awaited = target.needs
+            if simulator and not runtime.is_simulator_part(target):
+                awaited = (*awaited, simulator)
+            if any(need in self.undecided for need in awaited):
+                continue
+            if not any(step in self.unsettled for step in self.planner.steps.get(target, ())):
+                await self._decide(target)
+                del self.undecided[target]
+                self.on_outcome(target)
 
     def _record(self, step: Step, began: int) -> None:
         absolute = self.workspace.absolute
@@ -143,9 +174,9 @@ class _Build:
         # A source saved while the compiler ran may not be the one that it read.
         outside = (stamp(path) for path in read if path.startswith("/") and not path.startswith("/usr/"))
         edited = any(began <= each[1] <= time.time_ns() for each in outside if each)
-        self.ledger.record(step.key, "" if edited else step.recipe, [*read, *step.outputs])
+        self.ledger.record(step.key, "" if edited else step.signature, [*read, *step.outputs])
 
-    def _conclude(self, target: Target) -> None:
+    async def _decide(self, target: Target) -> None:
         builder = self.builder
         steps = self.planner.steps.get(target, [])
         stamps = [getattr(self.ledger.entry(step.key), "stamps", None) for step in steps]
@@ -159,12 +190,12 @@ class _Build:
             arches = builder.tools.arches if simulation.has_device_code(target) and not builder.simulator else ()
             sources = builder.manifest.digests(target, self._own_sources(target))
             compilers = "\n".join(builder.tools.used)
-            outcome = self._outcome(target, steps)
-            record = Record(outcome, builder.folder.flavour, arches, said, revision, sources, compilers)
+            outcome = await self._outcome(target, steps)
+            record = BuildRecord(outcome, builder.folder.label, arches, said, revision, sources, compilers)
             builder.manifest.put(target, record)
         builder.adopt(target, record)
 
-    def _outcome(self, target: Target, steps: list[Step]) -> Outcome:
+    async def _outcome(self, target: Target, steps: list[Step]) -> Outcome:
         builder = self.builder
         if target in self.unplanned:
             return self.unplanned[target]
@@ -172,7 +203,7 @@ class _Build:
             return self._failure(target, steps[-1])
         if skipped := next((each for need in target.needs if (each := builder.outcomes[need]).status != "built"), None):
             return skipped
-        reason = builder.simulator and simulation.why_not_run(target, builder.folder.path, builder.supervisor)
+        reason = builder.simulator and await simulation.why_not_run(target, builder.folder.path, builder.supervisor)
         return Outcome("skipped", f"{target.name} {reason}") if reason else BUILT
 
     def _failure(self, target: Target, step: Step) -> Outcome:

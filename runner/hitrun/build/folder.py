@@ -7,16 +7,17 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from hitrun import platforms
 from hitrun.errors import MachineError
 from hitrun.files import STATE_DIR, shown, try_lock
+from hitrun.model.events import Emit, Notice
 from hitrun.process.supervisor import Supervisor
-from hitrun.results.events import Emit, Notice
 
 
 class BuildFolder:
-    def __init__(self, path: str, flavour: str, supervisor: Supervisor, emit: Emit, *, read_only: bool) -> None:
+    def __init__(self, path: str, label: str, supervisor: Supervisor, emit: Emit, *, read_only: bool) -> None:
         self.path = path
-        self.flavour = flavour
+        self.label = label
         self._supervisor = supervisor
         self._emit = emit
         self._read_only = read_only
@@ -29,28 +30,28 @@ class BuildFolder:
             )
         except OSError as error:
             if read_only:
-                raise MachineError(f"--no-build: {self._describe_absence(flavour)}") from None
+                raise MachineError(f"--no-build: {self._describe_absence(label)}") from None
             raise MachineError(f"the build folder {shown(path)} is not writable: {error.strerror}") from None
         with self.locked():
-            self._claim(flavour)
+            self._claim(label)
 
-    def _describe_absence(self, flavour: str) -> str:
+    def _describe_absence(self, label: str) -> str:
         parent = os.path.dirname(self.path)
-        flavours = ("amd", "nvidia", "sim-amd", "sim-nvidia")
-        others = [name for name in flavours if os.path.isdir(os.path.join(parent, name, STATE_DIR))]
+        labels = [platforms.label(name, simulated=sim) for sim in (False, True) for name in platforms.BY_NAME]
+        others = [name for name in labels if os.path.isdir(os.path.join(parent, name, STATE_DIR))]
         hint = f"; the build beside it is for {', '.join(others)}" if others else "; run `hitrun build` first"
-        return f"there is no build for {flavour} in {shown(self.path)}{hint}"
+        return f"there is no build for {label} in {shown(self.path)}{hint}"
 
-    def _claim(self, flavour: str) -> None:
+    def _claim(self, label: str) -> None:
         """Runs for one platform share the folder. One for another would replace their programs under them."""
         holder = os.pread(self._using, 64, 0).decode(errors="replace")
-        if holder != flavour and self._read_only:
-            raise MachineError(f"--no-build: {shown(self.path)} was built for {holder}, and this run is on {flavour}")
-        if holder != flavour:
+        if holder != label and self._read_only:
+            raise MachineError(f"--no-build: {shown(self.path)} was built for {holder}, and this run is on {label}")
+        if holder != label:
             if not try_lock(self._using):
                 raise MachineError(f"the build folder {shown(self.path)} is in use by a run on {holder}")
             os.ftruncate(self._using, 0)
-            os.pwrite(self._using, flavour.encode(), 0)
+            os.pwrite(self._using, label.encode(), 0)
         fcntl.flock(self._using, fcntl.LOCK_SH)
 
     @contextmanager

@@ -10,7 +10,7 @@ import os
 from collections.abc import Iterable
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from hitrun.files import STATE_DIR, digest, read_state, remove, stamp, write_atomically
 
@@ -18,7 +18,7 @@ STEPS_DIR = os.path.join(STATE_DIR, "steps")
 
 
 class Entry(Struct, frozen=True):
-    recipe: str
+    signature: str = field(name="recipe")
     # The system's headers, then the rest; NUL-separated. Most steps share the first, so it is checked once.
     files: tuple[str, str]
     stamps: tuple[str, ...]
@@ -50,9 +50,13 @@ class Ledger:
             self._entries[key] = read_state(self._path(key), Entry)
         return self._entries[key]
 
-    def is_current(self, key: str, recipe: str) -> bool:
+    def is_current(self, key: str, signature: str) -> bool:
         entry = self.entry(key)
-        return entry is not None and entry.recipe == recipe and entry.stamps == tuple(map(self._stamp_of, entry.files))
+        return (
+            entry is not None
+            and entry.signature == signature
+            and entry.stamps == tuple(map(self._stamp_of, entry.files))
+        )
 
     def forget(self, key: str) -> None:
         self._entries[key] = None
@@ -61,11 +65,11 @@ class Ledger:
     def files_changed(self) -> None:
         self._stamps.clear()
 
-    def record(self, key: str, recipe: str, paths: Iterable[str]) -> None:
+    def record(self, key: str, signature: str, paths: Iterable[str]) -> None:
         """`paths` are the inputs and outputs, absolute or from the build folder."""
         unique = sorted(set(paths))
         system = "\0".join(path for path in unique if path.startswith(("/usr/", "/opt/")))
         own = "\0".join(path for path in unique if not path.startswith(("/usr/", "/opt/")))
         self._stamps.pop(own, None)
-        entry = self._entries[key] = Entry(recipe, (system, own), (self._stamp_of(system), self._stamp_of(own)))
+        entry = self._entries[key] = Entry(signature, (system, own), (self._stamp_of(system), self._stamp_of(own)))
         write_atomically(self._path(key), msgspec.json.encode(entry))

@@ -9,11 +9,12 @@ from functools import cache
 from typing import Any, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from hitrun import __version__
 from hitrun.build.runtime import BUILT_IN
 from hitrun.files import STATE_DIR, digest, read_bytes, read_state, remove, slug, write_atomically
+from hitrun.platforms import processor
 from hitrun.spec.models import Target
 from hitrun.spec.shapes import InputPath
 
@@ -27,9 +28,9 @@ class Outcome(Struct, frozen=True):
     log: str = ""  # From the build folder.
 
 
-class Record(Struct, frozen=True):
+class BuildRecord(Struct, frozen=True):
     outcome: Outcome
-    flavour: str
+    label: str = field(name="flavour")  # The platform's.
     arches: tuple[str, ...]  # Empty for a target with no device code.
     fingerprint: str
     revision: str  # Of the steps that made it.
@@ -71,10 +72,10 @@ class Manifest:
     def _path(self, target: Target) -> str:
         return os.path.join(self._build_dir, STATE_DIR, "targets", f"{slug(target.id)}.json")
 
-    def get(self, target: Target) -> Record | None:
-        return read_state(self._path(target), Record)
+    def get(self, target: Target) -> BuildRecord | None:
+        return read_state(self._path(target), BuildRecord)
 
-    def put(self, target: Target, record: Record) -> None:
+    def put(self, target: Target, record: BuildRecord) -> None:
         write_atomically(self._path(target), msgspec.json.encode(record))
 
     def forget(self, target: Target) -> None:
@@ -83,14 +84,14 @@ class Manifest:
     def digests(self, target: Target, paths: Iterable[str]) -> dict[str, str]:
         return {os.path.relpath(path, target.spec.suite.root): self._content_digest(path) for path in paths}
 
-    def why_unfit(self, target: Target, record: Record | None, flavour: str, arches: Iterable[str]) -> str:
+    def why_unfit(self, target: Target, record: BuildRecord | None, label: str, arches: Iterable[str]) -> str:
         """Why what is in the build folder cannot stand for this target on this machine, if it cannot."""
         if record is None:
             return "has not been built"
-        if record.flavour != flavour:
-            return f"was built for {record.flavour}, and this run is on {flavour}"
-        built_for = {_processor(arch) for arch in record.arches}
-        if built_for and (lacking := [arch for arch in arches if _processor(arch) not in built_for]):
+        if record.label != label:
+            return f"was built for {record.label}, and this run is on {label}"
+        built_for = {processor(arch) for arch in record.arches}
+        if built_for and (lacking := [arch for arch in arches if processor(arch) not in built_for]):
             return f"was built for {', '.join(record.arches)}, and this machine has {', '.join(lacking)}"
         if record.fingerprint != fingerprint(target, self._build_dir):
             return (
@@ -103,11 +104,6 @@ class Manifest:
                 return f"is older than its source {path}"
         present = (os.path.exists(os.path.join(self._build_dir, path)) for path in target.outputs)
         return "is missing from the build folder" if record.outcome.status == "built" and not all(present) else ""
-
-
-def _processor(arch: str) -> str:
-    """`sm_90a` and `gfx942:xnack-` name features of `sm_90` and `gfx942`."""
-    return arch.rstrip("af") if arch.startswith("sm_") else arch.partition(":")[0]
 
 
 def _content_digest(path: str) -> str:

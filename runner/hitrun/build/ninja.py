@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import signal
 from collections.abc import Mapping, Sequence
 
 from hitrun.build.ledger import STEPS_DIR
@@ -12,8 +13,9 @@ from hitrun.build.steps import Step
 from hitrun.build.workspace import Workspace
 from hitrun.errors import MachineError
 from hitrun.files import STATE_DIR, find_program, read_bytes, remove, write_atomically
-from hitrun.process.supervisor import Supervisor
-from hitrun.results.events import BuildProgress, CommandStarted, Emit
+from hitrun.model.events import BuildProgress, CommandStarted, Emit
+from hitrun.process.supervisor import StoppedError, Supervisor
+from hitrun.process.tasks import Future
 
 _NINJA_FILE = f"{STATE_DIR}/build.ninja"
 _PROGRESS = re.compile(rb"^hitrun-step (\S+)$", re.MULTILINE)
@@ -49,44 +51,64 @@ def _ninja_program() -> str:
     return found
 
 
-def run_steps(
-    steps: Sequence[Step],
-    workspace: Workspace,
-    supervisor: Supervisor,
-    environment: Mapping[str, str],
-    jobs: int,
-    emit: Emit,
-    lock: int,
-) -> None:
-    """Afterwards a step has succeeded if and only if its done mark exists."""
-    stale = set(steps)
-    for step in steps:
-        for path in (done_mark(step), log_of(step), *step.outputs):
-            if not os.path.isdir(absolute := workspace.absolute(path)):
-                remove(absolute)
-            os.makedirs(os.path.dirname(absolute), exist_ok=True)
-        emit(CommandStarted(step.title, step.command))
-    head = f"builddir = {STATE_DIR}\nrule step\n  command = $run\n  description = $key\n\n"
-    write_atomically(workspace.absolute(_NINJA_FILE), head + "\n".join(_edge(each, stale, workspace) for each in steps))
-    titles = {step.key.encode(): step.title for step in steps}
-    output, seen = bytearray(), set()
+class Ninja:
+    """One run of Ninja. A step has succeeded if and only if its done mark exists."""
 
-    def on_output(_stream: int, data: bytes) -> None:
-        start = output.rfind(b"\n") + 1
-        output.extend(data)
-        for key in _PROGRESS.findall(output, start):
-            if key in titles and key not in seen:
-                seen.add(key)
-                emit(BuildProgress(len(seen), len(steps), titles[key]))
+    def __init__(self, steps: Sequence[Step], workspace: Workspace, emit: Emit) -> None:
+        self._steps = {step.key.encode(): step for step in steps}
+        self._workspace = workspace
+        self._emit = emit
+        self._output = bytearray()
+        self._ended: dict[Step, None] = {}
+        self._given = 0
+        self._news = Future()
 
-    command = [_ninja_program(), "-f", _NINJA_FILE, "-k", "0", "-j", str(jobs)]
-    environment = {**environment, "NINJA_STATUS": "hitrun-step "}
-    process = supervisor.start(command, environment, on_output, cwd=workspace.build_dir, keep_open=[lock])
-    supervisor.wait_for(process)
-    if process.returncode != 0 and b"FAILED" not in output:
-        raise MachineError(
-            f"ninja could not build in {workspace.build_dir}:\n{output[-2000:].decode(errors='replace')}"
-        )
+    def start(self, supervisor: Supervisor, environment: Mapping[str, str], jobs: int, lock: int) -> None:
+        """The old outputs go first, so that no test can start one of them."""
+        workspace, steps = self._workspace, self._steps.values()
+        for step in steps:
+            for path in (done_mark(step), log_of(step), *step.outputs):
+                if not os.path.isdir(absolute := workspace.absolute(path)):
+                    remove(absolute)
+                os.makedirs(os.path.dirname(absolute), exist_ok=True)
+            self._emit(CommandStarted(step.title, step.command))
+        stale = set(steps)
+        head = f"builddir = {STATE_DIR}\nrule step\n  command = $run\n  description = $key\n\n"
+        edges = "\n".join(_edge(step, stale, workspace) for step in steps)
+        write_atomically(workspace.absolute(_NINJA_FILE), head + edges)
+        command = [_ninja_program(), "-f", _NINJA_FILE, "-k", "0", "-j", str(jobs)]
+        environment = {**environment, "NINJA_STATUS": "hitrun-step "}
+        self._process = supervisor.start(command, environment, self._read, cwd=workspace.build_dir, keep_open=[lock])
+        self._process.callbacks.append(self._wake)
+
+    def _wake(self) -> None:
+        self._news.finish()
+
+    def _read(self, _stream: int, data: bytes) -> None:
+        """Ninja names a step on a pipe only once it has ended."""
+        start = self._output.rfind(b"\n") + 1
+        self._output += data
+        for key in _PROGRESS.findall(self._output, start):
+            if (step := self._steps.get(key)) and step not in self._ended:
+                self._ended[step] = None
+                self._emit(BuildProgress(len(self._ended), len(self._steps), step.title))
+                self._wake()
+
+    async def next_ended(self) -> list[Step]:
+        """The steps that have ended since the last call; none once Ninja itself has."""
+        while self._given == len(self._ended) and not self._process.done:
+            self._news = Future()
+            await self._news
+        if self._process.cut_short:
+            raise StoppedError(signal.SIGTERM)
+        steps = list(self._ended)[self._given :]
+        self._given += len(steps)
+        if steps:
+            return steps
+        if self._process.returncode != 0 and b"FAILED" not in self._output:
+            said = self._output[-2000:].decode(errors="replace")
+            raise MachineError(f"ninja could not build in {self._workspace.build_dir}:\n{said}")
+        return []
 
 
 def read_depfile(path: str) -> list[str]:

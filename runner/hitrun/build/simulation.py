@@ -10,7 +10,7 @@ from functools import cache
 from hitrun.build.runtime import SIM_ROOT
 from hitrun.build.toolchain import MissingToolError, Toolchain
 from hitrun.files import find_program
-from hitrun.process.supervisor import Supervisor
+from hitrun.process.supervisor import Output, StoppedError, Supervisor
 from hitrun.spec.models import Target, with_needs
 
 _LACKING = re.compile(r"undefined symbol: ((?:__)?hip\w+)|version `(hip_[\d.]+)' not found")
@@ -27,7 +27,7 @@ def has_device_code(target: Target) -> bool:
 def why_not_built(target: Target, toolchain: Toolchain) -> str:
     if not has_device_code(target):
         return ""
-    if toolchain.platform == "nvidia" or "nvcc" in target.tools:
+    if not toolchain.platform.simulator_arch or "nvcc" in target.tools:
         return "simulated NVIDIA runs only `host_only` programs"
     try:
         toolchain.hipcc_path  # noqa: B018
@@ -53,14 +53,18 @@ def _for_loader(folder: str) -> str:
     return f"/proc/{os.getpid()}/fd/{os.open(folder, os.O_PATH)}"
 
 
-def why_not_run(target: Target, build_dir: str, supervisor: Supervisor) -> str:
+async def why_not_run(target: Target, build_dir: str, supervisor: Supervisor) -> str:
     """Ask the loader whether the built program gets the simulator, and all that it needs from it."""
     if target.recipe.host_only or not (ldd := find_program("ldd")):
         return ""
     folders = library_dirs([target], build_dir, simulated=True)
     search_path = os.pathsep.join(filter(None, [*folders, os.environ.get("LD_LIBRARY_PATH")]))
     outputs = [os.path.join(build_dir, path) for path in target.outputs]
-    _, output = supervisor.run([ldd, "-r", *outputs], {**os.environ, "LD_LIBRARY_PATH": search_path, "LC_ALL": "C"})
+    environment, output = {**os.environ, "LD_LIBRARY_PATH": search_path, "LC_ALL": "C"}, Output()
+    process = supervisor.start([ldd, "-r", *outputs], environment, output)
+    await process
+    if process.cut_short:
+        raise StoppedError(supervisor.stop_signal)
     text = output.stdout + output.stderr
     for library in _RUNTIME.findall(text):
         if not library.startswith(folders[0]):

@@ -35,7 +35,8 @@ class Step(Struct, eq=False):
     include_dirs: list[str] | None = None
 
     @property
-    def recipe(self) -> str:
+    def signature(self) -> str:
+        """Changes with anything but the content of its files."""
         return digest(self.command, self.identity, self.inputs, self.outputs)
 
 
@@ -110,7 +111,7 @@ class StepPlanner:
         if recipe.host_only or recipe.compiler in ("cxx", "cc"):
             is_c = recipe.compiler == "cc" or (recipe.host_only and source.endswith(".c"))
             return self.tools.cc if is_c else self.tools.cxx
-        return self.tools.hipcc if self.tools.platform == "amd" else self.tools.nvcc
+        return self.tools.hipcc if self.tools.platform.compiler == "hipcc" else self.tools.nvcc
 
     @staticmethod
     def _calls_runtime(recipe: Recipe) -> bool:

@@ -11,7 +11,7 @@ import jinja2
 from jinja2.sandbox import SandboxedEnvironment
 
 from hitrun.files import data_path, read_text, shown
-from hitrun.platforms import catalogue
+from hitrun.platforms import BY_NAME, catalogue
 
 
 class RenderError(Exception):
@@ -46,7 +46,9 @@ def _environment(loader: _Loader, platform: str) -> SandboxedEnvironment:
         keep_trailing_newline=True,
         finalize=_as_cpp,
     )
-    native = {entry.hip: entry.cuda for entry in catalogue.api() if entry.cuda and platform == "nvidia"}
+    native = {}
+    if not BY_NAME[platform].hip_is_native:
+        native = {entry.hip: entry.cuda for entry in catalogue.api() if entry.cuda}
     environment.filters["native"] = lambda text: re.sub(r"\w+", lambda word: native.get(word[0], word[0]), text)
     environment.globals.update(
         platform=platform,
@@ -62,7 +64,7 @@ def _environment(loader: _Loader, platform: str) -> SandboxedEnvironment:
 
 def syntax_fault(path: str) -> str | None:
     try:
-        _environment(_Loader(os.path.dirname(path)), "amd").get_template(os.path.basename(path))
+        _environment(_Loader(os.path.dirname(path)), catalogue.PLATFORMS[0]).get_template(os.path.basename(path))
     except jinja2.TemplateSyntaxError as error:
         return f"{shown(path)}:{error.lineno}:1: {error.message}"
     return None

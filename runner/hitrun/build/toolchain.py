@@ -14,12 +14,11 @@ from msgspec import Struct
 
 from hitrun.errors import MachineError
 from hitrun.files import STATE_DIR, digest, find_program, read_state, stamp, write_atomically
+from hitrun.platforms.amd import COMMON_ARCH
+from hitrun.platforms.base import DEFAULT_ROCM, Platform
 from hitrun.process.supervisor import Supervisor
 from hitrun.spec.expressions import TOOL_STAND_INS
 
-# The simulator runs no kernels, so any architecture that every hipcc knows will do.
-SIMULATOR_ARCH = "gfx90a"
-_DEFAULT_ROCM = "/opt/rocm"
 _AFFECTS_BUILDS = re.compile(
     r"HIP_(CLANG|PATH|COMPILE)|HIPCC_|ROCM_PATH|NVCC_|CUDA_PATH|CPATH|LIBRARY_PATH|.*INCLUDE_PATH"
 )
@@ -45,7 +44,7 @@ class Compiler(Struct, frozen=True):
 
 
 class Toolchain:
-    def __init__(self, platform: str, simulated: bool, build_dir: str, supervisor: Supervisor) -> None:
+    def __init__(self, platform: Platform, simulated: bool, build_dir: str, supervisor: Supervisor) -> None:
         self.platform = platform
         self.simulated = simulated
         self.build_dir = build_dir
@@ -79,7 +78,7 @@ class Toolchain:
 
     @cached_property
     def hipcc_path(self) -> str:
-        return self._vendor_program("hipcc", ("HIP_PATH", "ROCM_PATH"), _DEFAULT_ROCM)
+        return self._vendor_program("hipcc", ("HIP_PATH", "ROCM_PATH"), DEFAULT_ROCM)
 
     @cached_property
     def nvcc_path(self) -> str:
@@ -88,11 +87,11 @@ class Toolchain:
     def _ask(self, command: Sequence[str]) -> _Answer:
         """Remembered in the build folder, so that a run with nothing to build starts no compiler."""
         settings = sorted(item for item in os.environ.items() if _AFFECTS_BUILDS.match(item[0]))
-        path = os.path.join(self.build_dir, STATE_DIR, "tools", f"{digest(command, self.platform, settings)}.json")
+        path = os.path.join(self.build_dir, STATE_DIR, "tools", f"{digest(command, self.platform.name, settings)}.json")
         answer = read_state(path, _Answer)
         if answer and answer.stamps == digest(settings, *map(stamp, answer.files)):
             return answer
-        process, output = self._supervisor.run(command, {**os.environ, "HIP_PLATFORM": self.platform}, timeout=120)
+        process, output = self._supervisor.run(command, {**os.environ, "HIP_PLATFORM": self.platform.name}, timeout=120)
         text = output.stdout + output.stderr
         if process.returncode != 0:
             raise MissingToolError(f"the compiler does not work: `{shlex.join(command)}` failed:\n{text[-2000:]}")
@@ -122,7 +121,7 @@ class Toolchain:
     @cached_property
     def hipcc(self) -> Compiler:
         # Without an architecture hipcc asks the GPUs for one, even to print its version.
-        return self._compiler("hipcc", (self.hipcc_path,), r"^HIP version.*", f"--offload-arch={SIMULATOR_ARCH}")
+        return self._compiler("hipcc", (self.hipcc_path,), r"^HIP version.*", f"--offload-arch={COMMON_ARCH}")
 
     @cached_property
     def _nvcc_setup(self) -> _Answer:
@@ -138,21 +137,18 @@ class Toolchain:
         return shlex.split(found[-1]) if found else []
 
     @cached_property
-    def cuda_library_dirs(self) -> list[str]:
-        named = [os.path.normpath(word[2:]) for word in self.nvcc_setting("LIBRARIES") if word.startswith("-L")]
-        return list(filter(os.path.isdir, named))
-
-    @cached_property
     def hip_root(self) -> str | None:
-        """Where HIP's headers for this platform are. A distribution's copy is not trusted with today's CUDA."""
-        roots = [os.environ.get("HIP_PATH"), os.environ.get("ROCM_PATH")]
-        if self.platform == "amd":
-            hipcc = find_program("hipcc")
-            roots += [hipcc and os.path.dirname(os.path.dirname(os.path.realpath(hipcc))), _DEFAULT_ROCM, "/usr"]
-        else:
-            roots.append(_DEFAULT_ROCM)
-        mark = "include/hip/hip_runtime_api.h" if self.platform == "amd" else "include/hip/nvidia_detail"
-        return next((os.path.abspath(root) for root in roots if root and os.path.exists(f"{root}/{mark}")), None)
+        """Where HIP's headers for this platform are."""
+        named = filter(None, map(os.environ.get, ("HIP_PATH", "ROCM_PATH")))
+        for root in (*named, *self.platform.hip_roots()):
+            if os.path.exists(os.path.join(root, self.platform.hip_marker)):
+                return os.path.abspath(root)
+        return None
+
+    def require_hip_root(self) -> str:
+        if not self.hip_root:
+            raise MissingToolError("no compiler for AMD: HIP's headers were not found. Install HIP, or set HIP_PATH")
+        return self.hip_root
 
     @cached_property
     def mpi_flags(self) -> list[str]:
@@ -165,22 +161,16 @@ class Toolchain:
     def arch_flags(self) -> list[str]:
         if not self.arches:
             raise MachineError("there is no GPU to take the architecture from; give --arch, such as gfx90a or sm_90")
-        if self.platform == "amd":
-            return [f"--offload-arch={arch}" for arch in self.arches]
-        return [f"-gencode=arch={arch.replace('sm_', 'compute_')},code={arch}" for arch in self.arches]
+        return self.platform.arch_flags(self.arches)
 
     def build_environment(self) -> dict[str, str]:
         """hipcc picks NVIDIA by itself wherever nvcc is on PATH, unless told."""
-        environment = {**os.environ, "HIP_PLATFORM": self.platform}
-        if self.platform == "amd" and self.arches:
-            environment["HCC_AMDGPU_TARGET"] = ",".join(self.arches)
-        elif "_nvcc_setup" in self.__dict__:
-            environment.setdefault("CUDA_PATH", os.path.normpath("".join(self.nvcc_setting("TOP")) or "/usr"))
-        return environment
+        own = self.platform.build_variables(self, uses_nvcc="_nvcc_setup" in vars(self))
+        return {**os.environ, "HIP_PLATFORM": self.platform.name, **own}
 
     def identity_of(self, tool_name: str) -> str:
         """What a `command` that uses this name must be run again for."""
-        if tool_name == "hipcc" and self.platform == "nvidia":
+        if tool_name == "hipcc" and self.platform.compiler == "nvcc":
             return digest(self.nvcc.identity, stamp(self.hipcc_path))
         return getattr(self, tool_name).identity if tool_name in ("hipcc", "nvcc", "cc", "cxx") else ""
 
@@ -202,7 +192,7 @@ class ToolNames(Mapping[str, Any]):
             return tools.arch_flags
         if name not in TOOL_STAND_INS:
             raise KeyError(name)
-        return (name == "rocm_path" and os.environ.get("ROCM_PATH")) or tools.hip_root or _DEFAULT_ROCM
+        return (name == "rocm_path" and os.environ.get("ROCM_PATH")) or tools.hip_root or DEFAULT_ROCM
 
     def __contains__(self, name: object) -> bool:
         return name in TOOL_STAND_INS

@@ -48,15 +48,15 @@ class Workspace:
         return path
 
     def render(self, template: str, path: str, variables: Mapping[str, Any]) -> str:
-        key, recipe = slug(path), digest(template, self.platform, variables, __version__)
-        if not self.ledger.is_current(key, recipe):
+        key, signature = slug(path), digest(template, self.platform, variables, __version__)
+        if not self.ledger.is_current(key, signature):
             from hitrun.build import templates
 
             try:
                 text, sources = templates.render(template, self.platform, variables)
             except templates.RenderError as error:
                 raise PlanError(str(error)) from None
-            self.ledger.record(key, recipe, [*sources, self.write(path, text)])
+            self.ledger.record(key, signature, [*sources, self.write(path, text)])
         return path
 
     def rendered_from(self, path: str) -> list[str]:

@@ -1,89 +1,87 @@
-"""What each command does. Each imports its own part, so that the others cost it no time."""
+"""From parsed words to a command. Each imports its own part, so that the others cost it no time."""
 
 from __future__ import annotations
 
-import os
 from argparse import Namespace
 from collections.abc import Callable
+from typing import TypeVar
+
+from msgspec import Struct
 
 from hitrun.errors import EXIT_PASSED, UsageError
-from hitrun.files import data_path, read_bytes, write_atomically
-from hitrun.pipeline.options import Options
-from hitrun.report import text
+from hitrun.model import options as groups
+from hitrun.model.options import Options
 from hitrun.report.terminal import Terminal
-from hitrun.results.model import exit_code_for
+
+Group = TypeVar("Group", bound=Struct)
+
+
+def _group(kind: type[Group], given: Namespace) -> Group:
+    values = {name: getattr(given, name, None) for name in kind.__struct_fields__}
+    frozen = {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}
+    return kind(**{name: value for name, value in frozen.items() if value is not None})
 
 
 def options_from(given: Namespace) -> Options:
     options = Options(
-        **{
-            name: value
-            for name, value in vars(given).items()
-            if name in Options.__struct_fields__ and value is not None
-        }
+        _group(groups.MachineOptions, given),
+        _group(groups.BuildOptions, given),
+        _group(groups.SelectionOptions, given),
+        _group(groups.CaseOptions, given),
+        _group(groups.ExecutionOptions, given),
+        _group(groups.OutputOptions, given),
+        _group(groups.SlurmOptions, given),
     )
-    if sum(map(bool, (options.slurm, options.slurm_nodes, options.shard))) > 1:
+    slurm = options.slurm
+    if sum(map(bool, (slurm.slurm, slurm.slurm_nodes, options.selection.shard))) > 1:
         raise UsageError("give only one of --slurm, --slurm-nodes and --shard")
-    if options.sbatch and not (options.slurm or options.slurm_nodes):
+    if slurm.sbatch and not slurm.is_used:
         raise UsageError("--partition, --gpus, --time and --sbatch need --slurm or --slurm-nodes")
     return options
 
 
 def _run(_given: Namespace, options: Options, terminal: Terminal) -> int:
-    from hitrun.pipeline.run import run
+    from hitrun.commands.run import run
 
     return run(options, terminal)
 
 
 def _build(_given: Namespace, options: Options, terminal: Terminal) -> int:
-    from hitrun.pipeline import building, work
+    from hitrun.commands.build import build
 
-    options.seconds = work.read_timings(options.timings)
-    return building.build(options, terminal)
+    return build(options, terminal)
 
 
 def _list(given: Namespace, options: Options, terminal: Terminal) -> int:
-    from hitrun.pipeline import survey, work
+    from hitrun.commands.listing import list_tests
 
-    options.seconds = work.read_timings(options.timings)
-    tests = survey.listing(options)
-    if given.json:
-        terminal.say_json(tests)
-    elif tests:
-        terminal.say("\n".join(test["id"] + (f"  (skip: {test['skip']})" if test["skip"] else "") for test in tests))
-    return EXIT_PASSED
+    return list_tests(options, terminal, as_json=given.json)
 
 
 def _check(_given: Namespace, options: Options, terminal: Terminal) -> int:
-    from hitrun.pipeline import survey
+    from hitrun.commands.check import check
 
-    specs, tests, warnings = survey.check(options)
-    terminal.say(
-        "\n".join(
-            [*warnings, f"hitrun: {text.counted(specs, 'spec')} with {text.counted(tests, 'test')}, and no fault"]
-        )
-    )
-    return EXIT_PASSED
+    return check(options, terminal)
 
 
 def _devices(given: Namespace, options: Options, terminal: Terminal) -> int:
-    from hitrun.pipeline import hardware
+    from hitrun.commands import hardware
 
     hardware.devices(options, terminal, as_json=given.json, attributes=given.attributes, capture_to=given.capture)
     return EXIT_PASSED
 
 
 def _snapshot(_given: Namespace, options: Options, terminal: Terminal) -> int:
-    from hitrun.pipeline import hardware
+    from hitrun.commands import hardware
 
     terminal.say(hardware.snapshot(options).rstrip())
     return EXIT_PASSED
 
 
 def _merge(given: Namespace, options: Options, terminal: Terminal) -> int:
-    from hitrun.pipeline.merge import merge
+    from hitrun.commands.merge import merge
 
-    return exit_code_for(merge(given.folders, options.out, options.junit, terminal).summary)
+    return merge(given.folders, options.output, terminal)
 
 
 def _schema(given: Namespace, _options: Options, terminal: Terminal) -> int:
@@ -94,16 +92,9 @@ def _schema(given: Namespace, _options: Options, terminal: Terminal) -> int:
 
 
 def _init(given: Namespace, _options: Options, terminal: Terminal) -> int:
-    import shlex
+    from hitrun.commands.init import init
 
-    starter = data_path("drivers", "starter")
-    paths = {name: os.path.join(given.folder, name) for name in sorted(os.listdir(starter))}
-    if taken := [path for path in paths.values() if os.path.lexists(path)]:
-        raise UsageError(f"{', '.join(taken)} would be overwritten; name another folder")
-    for name, path in paths.items():
-        write_atomically(path, read_bytes(os.path.join(starter, name)))
-    terminal.say(f"wrote {', '.join(paths.values())}\nRun it with: hitrun run {shlex.quote(given.folder)}")
-    return EXIT_PASSED
+    return init(given.folder, terminal)
 
 
 def _migrate(given: Namespace, _options: Options, terminal: Terminal) -> int:
@@ -114,7 +105,7 @@ def _migrate(given: Namespace, _options: Options, terminal: Terminal) -> int:
 
 
 def _ctest(given: Namespace, options: Options, terminal: Terminal) -> int:
-    from hitrun.pipeline import ctest
+    from hitrun.commands import ctest
 
     if given.step == "discover":
         return ctest.discover(options, given.script, bare_names=given.bare_names, resource_file=given.resource_file)

@@ -23,10 +23,11 @@ from hitrun.errors import (
     did_you_mean,
 )
 from hitrun.files import data_path, shown
-from hitrun.pipeline.output import OutputFolder
+from hitrun.model.options import OutputOptions
 from hitrun.process.supervisor import StoppedError
 from hitrun.report import text
 from hitrun.report.terminal import Terminal
+from hitrun.words import counted
 
 _ANSWERS = {"--version": f"hitrun {__version__}", "--cmake-dir": data_path("cmake"), "--specs-dir": data_path("specs")}
 # Their values may start with a dash, which argparse would take for another option.
@@ -42,7 +43,7 @@ def dispatch(arguments: list[str] | None) -> int:
         code = _carry_out(sys.argv[1:] if arguments is None else list(arguments), terminal)
     except SpecError as error:
         return _fail(
-            terminal, f"{error}\nhitrun: {text.counted(len(error.faults), 'fault')}; nothing was run", error.exit_code
+            terminal, f"{error}\nhitrun: {counted(len(error.faults), 'fault')}; nothing was run", error.exit_code
         )
     except HitrunError as error:
         return _fail(terminal, f"hitrun: {error}", error.exit_code)
@@ -71,7 +72,10 @@ def _joined(words: list[str]) -> list[str]:
     joined, rest = [], iter(words)
     for word in rest:
         value = next(rest, None) if word in _FREE_VALUES else None
-        joined += [word] if value is None else [f"{word}={value}"] if value.startswith("-") else [word, value]
+        if value is None:
+            joined.append(word)
+        else:
+            joined += [f"{word}={value}"] if value.startswith("-") else [word, value]
     return joined
 
 
@@ -95,7 +99,7 @@ def _carry_out(words: list[str], terminal: Terminal) -> int:
         if command == "run":
             _remove_old_reports(words)
         raise
-    terminal.verbose = options.verbose
+    terminal.verbose = options.execution.verbose
     return commands.BY_NAME[command](given, options, terminal)
 
 
@@ -109,9 +113,8 @@ def _refuse_slips(command: str, words: list[str]) -> None:
 
 
 def _remove_old_reports(words: list[str]) -> None:
-    """A mistyped option must not leave yesterday's green for CI to publish."""
-    with contextlib.suppress(HitrunError, OSError):
+    from hitrun.commands.destination import remove_stale_reports
+
+    with contextlib.suppress(UsageError):
         given, _ = parsers.output_parser().parse_known_args(words)
-        output = OutputFolder(given.out, given.junit or "")
-        with output if os.path.isdir(output.state) else contextlib.nullcontext():
-            output.remove_reports()
+        remove_stale_reports(OutputOptions(given.out, given.junit or ""))

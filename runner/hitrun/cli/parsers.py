@@ -7,7 +7,8 @@ from typing import NoReturn
 
 from hitrun.cli import values
 from hitrun.errors import UsageError
-from hitrun.pipeline.options import DEFAULT_OUT
+from hitrun.model.options import DEFAULT_OUT
+from hitrun.platforms import BY_NAME
 
 COMMANDS = {
     "run": (
@@ -59,7 +60,7 @@ def _where(parser: argparse.ArgumentParser, *, arch: bool = True) -> None:
     add(
         "--platform",
         type=str.lower,
-        choices=("auto", "amd", "nvidia"),
+        choices=("auto", *BY_NAME),
         default="auto",
         help="default: the one whose driver is here",
     )
@@ -90,7 +91,11 @@ def _what(parser: argparse.ArgumentParser) -> None:
     add("--only", metavar="ID", action="append", help="the test or case with this id")
     add("--tag", dest="tags", metavar="TAG", action="append", help="tests with this tag")
     add("--skip-tag", dest="skip_tags", metavar="TAG", action="append", help="leave out tests with this tag")
-    add("--last-failed", action="store_true", help="the cases that failed in the output folder's last run")
+    add(
+        "--last-failed",
+        action="store_true",
+        help="the cases that failed in the output folder, and have not passed since",
+    )
     add("--shard", metavar="I/N", type=values.shard, help="the Ith of N shards, from 1")
     add("--timings", metavar="FILE", help="an earlier results.json, to balance shards by time")
 
@@ -148,11 +153,9 @@ def _output(parser: argparse.ArgumentParser, *, builds: bool, reports: bool) -> 
 
 def parser_for(command: str) -> argparse.ArgumentParser:
     summary, examples = COMMANDS.get(command, ("serves hitrun_discover_tests", ""))
-    epilog = (
-        "examples:\n"
-        + "".join(f"  {line}\n" for line in examples.splitlines())
-        + f"\n{_EXIT_CODES}" * (command == "run")
-    )
+    epilog = "examples:\n" + "".join(f"  {line}\n" for line in examples.splitlines())
+    if command == "run":
+        epilog += f"\n{_EXIT_CODES}"
     parser = _Parser(
         f"hitrun {command}",
         description=summary,

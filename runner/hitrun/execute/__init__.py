@@ -1,1 +1,1 @@
-"""Runs cases on leased devices and judges them."""
+"""One loop over a graph of builds, listings and attempts."""

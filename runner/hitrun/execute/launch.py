@@ -1,11 +1,13 @@
-"""The command that a case starts, and the folder that it starts in."""
+"""The command that a case starts."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
 
-from hitrun.files import find_program, remove_tree, shown
+from hitrun.discover import frameworks
+from hitrun.errors import UsageError
+from hitrun.files import find_program, shown
 from hitrun.plan.cases import Case
 
 # Ranks share this host and the leased devices, however few cores it has and whoever runs them.
@@ -23,19 +25,32 @@ class LaunchError(Exception):
     """The case cannot start."""
 
 
+def find_wrapper(words: Sequence[str]) -> list[str]:
+    """By its whole path, as tests run in other folders."""
+    if not words:
+        return []
+    if not (program := find_program(words[0])):
+        raise UsageError(f"--wrap: '{words[0]}' is not a program")
+    return [program, *words[1:]]
+
+
 class Commands:
     def __init__(self, build_dir: str, wrap: Sequence[str]) -> None:
         self._build_dir = build_dir
-        self._wrap = wrap
+        self._wrap = find_wrapper(wrap)
         self._found: dict[tuple[str, str, str], str] = {}
 
     def program(self, case: Case, environment: Mapping[str, str]) -> list[str]:
         """The program and its arguments, with no wrapper or launcher."""
         run, target = case.body.run, case.test.program
         if run:
-            arguments = [*run.words[1:], *case.arguments]
+            arguments = list(run.words[1:])
+            if case.inner:
+                arguments += frameworks.choosing(case.body.framework, case.inner.name)
         else:
-            device, src, dst = (case.focus or (0,))[0], *(case.focus if len(case.focus) == 2 else (0, 1))
+            devices = case.id.devices
+            device = devices[0] if devices else 0
+            src, dst = devices if len(devices) == 2 else (0, 1)
             arguments = [str(device), str(src), str(dst)]
         name = f"{self._build_dir}/{target.outputs[0]}" if target else run.words[0] if run else ""
         return [self._find(name, run.folder if run else "", environment.get("PATH", os.defpath)), *arguments]
@@ -74,33 +89,3 @@ def for_launcher(environment: Mapping[str, str], own_folder: str) -> dict[str, s
     """Without Slurm's variables the launcher stays on this host. Two launchers race to make a shared folder."""
     local = {name: value for name, value in environment.items() if not name.startswith("SLURM_")}
     return _LAUNCHER_SETTINGS | {"OMPI_MCA_orte_tmpdir_base": own_folder} | local
-
-
-class Scratch:
-    """Fresh, empty folders. One that a test left empty is as good as new, and cheaper."""
-
-    def __init__(self, root: str) -> None:
-        self._root = root
-        self._spare: list[str] = []
-        self._made = 0
-        remove_tree(root)
-
-    def take(self) -> str:
-        if self._spare:
-            return self._spare.pop()
-        self._made += 1
-        folder = f"{self._root}/{os.getpid()}-{self._made}"
-        os.makedirs(folder)
-        return folder
-
-    def give_back(self, folder: str, *, keep_files: bool = False) -> bool:
-        """True if it holds files, and is kept for the user to look at."""
-        try:
-            empty = not os.listdir(folder)
-        except OSError:
-            return False
-        if empty:
-            self._spare.append(folder)
-        elif not keep_files:
-            remove_tree(folder)
-        return keep_files and not empty

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import codecs
-import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 
-from msgspec import Struct
-
+from hitrun.judge.attempt import Readings
 from hitrun.process.supervisor import STDERR, STDOUT
 from hitrun.spec.matchers import Matcher
 from hitrun.spec.models import MetricRule
@@ -19,25 +17,6 @@ LOG_LIMIT = 64 << 20
 _WINDOW = 1 << 20
 _LONGEST_MATCH = 64 << 10
 _LOOK_BEHIND = 1 << 10
-
-
-class Readings(Struct):
-    """Every match of one metric."""
-
-    last: float | None = None
-    least: float = math.inf
-    greatest: float = -math.inf
-    unreadable: str | None = None
-
-    def add(self, text: str) -> None:
-        try:
-            number = float(text)
-        except ValueError:
-            number = math.nan
-        if math.isfinite(number):
-            self.last, self.least, self.greatest = number, min(self.least, number), max(self.greatest, number)
-        else:
-            self.unreadable = text[:80]
 
 
 class _Search:
@@ -159,5 +138,5 @@ class Capture:
     def text(self, stream: int) -> str:
         return self._ends[stream].text() if self._ends[stream].kept else ""
 
-    def found(self, stream: int) -> set[Matcher]:
-        return self._searches[stream].found if self._searches else set()
+    def found(self, stream: int) -> frozenset[Matcher]:
+        return frozenset(self._searches[stream].found if self._searches else ())

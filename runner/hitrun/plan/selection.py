@@ -1,64 +1,152 @@
-"""Choosing tests by id and tag. Some choices can be made only once a test has become cases."""
+"""Choosing tests and cases by id, pattern and tag. Some choices can be made only once a test has become cases."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable
+import bisect
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 
-from msgspec import Struct
-
+from hitrun.model.ids import CaseId
+from hitrun.model.options import SelectionOptions
+from hitrun.plan.cases import Case
+from hitrun.spec.expressions import EACH_NAMES
 from hitrun.spec.models import Target, Test
 
-_REPEAT = re.compile(r"\[repeat=\d+\]$")
-_CASE_SUFFIX = re.compile(r"\[(?:device|src|case)=")
+# Where the devices are not known, a pattern is tried on the cases that a machine with this many would have.
+MOST_DEVICES = 64
 
 
-def without_repeat(case_id: str) -> str:
-    return _REPEAT.sub("", case_id) if case_id.endswith("]") else case_id
+def devices_under_each(each: str, device_count: int) -> list[tuple[int, ...]]:
+    if each == "adjacent_pair":
+        return list(itertools.pairwise(range(device_count)))
+    return list(itertools.permutations(range(device_count), len(EACH_NAMES[each])))
 
 
-def possible_tests(case_id: str) -> list[str]:
-    """The ids that the case's test may have."""
-    return [case_id, *(case_id[: suffix.start()] for suffix in _CASE_SUFFIX.finditer(case_id))]
+def ids_under_each(test: Test, device_count: int) -> Iterator[CaseId]:
+    return (CaseId(test.id, devices) for devices in devices_under_each(test.body.each, device_count))
 
 
-class Selection(Struct, dict=True):
-    patterns: tuple[re.Pattern[str], ...] = ()
-    ids: frozenset[str] | None = None  # Of tests, cases or failed builds.
-    tags: frozenset[str] = frozenset()
-    skip_tags: frozenset[str] = frozenset()
+def openings(test: Test) -> tuple[str, ...]:
+    """How the ids of its cases start, where they are not its own."""
+    if test.body.each:
+        return CaseId(test.id).device_openings
+    return (CaseId(test.id).inner_opening,) if test.body.framework else ()
 
-    def __post_init__(self) -> None:
-        self._id_starts = {start for chosen in self.ids or () for start in possible_tests(chosen)}
+
+class SortedIds:
+    def __init__(self, ids: Iterable[str]) -> None:
+        self._ids = sorted(ids)
+
+    def starting_with(self, *starts: str) -> Iterator[str]:
+        for start in starts:
+            place = bisect.bisect_left(self._ids, start)
+            while place < len(self._ids) and self._ids[place].startswith(start):
+                yield self._ids[place]
+                place += 1
+
+
+class Selection:
+    """`failed` are the ids for `--last-failed`. An id that is one of `tests` names that test and nothing else."""
+
+    def __init__(
+        self, options: SelectionOptions, failed: Sequence[str] | None = None, tests: Iterable[Test] = ()
+    ) -> None:
+        self._patterns = options.patterns
+        self._tags = frozenset(options.tags)
+        self._skip_tags = frozenset(options.skip_tags)
+        self.only = _Ids(options.only, tests) if options.only else None
+        self.failed = None if failed is None else _Ids(failed, tests)
+        self._id_sets = [ids for ids in (self.only, self.failed) if ids]
+        self.is_unfiltered = not (self._patterns or self._tags or self._skip_tags or self._id_sets)
 
     @property
-    def is_unfiltered(self) -> bool:
-        return not (self.patterns or self.tags or self.skip_tags) and self.ids is None
+    def is_by_id_alone(self) -> bool:
+        return bool(self.only) and not (self.failed or self._patterns or self._tags or self._skip_tags)
+
+    @property
+    def narrowed_to(self) -> list[str] | None:
+        """None if a test that failed as a whole is taken whole. Otherwise the ids that are."""
+        if self._patterns:
+            return []
+        return list(self.only.given) if self.only else None
+
+    def ids_within(self, test: Test) -> list[str]:
+        """Ids that, given to `--only`, choose what the ids of this selection choose of the test."""
+        chosen = [test.id]
+        for ids in self._id_sets:
+            reaching = list(ids.reaching_test(test))
+            chosen = [
+                max(one, other, key=len)
+                for one in chosen
+                for other in reaching
+                if one.startswith(other) or other.startswith(one)
+            ]
+        return list(dict.fromkeys(chosen))
 
     def may_use_spec(self, spec_name: str) -> bool:
-        return self.ids is None or any(chosen.startswith(f"{spec_name}::") for chosen in self.ids)
+        return all(any(ids.starting_with(f"{spec_name}::")) for ids in self._id_sets)
 
-    def takes_case(self, case_id: str, test_id: str) -> bool:
-        if not self.matches_patterns(case_id, test_id):
-            return False
-        return self.ids is None or any(start in self.ids for start in possible_tests(case_id))
+    def matches(self, *ids: str) -> bool:
+        return not self._patterns or any(pattern.search(each) for pattern in self._patterns for each in ids)
 
-    def leads_to(self, case_id: str) -> bool:
-        """Whether a chosen id names this test or case, or one that it has yet to expand into."""
-        return case_id in self._id_starts
-
-    def matches_patterns(self, *ids: str) -> bool:
-        return not self.patterns or any(pattern.search(each) for pattern in self.patterns for each in ids)
-
-    def takes_test(self, test: Test) -> bool:
-        """True also if only some of its cases may be chosen."""
+    def takes_test(self, test: Test, device_count: int = MOST_DEVICES) -> bool:
+        """True also if only some of its cases are chosen, or may be."""
         tags = test.body.tags
-        if (self.tags and self.tags.isdisjoint(tags)) or not self.skip_tags.isdisjoint(tags):
+        if (self._tags and self._tags.isdisjoint(tags)) or not self._skip_tags.isdisjoint(tags):
             return False
-        if self.takes_case(test.id, test.id):
+        if not all(any(ids.reaching_test(test)) for ids in self._id_sets):
+            return False
+        if self.matches(test.id):
             return True
-        expands = bool(test.body.each or test.body.framework)
-        return expands and (self.ids is None or self.leads_to(test.id))
+        if test.skip:
+            return False
+        if test.body.framework:
+            return True
+        return bool(test.body.each) and any(self.matches(str(each)) for each in ids_under_each(test, device_count))
+
+    def takes_case(self, case: Case) -> bool:
+        if self.is_unfiltered:
+            return True
+        if not all(any(ids.reaching(case)) for ids in self._id_sets):
+            return False
+        if self.matches(str(case.id), case.test.id):
+            return True
+        # Whatever keeps a program from being listed may hide a case that matches.
+        return case.is_program and not case.skip
 
     def named_targets(self, targets: Iterable[Target]) -> list[Target]:
-        return [target for target in targets if self.ids and target.case_id in self.ids]
+        if not self._id_sets:
+            return []
+        return [target for target in targets if all(target.case_id in ids.given for ids in self._id_sets)]
+
+
+class _Ids(SortedIds):
+    """Ids as users give them: of tests, cases or failed builds."""
+
+    def __init__(self, ids: Sequence[str], tests: Iterable[Test]) -> None:
+        self.given = dict.fromkeys(ids)
+        self._of_tests = {test.id for test in tests if test.id in self.given}
+        super().__init__(self.given)
+
+    def _below(self, *starts: str) -> Iterator[str]:
+        return (each for each in self.starting_with(*starts) if each not in self._of_tests)
+
+    def reaching_test(self, test: Test) -> Iterator[str]:
+        if test.id in self.given:
+            yield test.id
+        yield from self.starting_with(*openings(test))
+        yield from self._below(CaseId(test.id).repeat_opening)
+
+    def reaching(self, case: Case) -> Iterator[str]:
+        """The ids that name this case, or one that it stands for."""
+        yield from (each for each in case.id.lineage if each in self.given)
+        yield from self._below(case.id.repeat_opening)
+        if case.body.each and not case.id.devices:
+            yield from self._below(*case.id.device_openings)
+        elif case.is_program:
+            yield from self._below(case.id.inner_opening)
+
+    def unreached(self, cases: Iterable[Case], targets: Iterable[Target]) -> list[str]:
+        reached = {each for case in cases for each in self.reaching(case)}
+        reached.update(target.case_id for target in targets)
+        return [each for each in self.given if each not in reached]

@@ -6,7 +6,6 @@ import heapq
 from collections.abc import Mapping, Sequence
 
 from hitrun.files import digest
-from hitrun.results.model import Shard
 
 
 def assign(test_ids: Sequence[str], count: int, timings: Mapping[str, float]) -> dict[str, int]:
@@ -27,5 +26,5 @@ def assign(test_ids: Sequence[str], count: int, timings: Mapping[str, float]) ->
     return shard_of
 
 
-def describe(index: int, count: int, shard_of: Mapping[str, int]) -> Shard:
-    return Shard(index, count, digest(sorted(shard_of.items())))
+def digest_of(shard_of: Mapping[str, int]) -> str:
+    return digest(sorted(shard_of.items()))

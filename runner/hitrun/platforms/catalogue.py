@@ -8,8 +8,9 @@ from functools import cache
 from msgspec import Struct
 
 from hitrun.files import data_path, read_text
+from hitrun.platforms import BY_NAME
 
-PLATFORMS = ("amd", "nvidia")
+PLATFORMS = tuple(BY_NAME)
 NO_DEVICE = 100
 INT_MAX = 2**31 - 1
 TEXT_PROPERTIES = ("name", "arch", "gcnArchName", "uuid", "pci")
@@ -33,11 +34,11 @@ class Attribute(Struct, frozen=True):
         return "pointer" in self.traits
 
     def simulated_on(self, platform: str) -> bool:
-        return platform == "amd" or (bool(self.cuda) and "dropped" not in self.traits)
+        return BY_NAME[platform].hip_is_native or (bool(self.cuda) and "dropped" not in self.traits)
 
     def number_on(self, platform: str) -> int:
         """Its number in the simulator, where two of HIP's names may be one attribute of CUDA's."""
-        if platform == "amd":
+        if BY_NAME[platform].hip_is_native:
             return self.number
         return next(other.number for other in attributes().values() if other.cuda == self.cuda)
 

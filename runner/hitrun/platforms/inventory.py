@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from hitrun.platforms import catalogue
-
-Version = tuple[int, ...]
+from hitrun.platforms import BY_NAME, catalogue
+from hitrun.platforms.base import Version as Version
 
 
 class Device(Struct, frozen=True):
@@ -65,11 +64,11 @@ class Inventory(Struct, frozen=True):
 
     @property
     def runtime(self) -> Version:
-        return decode_version(self.platform, self.runtime_number)
+        return BY_NAME[self.platform].decode_version(self.runtime_number)
 
     @property
     def runtime_name(self) -> str:
-        return f"{'HIP' if self.platform == 'amd' else 'CUDA'} {dotted(self.runtime)}"
+        return f"{BY_NAME[self.platform].runtime_name} {dotted(self.runtime)}"
 
     @property
     def is_faulty(self) -> bool:
@@ -99,17 +98,6 @@ class Inventory(Struct, frozen=True):
 
 def dotted(version: Version) -> str:
     return ".".join(map(str, version))
-
-
-def decode_version(platform: str, number: int) -> Version:
-    if platform == "amd":
-        return number // 10_000_000, number // 100_000 % 100, number % 100_000
-    return number // 1000, number // 10 % 100
-
-
-def encode_version(platform: str, version: Version) -> int:
-    major, minor, patch = (*version, 0, 0)[:3]
-    return major * 10_000_000 + minor * 100_000 + patch if platform == "amd" else major * 1000 + minor * 10
 
 
 def answer(source: Device | Link, name: str) -> str:

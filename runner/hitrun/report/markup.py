@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from hitrun.report.text import readable
 
@@ -14,29 +14,40 @@ COLOURS = {
     "skipped": "#6e7781",
     "xfailed": "#8250df",
 }
-_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;"})
 
 
 def escaped(text: str) -> str:
-    return readable(text).translate(_ESCAPES)
+    return readable(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace('"', "&quot;")
 
 
 def coloured(text: str, status: str) -> str:
     return f'<font color="{COLOURS[status]}">{escaped(text)}</font>'
 
 
-def raw_table(heading: Sequence[str], rows: Iterable[Iterable[str]]) -> str:
+def table_pieces(heading: Sequence[str], rows: Iterable[Iterable[str]]) -> Iterator[str]:
     """The cells of `rows` are HTML already."""
     head = "".join(f'<th align="left">{escaped(cell)}</th>' for cell in heading)
-    body = "".join(f"<tr><td>{'</td><td>'.join(row)}</td></tr>\n" for row in rows)
     top = f'<tr bgcolor="#f0f3f6">{head}</tr>' if heading else ""
-    return f'<table border="1" bordercolor="#d0d7de" rules="all" cellpadding="5">{top}\n{body}</table>\n'
+    yield f'<table border="1" bordercolor="#d0d7de" rules="all" cellpadding="5">{top}\n'
+    for row in rows:
+        yield f"<tr><td>{'</td><td>'.join(row)}</td></tr>\n"
+    yield "</table>\n"
+
+
+def raw_table(heading: Sequence[str], rows: Iterable[Iterable[str]]) -> str:
+    return "".join(table_pieces(heading, rows))
 
 
 def table(heading: Sequence[str], rows: Iterable[Iterable[str]]) -> str:
     return raw_table(heading, (map(escaped, row) for row in rows))
 
 
-def folded(summary: str, content: str, *, is_open: bool = False) -> str:
+def folded_pieces(summary: str, content: Iterable[str], *, is_open: bool = False) -> Iterator[str]:
     """Both are HTML already."""
-    return f"<details{' open' if is_open else ''}><summary>{summary}</summary>\n{content}</details>\n"
+    yield f"<details{' open' if is_open else ''}><summary>{summary}</summary>\n"
+    yield from content
+    yield "</details>\n"
+
+
+def folded(summary: str, content: str, *, is_open: bool = False) -> str:
+    return "".join(folded_pieces(summary, [content], is_open=is_open))

@@ -8,10 +8,11 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from hitrun.devices import display
+from hitrun.machine import display
+from hitrun.model.events import BuildProgress, CaseFinished, CasesPlanned, CommandStarted, Event, Notice
+from hitrun.model.results import FAILING, CaseResult, Report
 from hitrun.report import nodes, text
-from hitrun.results.events import BuildProgress, CaseFinished, CommandStarted, Event, Notice
-from hitrun.results.model import CaseResult, Report
+from hitrun.words import counted, joined
 
 if TYPE_CHECKING:
     from hitrun.report.progress import Bar
@@ -38,6 +39,7 @@ class Terminal:
         self._bar: Bar | None = None
         self._counts: Counter[str] = Counter()
         self._total = 0
+        self._building = ""
 
     def say(self, lines: str) -> None:
         self._write(text.readable(lines) + "\n")
@@ -87,10 +89,23 @@ class Terminal:
         elif isinstance(event, CommandStarted):
             if self.verbose:
                 self.say(f"START {event.subject}\n      {event.command}")
-        elif isinstance(event, BuildProgress) and self._interactive:
-            self._progress(event.done, event.total, f"building {event.step}")
+        elif isinstance(event, CasesPlanned):
+            self._total += len(event.unfinished) - 1
+        elif isinstance(event, BuildProgress):
+            self._step_finished(event)
+
+    def _step_finished(self, step: BuildProgress) -> None:
+        self._building = f"built {step.done}/{step.total}" if step.done < step.total else ""
+        if not self._interactive:
+            self.say(f"BUILD [{step.done}/{step.total}] {step.step}")
+        elif self._counts:
+            self._show_tally()
         else:
-            self.say(f"BUILD [{event.done}/{event.total}] {event.step}")
+            self._progress(step.done, step.total, f"building {step.step}")
+
+    def _show_tally(self) -> None:
+        done = self._counts.total()
+        self._progress(done, max(done, self._total), joined([text.tally(self._counts), self._building]))
 
     def _case_finished(self, case: CaseResult) -> None:
         self._counts[case.status] += 1
@@ -102,7 +117,7 @@ class Terminal:
             label = self._painted(f"{_LABELS[case.status]:<5}", case.status)
             self._write(f"{label} {text.readable(case.id + more)}\n")
         if self._interactive:
-            self._progress(self._counts.total(), self._total, text.tally(self._counts))
+            self._show_tally()
 
     def _show_failure(self, case: CaseResult) -> None:
         lines = [f"  {line}" for reason in case.reasons for line in reason.splitlines()]
@@ -118,15 +133,16 @@ class Terminal:
     def conclude(self, report: Report, written: Sequence[str]) -> None:
         self.end_progress()
         run, unfinished = report.run, Counter[str]()
-        for case in report.cases:
-            if case.unfinished and not case.command:
+        for case in report.cases(*FAILING):
+            if case.never_started:
                 unfinished[case.message] += 1
-            elif case.fails:
+            else:
                 self._show_failure(case)
-        lines = [f"{text.counted(count, 'case')} did not run: {why}" for why, count in unfinished.items()]
-        lines += [f"warning: {case.id}: {each}" for case in report.cases if not case.fails for each in case.warnings]
+        lines = [f"{counted(count, 'case')} did not run: {why}" for why, count in unfinished.items()]
+        others = report.cases("passed", "flaky", "skipped", "xfailed")
+        lines += [f"warning: {case.id}: {each}" for case in others for each in case.warnings]
         if self._interactive and not self.verbose:
-            reasons = Counter(case.message for case in report.cases if case.status == "skipped")
+            reasons = Counter(case.message for case in report.cases("skipped"))
             lines += [f"skipped {count}: {reason}" for reason, count in reasons.most_common(10)]
         if table := nodes.disagreements(report):
             lines += ["The nodes disagree on:", *display.table(table)]
@@ -139,5 +155,5 @@ class Terminal:
             run.ending,
             text.simulation_note(run.simulated),
         ]
-        verdict = "failed" if any(case.fails for case in report.cases) else "passed"
-        self._write(self._painted(text.readable(f"hitrun: {text.joined(ending)}"), verdict) + "\n")
+        verdict = "failed" if any(report.summary[status] for status in FAILING) else "passed"
+        self._write(self._painted(text.readable(f"hitrun: {joined(ending)}"), verdict) + "\n")

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
-from hitrun.results.model import CaseResult, RunInfo
+from hitrun.model.results import CaseResult, RunInfo
+from hitrun.words import counted, joined
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -19,10 +20,6 @@ def readable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], _ESCAPE_SEQUENCE.sub("", text))
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
 def tally(summary: Mapping[str, int]) -> str:
     parts = (counted(n, status) if status == "error" else f"{n} {status}" for status, n in summary.items() if n)
     return ", ".join(parts) or "no cases"
@@ -32,14 +29,10 @@ def simulation_note(machine: str) -> str:
     return f"SIMULATED machine {machine}, no GPU was used" if machine else ""
 
 
-def joined(values: Iterable[str]) -> str:
-    return "; ".join(dict.fromkeys(filter(None, values)))
-
-
 def facts(run: RunInfo) -> dict[str, str]:
     inventories = [host.inventory for host in run.hosts if host.inventory]
     known = {
-        "platform": run.flavour,
+        "platform": run.platform_label,
         "simulated": simulation_note(run.simulated),
         "host": joined(host.name for host in run.hosts),
         "devices": joined(inventory.summary() for inventory in inventories),

@@ -3,18 +3,31 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
+from msgspec import Struct
+
+from hitrun.model.results import FAILING, CaseResult
 from hitrun.report.markup import COLOURS, escaped
-from hitrun.results.model import CaseResult
 
 _LEFT, _WIDTH, _LANE = 150, 850, 22
 _MOST_BARS = 2000
 
 
-def _bars(cases: list[CaseResult], top: int, start: float, scale: float, *, fuse: bool) -> Iterator[str]:
+class _Span(Struct, frozen=True, gc=False):
+    id: str
+    status: str
+    started: float
+    duration: float
+
+    @property
+    def fails(self) -> bool:
+        return self.status in FAILING
+
+
+def _bars(cases: list[_Span], top: int, start: float, scale: float, *, fuse: bool) -> Iterator[str]:
     """With `fuse`, passes too short to see join their neighbours, so that a huge run stays quick to draw."""
-    groups: list[list[CaseResult]] = []
+    groups: list[list[_Span]] = []
     for case in sorted(cases, key=lambda each: each.started):
         last = groups[-1] if groups else []
         quiet = fuse and last and case.status == last[0].status == "passed"
@@ -34,12 +47,13 @@ def _bars(cases: list[CaseResult], top: int, start: float, scale: float, *, fuse
         )
 
 
-def timeline(cases: Sequence[CaseResult]) -> str:
-    lanes: dict[tuple[str, int], list[CaseResult]] = defaultdict(list)
+def timeline(cases: Iterable[CaseResult]) -> str:
+    lanes: dict[tuple[str, int], list[_Span]] = defaultdict(list)
     for case in cases:
         for attempt in (*case.tries, case):
+            held_span = _Span(attempt.id, attempt.status, attempt.started, attempt.duration)
             for device in attempt.held:
-                lanes[case.host, device].append(attempt)
+                lanes[case.host, device].append(held_span)
     if not lanes:
         return ""
     held = [case for lane in lanes.values() for case in lane]

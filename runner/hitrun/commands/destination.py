@@ -1,0 +1,62 @@
+"""Where a command's results go: the output folder, and the reports in it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterable
+
+from hitrun.errors import HitrunError
+from hitrun.model.options import OutputOptions
+from hitrun.model.results import Report
+from hitrun.report.files import ReportFiles
+from hitrun.store.output import OutputFolder, UnwritableError
+
+
+class Destination:
+    def __init__(self, options: OutputOptions) -> None:
+        self.folder = OutputFolder(options.out)
+        self._reports = ReportFiles(options)
+        self._is_part = options.part
+
+    def __enter__(self) -> Destination:
+        try:
+            self.folder.__enter__()
+        except UnwritableError:
+            with contextlib.suppress(OSError):
+                self._reports.remove()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.folder.__exit__()
+
+    def remove_reports(self) -> None:
+        self.folder.keep_failures()
+        self._reports.remove()
+
+    def clear(self) -> None:
+        self.remove_reports()
+        self.folder.clear()
+        self._reports.make_folders()
+
+    def publish(self, report: Report, built: Iterable[str] = ()) -> list[str]:
+        """Gives the paths to show."""
+        self.folder.keep_failures()
+        paths = self._reports.write(report)
+        if self._is_part:
+            return []
+        try:
+            self.folder.remember(report, built)
+        except OSError:
+            self._reports.remove()
+            raise
+        return paths
+
+
+def remove_stale_reports(options: OutputOptions) -> None:
+    """A command that is refused must not leave yesterday's green for CI to publish."""
+    with contextlib.suppress(HitrunError, OSError):
+        destination = Destination(options)
+        with destination if os.path.isdir(destination.folder.state) else contextlib.nullcontext():
+            destination.remove_reports()

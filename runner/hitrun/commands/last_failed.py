@@ -1,0 +1,76 @@
+"""`--last-failed`: the failures that an output folder remembers, and those of them that are no longer there."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+
+from hitrun.errors import EXIT_FAILED, UsageError
+from hitrun.files import shown
+from hitrun.model.options import SelectionOptions
+from hitrun.model.results import CaseResult, exit_code_for
+from hitrun.plan.selection import SortedIds, openings
+from hitrun.report import text
+from hitrun.report.terminal import Terminal
+from hitrun.spec.discovery import find_specs
+from hitrun.spec.models import Test
+from hitrun.store.output import OutputFolder
+from hitrun.store.results_file import ResultsFile
+
+
+def remembered(folder: OutputFolder) -> list[str]:
+    failed = folder.last_runs.failed
+    if folder.unreadable:
+        raise folder.unreadable
+    return list(failed)
+
+
+def conclude_without_failures(folder: OutputFolder, terminal: Terminal) -> int:
+    """With nothing to run again, the last run's reports and verdict stand."""
+    where = shown(folder.path)
+    if not os.path.exists(folder.results):
+        raise UsageError(f"nothing selected: --last-failed found no failure and no finished run in {where}")
+    last = ResultsFile(folder.results)
+    code = exit_code_for(last.summary)
+    why = ", but it was not whole" if code == EXIT_FAILED or last.run.ending else ""
+    terminal.say(
+        f"hitrun: no case failed in the last run in {where} ({text.tally(last.summary)}){why}; nothing was run"
+    )
+    return EXIT_FAILED if why else code
+
+
+def _absent(failed: Sequence[str], results: Iterable[CaseResult]) -> list[str]:
+    ids = SortedIds(failed)
+    present: set[str] = set()
+    for case in results:
+        present.update((case.base_id, case.test_id, case.program))
+        if not case.command:  # It may stand for cases that it never became.
+            present.update(ids.starting_with(f"{case.base_id}["))
+    return [case_id for case_id in failed if case_id not in present]
+
+
+def note_absent(
+    options: SelectionOptions,
+    folder: OutputFolder,
+    failed: Sequence[str],
+    tests: Sequence[Test] = (),
+    results: Iterable[CaseResult] = (),
+) -> list[str]:
+    """A note for each remembered failure that the run lacks. One that is gone for good is then forgotten."""
+    if options.patterns or options.only or options.tags or options.skip_tags or options.shard:
+        return []
+    files = find_specs(options.paths)
+    by_device = tuple(opening for test in tests if test.body.each for opening in openings(test))
+    notes = []
+    for case_id in _absent(failed, results):
+        path = folder.last_runs.spec_files.get(case_id)
+        is_among_specs = any(case_id.startswith(f"{file.name}::") and path in (None, file.path) for file in files)
+        if case_id.startswith(by_device):
+            notes.append(f"{case_id} failed earlier, and no longer exists on this machine")
+        elif is_among_specs or (path and not os.path.exists(path)):
+            notes.append(f"{case_id} failed earlier, and no longer exists")
+            folder.last_runs.forget([case_id])
+        else:
+            notes.append(f"{case_id} failed earlier, and is not among the specs given")
+    folder.save_last_runs()
+    return notes

@@ -1,0 +1,76 @@
+"""`hitrun list`: the tests that a run would take, with no GPU and no compiler."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec import structs
+
+from hitrun.commands.loading import Earlier, Specs, recall_failures
+from hitrun.errors import EXIT_PASSED
+from hitrun.machine import detection
+from hitrun.machine.backend import Backend, choose_backend
+from hitrun.model.options import MachineOptions, Options
+from hitrun.plan.requirements import quarantine_reason
+from hitrun.plan.selection import MOST_DEVICES
+from hitrun.plan.workload import NothingSelectedError, Workload
+from hitrun.platforms.catalogue import PLATFORMS
+from hitrun.report.terminal import Terminal
+from hitrun.spec.loader import Loaded
+from hitrun.spec.models import Target, Test
+
+
+def _backends(options: MachineOptions) -> list[Backend]:
+    if options.sim or options.arch or options.platform != "auto":
+        return [choose_backend(options)]
+    return [Backend(name) for name in detection.platforms_with_driver() or PLATFORMS]
+
+
+def listed_workload(options: Options, earlier: Earlier) -> Workload:
+    """Where the platform is open, it has the tests of both; one is skipped only if it is skipped on both."""
+    specs, backends = Specs(options, earlier), _backends(options.machine)
+    tests: dict[str, Test] = {}
+    targets: dict[str, Target] = {}
+    quarantined: dict[Test, str] = {}
+    for backend in backends:
+        loaded = specs.load(backend)
+        targets.update((target.id, target) for target in loaded.targets if not target.skip)
+        for test in loaded.tests:
+            quarantined[test] = quarantine_reason(test.spec.suite, [test.id], backend.platform, options.machine.arch)
+            known = tests.setdefault(test.id, test)
+            if (known.skip or quarantined[known]) and not (test.skip or quarantined[test]):
+                tests[test.id] = test
+    workload = specs.select(Loaded(list(tests.values()), list(targets.values())))
+    simulator = backends[0].simulator
+    count = simulator.count if simulator else MOST_DEVICES
+    listed = [test for test in workload.tests if workload.selection.takes_test(test, count)]
+    for test in listed:
+        test.skip = test.skip or quarantined[test]
+    return structs.replace(workload, tests=listed)
+
+
+def _description(test: Test, workload: Workload) -> dict[str, Any]:
+    tags = list(dict.fromkeys(test.body.tags))
+    said: dict[str, Any] = {"id": test.id, "name": test.name, "spec": test.spec.name, "tags": tags}
+    said["skip"] = test.skip or None
+    if test.body.framework and not workload.selection.matches(test.id):
+        said["undecided"] = True
+    return said
+
+
+def _line(test: dict[str, Any]) -> str:
+    if test["skip"]:
+        return f"{test['id']}  (skip: {test['skip']})"
+    return f"{test['id']}  (those of its cases that match, if any)" if test.get("undecided") else str(test["id"])
+
+
+def list_tests(options: Options, terminal: Terminal, *, as_json: bool) -> int:
+    workload = listed_workload(options, recall_failures(options))
+    if not workload.tests and not workload.shard:
+        raise NothingSelectedError(filtered=not workload.selection.is_unfiltered)
+    tests = [_description(test, workload) for test in workload.tests]
+    if as_json:
+        terminal.say_json(tests)
+    elif tests:
+        terminal.say("\n".join(map(_line, tests)))
+    return EXIT_PASSED

@@ -1,0 +1,144 @@
+"""From paths and options to a backend, and the tests and targets that are asked for on it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+
+from msgspec import Struct, structs
+
+from hitrun.build import runtime
+from hitrun.commands import last_failed
+from hitrun.errors import MachineError, UsageError
+from hitrun.files import digest, read_text
+from hitrun.machine.backend import Backend, choose_backend
+from hitrun.model.options import Options, SelectionOptions
+from hitrun.plan import workload
+from hitrun.plan.selection import Selection, devices_under_each
+from hitrun.plan.workload import Workload
+from hitrun.platforms.catalogue import PLATFORMS
+from hitrun.report import text
+from hitrun.spec.discovery import SUITE_FILE, SpecFile, find_specs
+from hitrun.spec.loader import Loaded, Loader, Trees
+from hitrun.spec.models import Target, Test
+from hitrun.store import timings
+from hitrun.store.output import OutputFolder
+from hitrun.words import counted, joined
+
+
+class Earlier(Struct, frozen=True):
+    """What earlier runs add to the selection."""
+
+    timings: Mapping[str, float] = {}  # By test, for `--timings`.
+    failed: Sequence[str] | None = None  # For `--last-failed`.
+
+
+def recall(options: SelectionOptions, folder: OutputFolder) -> Earlier:
+    failed = last_failed.remembered(folder) if options.last_failed else None
+    return Earlier(timings.read_by_test(options.timings), failed)
+
+
+def recall_failures(options: Options) -> Earlier:
+    """For the commands that run nothing, and so have no verdict to give where no case has failed."""
+    earlier = recall(options.selection, OutputFolder(options.output.out))
+    if earlier.failed == []:
+        raise UsageError(f"nothing selected: no case failed in the last run in {options.output.out}")
+    return earlier
+
+
+class Specs:
+    """The spec files under the given paths. Each is parsed once, however many platforms it is loaded for."""
+
+    def __init__(self, options: Options, earlier: Earlier) -> None:
+        paths = options.selection.paths
+        self.files: list[SpecFile] = find_specs(paths)
+        if not self.files:
+            raise UsageError(f"nothing selected: no spec in {', '.join(paths)}; `hitrun init` writes a first one")
+        self.roots = list(dict.fromkeys(file.root for file in self.files))
+        self._options = options
+        self._earlier = earlier
+        self._trees = Trees()
+
+    def loader(self, backend: Backend) -> Loader:
+        return Loader(backend.platform, self._options.build.folder(backend.label), self._trees)
+
+    def choose_backend(self) -> Backend:
+        # That a login node has no GPU says nothing of the nodes that Slurm will choose.
+        fallbacks = [] if self._options.slurm.is_used else list(map(self._trees.fallback_sim, self.roots))
+        try:
+            return choose_backend(self._options.machine, fallbacks)
+        except MachineError:
+            self.load(Backend(PLATFORMS[0]))  # A broken spec is the first thing to mend, on any machine.
+            raise
+
+    def load(self, backend: Backend, count_devices: Callable[[], int] = lambda: 1) -> Loaded:
+        """`count_devices` is asked only for a suite so large that it may be past the limit of cases."""
+        options = self._options
+        loader, selection = self.loader(backend), Selection(options.selection, self._earlier.failed)
+
+        @cache
+        def cases_per_test(each: str) -> int:
+            per_repeat = len(devices_under_each(each, count_devices())) if each else 1
+            return options.cases.repeat * per_repeat or 1
+
+        if selection.is_unfiltered and not options.selection.shard:
+            loader.cases_per_test = cases_per_test
+        return loader.load([file for file in self.files if selection.may_use_spec(file.name)])
+
+    def select(self, loaded: Loaded) -> Workload:
+        options = self._options.selection
+        is_split = options.shard or self._options.slurm.slurm
+        selection = Selection(options, self._earlier.failed, loaded.tests)
+        whole = workload.select(loaded, selection, self._basis() if is_split else "")
+        return workload.one_shard(whole, *options.shard, self._earlier.timings) if options.shard else whole
+
+    def _basis(self) -> str:
+        """A digest of the specs and of what selects their cases, which is the same in every checkout."""
+        suite_files = filter(os.path.isfile, (os.path.join(root, SUITE_FILE) for root in self.roots))
+        named = [*((file.name, file.path) for file in self.files), *(("", path) for path in suite_files)]
+        texts = sorted((name, digest(read_text(path).splitlines())) for name, path in named)
+        return digest(texts, _selecting(self._options.selection), self._options.cases.repeat)
+
+
+def _selecting(options: SelectionOptions) -> list[object]:
+    patterns = [pattern.pattern for pattern in options.patterns]
+    return [*(sorted(set(words)) for words in (patterns, options.only, options.tags, options.skip_tags))]
+
+
+def add_call_programs(tests: Sequence[Test]) -> None:
+    """A `call` is compiled into a program, which tests with the same call share."""
+    programs: dict[str, Target] = {}
+    for test in tests:
+        if test.body.call and not test.skip:
+            program = runtime.call_target(test.body)
+            test.program = programs.setdefault(program.id, program)
+            test.needs = (test.program, *test.needs)
+
+
+class LoadedSuite(Struct, frozen=True):
+    """What a command works on."""
+
+    options: Options  # With the simulator named, if the suite chose it.
+    backend: Backend
+    workload: Workload
+    files: dict[str, SpecFile]  # By the spec's name.
+
+    @property
+    def heading(self) -> str:
+        shard = self.workload.shard
+        which = f", shard {shard.index}/{shard.count}" if shard else ""
+        where = joined([self.backend.platform, text.simulation_note(self.backend.simulated)])
+        return f"hitrun: {counted(len(self.workload.tests), 'test')}{which} for {where}"
+
+
+def load_suite(
+    options: Options, earlier: Earlier, count_devices: Callable[[Backend], int] = lambda _: 1
+) -> LoadedSuite:
+    specs = Specs(options, earlier)
+    backend = specs.choose_backend()
+    chosen = specs.select(specs.load(backend, lambda: count_devices(backend)))
+    add_call_programs(chosen.tests)
+    if backend.simulator:
+        options = structs.replace(options, machine=structs.replace(options.machine, sim=backend.simulator.name))
+    return LoadedSuite(options, backend, chosen, {file.name: file for file in specs.files})

@@ -1,0 +1,38 @@
+"""`hitrun merge`: one report from many output folders, or from what a killed run left."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+
+from hitrun.commands.destination import Destination
+from hitrun.files import shown
+from hitrun.model.options import OutputOptions
+from hitrun.model.results import Report, exit_code_for
+from hitrun.report import text
+from hitrun.report.terminal import Terminal
+from hitrun.store.journal import Journal
+from hitrun.store.merge import combine
+from hitrun.store.parts import read_part
+
+
+@contextlib.contextmanager
+def merged(
+    folders: Sequence[str], options: OutputOptions, terminal: Terminal, *, in_given_order: bool = False
+) -> Iterator[Report]:
+    """The report, once it is written."""
+    with Destination(options) as destination, Journal.temporary(destination.folder.state) as journal:
+        if os.path.realpath(destination.folder.path) not in map(os.path.realpath, folders):
+            destination.remove_reports()
+        parts = [(shown(folder), read_part(folder)) for folder in folders]
+        report = combine(parts, journal, in_given_order=in_given_order)
+        if note := text.simulation_note(report.run.simulated):
+            terminal.say(f"hitrun: merging the results of a {note}")
+        terminal.conclude(report, destination.publish(report))
+        yield report
+
+
+def merge(folders: Sequence[str], options: OutputOptions, terminal: Terminal) -> int:
+    with merged(folders, options, terminal) as report:
+        return exit_code_for(report.summary)

@@ -1,0 +1,101 @@
+"""Passes a run's events to the journal and the terminal, and turns them into its report."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Iterable, Iterator
+
+from hitrun.commands import endings
+from hitrun.commands.loading import LoadedSuite
+from hitrun.errors import HitrunError
+from hitrun.integrations import command_lines
+from hitrun.machine.machine import Devices
+from hitrun.model.events import CaseFinished, CasesPlanned, Event, Notice, RunEnding
+from hitrun.model.options import Options
+from hitrun.model.results import FAILING, Host, Report, RunInfo, problem
+from hitrun.plan.cases import Case
+from hitrun.plan.plan import Plan
+from hitrun.process.supervisor import StoppedError, Supervisor
+from hitrun.report.terminal import Terminal
+from hitrun.store.journal import Journal, Line
+from hitrun.words import counted, joined
+
+
+class Recorder:
+    def __init__(self, options: Options, journal: Journal, terminal: Terminal) -> None:
+        self._host = Host(os.environ.get("SLURMD_NODENAME") or os.uname().nodename)
+        self.run = RunInfo(options.machine.platform, hosts=[self._host], started=time.time())
+        self._options = options
+        self._journal = journal
+        self._terminal = terminal
+        self._suite: LoadedSuite | None = None
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, CaseFinished):
+            result = event.result
+            if result.fails and self._suite:
+                options, path = self._suite.options, self._suite.files[result.spec].path_to_give
+                result.rerun = command_lines.for_rerun(options, path, result.base_id)
+            self._journal.write(Line(result=result))
+        elif isinstance(event, CasesPlanned):
+            self._journal.write(Line(added=event.unfinished, removed=event.instead_of))
+        elif isinstance(event, RunEnding):
+            self._end(event.reason)
+        elif isinstance(event, Notice) and event.lasting:
+            self.run.notes.append(event.text)
+            self._journal.write(Line(run=self.run))
+        self._terminal(event)
+
+    def _expect(self, cases: Iterable[Case]) -> None:
+        """From here on, these are errors until their results come."""
+        self._journal.write(Line(self.run, [case.unfinished() for case in cases]))
+
+    def loaded(self, suite: LoadedSuite) -> None:
+        self._suite = suite
+        self.run.platform, self.run.simulated = suite.backend.platform, suite.backend.simulated
+        self.run.shard, self.run.narrowed_to = suite.workload.shard, suite.workload.selection.narrowed_to
+        self._terminal.say(suite.heading)
+        self._expect(map(Case.for_test, suite.workload.tests))
+
+    def planned(self, plan: Plan, devices: Devices) -> None:
+        inventory = self._host.inventory = devices.inventory
+        self._expect(plan.cases)
+        programs = sum(case.is_program and case.runs for case in plan.cases)
+        count = plan.planner.count(case for case in plan.cases if not (case.is_program and case.runs))
+        what = [counted(count, "case")] if count or not programs else []
+        if programs:
+            what.append(f"the cases of {counted(programs, 'program')}")
+        self._terminal.say(f"hitrun: {' and '.join(what)} on {inventory.summary()}, {inventory.runtime_name}")
+        self._terminal.expect(len(plan.cases))
+
+    def used_compilers(self, compilers: Iterable[str]) -> None:
+        self._host.compiler = joined(compilers)
+        self._journal.write(Line(run=self.run))
+
+    def _end(self, reason: str) -> None:
+        self.run.ending = self.run.ending or reason
+        self._journal.write(Line(run=self.run))
+
+    @contextlib.contextmanager
+    def noting_the_ending(self, supervisor: Supervisor) -> Iterator[None]:
+        """A stop signal ends the block and not the command, which has reports to write."""
+        try:
+            with contextlib.suppress(StoppedError):
+                yield
+        except (HitrunError, OSError) as error:
+            with contextlib.suppress(OSError):
+                self._end(f"the run could not go on: {error}")
+            raise
+        if supervisor.stop_signal:
+            supervisor.end_all()
+            self._end(endings.describe_stop(supervisor, self._terminal))
+
+    def report(self) -> Report:
+        run, journal = self.run, self._journal
+        run.duration = round(time.time() - run.started, 3)
+        # Every case may have passed while a build was still going.
+        if run.ending and not any(entry.status in FAILING for entry in journal.entries.values()):
+            journal.write(Line(result=problem("unfinished run", run.ending)))
+        return journal.report(run)

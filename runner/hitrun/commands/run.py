@@ -1,0 +1,49 @@
+"""`hitrun run`."""
+
+from __future__ import annotations
+
+from hitrun.commands import endings, steps
+from hitrun.commands.destination import Destination
+from hitrun.commands.loading import Earlier, load_suite
+from hitrun.commands.recorder import Recorder
+from hitrun.execute.assembly import execute
+from hitrun.machine.machine import Machine
+from hitrun.model.options import Options
+from hitrun.process.supervisor import Supervisor
+from hitrun.report.terminal import Terminal
+from hitrun.store.journal import Journal
+
+
+def run(options: Options, terminal: Terminal) -> int:
+    with Destination(options.output) as destination, Supervisor() as supervisor:
+        endings.stop_when_unread(terminal, supervisor)
+        earlier = steps.recall_and_clear(options.selection, destination)
+        if earlier.failed == []:
+            return steps.conclude_without_failures(destination, terminal)
+        with steps.explaining_absence(options.selection, earlier, destination):
+            if options.slurm.is_used:
+                from hitrun.commands.slurm import run_on_slurm
+
+                return run_on_slurm(options, earlier, destination, supervisor, terminal)
+            return _run_here(options, earlier, destination, supervisor, terminal)
+
+
+def _run_here(
+    options: Options, earlier: Earlier, destination: Destination, supervisor: Supervisor, terminal: Terminal
+) -> int:
+    folder, suite, built = destination.folder, None, []
+    with Journal.create(folder.path) as journal:
+        recorder = Recorder(options, journal, terminal)
+        with recorder.noting_the_ending(supervisor):
+            suite = load_suite(options, earlier, steps.device_counter(options, supervisor, recorder))
+            recorder.loaded(suite)
+            with Machine(suite.backend, options.machine, options.build, supervisor, recorder) as machine:
+                devices = machine.find_devices()
+                plan = steps.make_plan(suite, machine, devices)
+                recorder.planned(plan, devices)
+                execute(plan, machine, devices, options.execution, folder.last_runs.timings, folder.path, recorder)
+                recorder.used_compilers(machine.builder.compilers)
+                built = machine.built_ids()
+        report = recorder.report()
+        steps.conclude(report, suite, earlier, destination, terminal, built)
+        return endings.exit_code(report, supervisor)

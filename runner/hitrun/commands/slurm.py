@@ -1,0 +1,48 @@
+"""`hitrun run` with `--slurm` or `--slurm-nodes`: build here, and let Slurm's jobs run the tests."""
+
+from __future__ import annotations
+
+import time
+
+from msgspec import structs
+
+from hitrun.commands import endings, steps
+from hitrun.commands.build import build_everything
+from hitrun.commands.destination import Destination
+from hitrun.commands.loading import Earlier, load_suite
+from hitrun.errors import EXIT_MACHINE, EXIT_USAGE
+from hitrun.integrations.slurm import ClusterRun
+from hitrun.machine.machine import Machine
+from hitrun.model.options import Options
+from hitrun.process.supervisor import StoppedError, Supervisor
+from hitrun.report.terminal import Terminal
+from hitrun.store.journal import Journal
+from hitrun.store.merge import combine
+
+
+def run_on_slurm(
+    options: Options, earlier: Earlier, destination: Destination, supervisor: Supervisor, terminal: Terminal
+) -> int:
+    cluster, started = ClusterRun(destination.folder, supervisor, terminal), time.time()
+    suite, built = load_suite(options, earlier), []
+    terminal.say(suite.heading)
+    cluster.plan(options.slurm, suite.workload, earlier.timings)
+    try:
+        with Machine(suite.backend, options.machine, options.build, supervisor, terminal) as machine:
+            build_everything(suite.workload, machine)
+            built = machine.built_ids()
+            terminal.end_progress()
+            build = structs.replace(options.build, build_dir=machine.build_dir)
+            cluster.submit(structs.replace(options, machine=suite.backend.pinned(options.machine), build=build))
+            cluster.follow(fail_fast=options.execution.fail_fast)
+    except StoppedError:
+        cluster.ending = endings.describe_stop(supervisor, terminal)
+    finally:
+        cluster.cancel()
+    with Journal.temporary(destination.folder.state) as journal:
+        report = combine(cluster.parts(suite.backend, started), journal)
+        report.run.started, report.run.duration = started, round(time.time() - started, 3)
+        steps.conclude(report, suite, earlier, destination, terminal, built)
+    codes = {job.state.exit_code for job in cluster.jobs}
+    # What every job refused, a local run would have refused too.
+    return codes.pop() if codes in ({EXIT_USAGE}, {EXIT_MACHINE}) else endings.exit_code(report, supervisor)

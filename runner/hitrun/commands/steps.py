@@ -1,0 +1,98 @@
+"""The smaller steps of a run."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+from hitrun.build.toolchain import ToolNames
+from hitrun.commands import last_failed
+from hitrun.commands.destination import Destination
+from hitrun.commands.loading import Earlier, LoadedSuite, recall
+from hitrun.errors import UsageError
+from hitrun.machine.backend import Backend
+from hitrun.machine.machine import Devices, Machine
+from hitrun.model.events import Emit
+from hitrun.model.options import Options, SelectionOptions
+from hitrun.model.results import Report
+from hitrun.plan import targets
+from hitrun.plan.plan import Plan
+from hitrun.plan.planner import Planner
+from hitrun.plan.workload import NothingSelectedError
+from hitrun.process.supervisor import Supervisor
+from hitrun.report.terminal import Terminal
+
+
+def recall_and_clear(options: SelectionOptions, destination: Destination) -> Earlier:
+    """`--timings` may name the results that go now. They stay only if `--last-failed` has nothing to run."""
+    earlier = None
+    try:
+        earlier = recall(options, destination.folder)
+        return earlier
+    finally:
+        if earlier is None or earlier.failed != []:
+            destination.clear()
+
+
+def conclude_without_failures(destination: Destination, terminal: Terminal) -> int:
+    try:
+        return last_failed.conclude_without_failures(destination.folder, terminal)
+    except UsageError:
+        destination.remove_reports()
+        raise
+
+
+@contextlib.contextmanager
+def explaining_absence(options: SelectionOptions, earlier: Earlier, destination: Destination) -> Iterator[None]:
+    """Where `--last-failed` selects nothing, say what became of each failure."""
+    try:
+        yield
+    except NothingSelectedError as error:
+        if earlier.failed and (
+            notes := last_failed.note_absent(options, destination.folder, earlier.failed, error.tests)
+        ):
+            raise UsageError("\n".join(["nothing selected:", *notes])) from None
+        raise
+
+
+def device_counter(options: Options, supervisor: Supervisor, emit: Emit) -> Callable[[Backend], int]:
+    def count(backend: Backend) -> int:
+        with Machine(backend, options.machine, options.build, supervisor, emit) as machine:
+            return len(machine.find_devices().inventory.devices)
+
+    return count
+
+
+def make_plan(suite: LoadedSuite, machine: Machine, devices: Devices) -> Plan:
+    workload, options = suite.workload, suite.options
+    inventory, simulated = devices.inventory, devices.simulated
+    tools = ToolNames(machine.tools)
+    planner = Planner(inventory, devices.space, workload.selection, options.cases, tools, simulated=simulated)
+    is_met = partial(targets.met_by_devices, inventory=inventory, simulated=simulated)
+    extra_targets = targets.buildable(workload.extra_targets, is_met)
+    ids_must_exist = workload.selection.is_by_id_alone and not workload.shard
+    plan = Plan(planner, workload, planner.expand(workload.tests), extra_targets, ids_must_exist)
+    plan.check(plan.cases)
+    return plan
+
+
+def conclude(
+    report: Report,
+    suite: LoadedSuite | None,
+    earlier: Earlier,
+    destination: Destination,
+    terminal: Terminal,
+    built: Iterable[str] = (),
+) -> None:
+    """A shard, or a part of CTest's run, may be empty while the whole is not."""
+    if suite and not report.run.ending:
+        options, tests = suite.options, suite.workload.tests
+        if not report.entries and not (options.selection.shard or options.output.part):
+            raise NothingSelectedError(tests, filtered=not suite.workload.selection.is_unfiltered)
+        if earlier.failed and not options.output.part:
+            folder = destination.folder
+            report.run.notes += last_failed.note_absent(
+                options.selection, folder, earlier.failed, tests, report.cases()
+            )
+    terminal.conclude(report, destination.publish(report, built))

@@ -1,1 +1,0 @@
-"""Which devices there are, real or simulated."""

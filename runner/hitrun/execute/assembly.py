@@ -1,0 +1,42 @@
+"""Putting the queue, the loop, the runner and the graph together for one run."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Mapping
+
+from hitrun.execute.graph import Graph
+from hitrun.execute.loop import Loop
+from hitrun.execute.order import Order
+from hitrun.execute.queue import Queue
+from hitrun.execute.runner import Runner
+from hitrun.execute.scratch import Scratch
+from hitrun.files import STATE_DIR
+from hitrun.machine.leases import Leases
+from hitrun.machine.machine import Devices, Machine
+from hitrun.model.events import Emit
+from hitrun.model.options import ExecutionOptions, cpu_count
+from hitrun.plan.plan import Plan
+
+
+def execute(
+    plan: Plan,
+    machine: Machine,
+    devices: Devices,
+    options: ExecutionOptions,
+    timings: Mapping[str, float],
+    out: str,
+    emit: Emit,
+) -> None:
+    """`timings` are by case. Logs and the cases' own folders go below `out`."""
+    identities = devices.inventory.distinct_identities()
+    if devices.simulated:
+        identities = [f"simulated {identity}" for identity in identities]
+    count, slots = len(identities), options.slots_per_gpu
+    scratch = Scratch(os.path.join(out, STATE_DIR, "scratch"))
+    runner = Runner(machine, devices, options, scratch, os.path.join(out, "logs"), emit)
+    with contextlib.closing(Leases(identities, slots)) as leases:
+        queue = Queue(Order(plan.cases, timings, count).rank, count, slots, leases, emit)
+        loop = Loop(machine.supervisor, queue, options.jobs or max(cpu_count(), count * slots))
+        Graph(plan, loop, machine, runner, options, emit).run()

@@ -1,0 +1,20 @@
+"""The pieces of work that wait for devices, locks and a free job."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from hitrun.model.results import CaseResult
+from hitrun.plan.cases import Case
+
+
+class Node(Struct, frozen=True, eq=False, gc=False):
+    case: Case  # The node holds what this case does.
+
+
+class Listing(Node, frozen=True, eq=False):
+    """Asks a program for its cases."""
+
+
+class Try(Node, frozen=True, eq=False):
+    failed: tuple[CaseResult, ...] = ()  # The case's earlier tries.

@@ -1,0 +1,1 @@
+"""Running under CTest and on Slurm."""

@@ -1,0 +1,75 @@
+"""Options as words again: for the parts of a run that CTest or Slurm starts, and for the line that repeats a case."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+from collections.abc import Iterable
+
+from hitrun.files import shown
+from hitrun.model.options import DEFAULT_OUT, Options
+
+
+def each(flag: str, values: Iterable[str]) -> list[str]:
+    return [word for value in values for word in (flag, value)]
+
+
+def _valued(values: dict[str, object], defaults: dict[str, object]) -> list[str]:
+    words = []
+    for flag, value in values.items():
+        if value != defaults.get(flag, ""):
+            words += [flag, str(value)]
+    return words
+
+
+def _switches(switches: dict[str, bool]) -> list[str]:
+    return [flag for flag, is_set in switches.items() if is_set]
+
+
+def _conditions(options: Options) -> list[str]:
+    """The options that decide how a case runs."""
+    timeout = options.cases.timeout
+    values: dict[str, object] = {
+        "--platform": options.machine.platform,
+        "--sim": options.machine.sim,
+        "--arch": ",".join(options.machine.arch),
+        "--timeout": f"{timeout:f}".rstrip("0").rstrip(".") if timeout else "",
+        "--wrap": shlex.join(options.execution.wrap),
+        "--build-dir": options.build.build_dir,
+    }
+    return _valued(values, {"--platform": "auto"})
+
+
+def for_part(options: Options, command: str, *words: str) -> list[str]:
+    execution, selection = options.execution, options.selection
+    counts: dict[str, object] = {
+        "-j": execution.jobs,
+        "--slots-per-gpu": execution.slots_per_gpu,
+        "--repeat": options.cases.repeat,
+        "--min-devices": options.machine.min_devices,
+        "--retries": options.cases.retries,
+    }
+    switches = {
+        "--fail-fast": execution.fail_fast,
+        "--fail-on-skip": execution.fail_on_skip,
+        "--verbose": execution.verbose,
+    }
+    return [
+        *(sys.executable, "-m", "hitrun", command, "--part"),
+        *_conditions(options),
+        *_valued(counts, {"-j": 0, "--slots-per-gpu": 1, "--repeat": 1, "--min-devices": 1, "--retries": None}),
+        *_switches(switches),
+        *each("-k", (pattern.pattern for pattern in selection.patterns)),
+        *each("--tag", selection.tags),
+        *each("--skip-tag", selection.skip_tags),
+        *words,
+    ]
+
+
+def for_rerun(options: Options, path: str, case_id: str) -> str:
+    words = ["hitrun", shown(path), "--only", case_id, *_conditions(options)]
+    if not options.output.part:
+        words += _switches({"--no-build": options.build.no_build})
+        words += _valued({"--out": options.output.out}, {"--out": DEFAULT_OUT})
+    words += _switches({"--fail-on-skip": options.execution.fail_on_skip})
+    return shlex.join(words)

@@ -1,0 +1,214 @@
+"""A run whose tests Slurm's jobs carry out: as shards, or whole on each of some nodes."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import signal
+import time
+from collections.abc import Iterator, Mapping
+
+from msgspec import Struct
+
+from hitrun.files import read_text, remove_tree, shown, write_atomically
+from hitrun.integrations import command_lines
+from hitrun.integrations.sbatch import JobState, Slurm, SlurmError
+from hitrun.machine.backend import Backend
+from hitrun.model.events import CaseFinished
+from hitrun.model.options import Options, SlurmOptions
+from hitrun.model.results import CaseResult, Host, RunInfo, Shard
+from hitrun.plan import workload
+from hitrun.plan.cases import Case
+from hitrun.plan.workload import Workload
+from hitrun.process.supervisor import Supervisor
+from hitrun.report.terminal import Terminal
+from hitrun.spec.models import Test
+from hitrun.store import timings
+from hitrun.store.journal import JournalFollower
+from hitrun.store.merge import Parts
+from hitrun.store.output import OutputFolder
+from hitrun.store.parts import KILLED, Part, read_part
+from hitrun.store.results_file import RESULTS
+
+_TICK = 0.25
+_SLOWEST_POLL = 10.0
+_WAIT_FOR_CANCELLED = 20.0
+
+
+class _Job(Struct):
+    title: str
+    folder: str
+    tests: list[Test]
+    journal: JournalFollower
+    shard: Shard | None = None
+    node: str = ""
+    id: str = ""
+    state: JobState = JobState("SUBMITTED")
+    fault: str = ""  # Why hitrun gave up on it.
+
+    @property
+    def is_over(self) -> bool:
+        return bool(self.fault) or self.state.is_over
+
+
+class ClusterRun:
+    def __init__(self, output: OutputFolder, supervisor: Supervisor, terminal: Terminal) -> None:
+        self.jobs: list[_Job] = []
+        self.ending = ""
+        self._slurm = Slurm(supervisor)
+        self._output = output
+        self._supervisor = supervisor
+        self._terminal = terminal
+        self._root = os.path.join(output.state, "slurm")
+        self._timings_file = ""
+
+    def plan(self, options: SlurmOptions, whole: Workload, seconds: Mapping[str, float]) -> None:
+        remove_tree(self._root)
+        if options.slurm_nodes:
+            for node in self._slurm.hostnames(options.slurm_nodes):
+                self._add(f"node {node}", node, whole).node = node
+            return
+        count = max(1, min(options.slurm, len(whole.tests)))
+        for index, shard in workload.split(whole, count, seconds).items():
+            self._add(f"shard {index}/{count}", str(index), shard)
+        if seconds:
+            self._timings_file = os.path.join(self._root, RESULTS)
+            timings.write_by_test(self._timings_file, seconds)
+
+    def _add(self, title: str, name: str, share: Workload) -> _Job:
+        folder = os.path.join(self._root, name)
+        self._output.save_last_runs(folder)
+        self.jobs.append(_Job(title, folder, share.tests, JournalFollower(folder), share.shard))
+        return self.jobs[-1]
+
+    def _script(self, options: Options, name: str, more: str) -> str:
+        """`name` and `more` are shell text."""
+        words = command_lines.each("--only", options.selection.only)
+        if options.selection.last_failed:
+            words.append("--last-failed")
+        if self._timings_file:
+            words += ["--timings", self._timings_file]
+        paths = map(os.path.abspath, options.selection.paths)
+        command = shlex.join(command_lines.for_part(options, "run", "--no-build", *words, *paths))
+        folder = f"{shlex.quote(self._root)}/{name}"
+        path = os.path.join(self._root, f"job-{len(os.listdir(self._root))}.sh")
+        lines = [
+            "#!/bin/sh -e",
+            f"exec >{folder}/job.log 2>&1",
+            f"cd {shlex.quote(os.getcwd())}",
+            f"exec {command} --out {folder} {more}",
+        ]
+        write_atomically(path, "\n".join(lines) + "\n")
+        return path
+
+    def submit(self, options: Options) -> None:
+        if not options.slurm.slurm_nodes:
+            count = len(self.jobs)
+            script = self._script(options, '"$SLURM_ARRAY_TASK_ID"', f'--shard "$SLURM_ARRAY_TASK_ID"/{count}')
+            array = self._slurm.submit(script, [*options.slurm.sbatch, f"--array=1-{count}"])
+            for index, job in enumerate(self.jobs, start=1):
+                job.id = f"{array}_{index}"
+            self._terminal.say(f"hitrun: submitted job array {array}, with {count} shards")
+            return
+        for job in self.jobs:
+            self._supervisor.raise_if_stopped()
+            script = self._script(options, shlex.quote(job.node), "")
+            try:
+                job.id = self._slurm.submit(script, [*options.slurm.sbatch, f"--nodelist={job.node}"])
+                self._terminal.say(f"hitrun: submitted job {job.id} for {job.title}")
+            except SlurmError as error:
+                job.fault = str(error)
+
+    def follow(self, *, fail_fast: bool) -> None:
+        began, next_poll = time.monotonic(), 0.0
+        while waiting := [job for job in self.jobs if not job.is_over]:
+            now = time.monotonic()
+            if now >= next_poll or all(os.path.exists(f"{job.folder}/{RESULTS}") for job in waiting):
+                self._poll(waiting)
+                next_poll = now + min(_SLOWEST_POLL, 0.5 + (now - began) / 30)
+            for job in waiting:
+                for result in job.journal.read_on():
+                    self._terminal.expect(sum(each.journal.case_count or len(each.tests) for each in self.jobs))
+                    self._terminal(CaseFinished(_on_node(result, job.node)))
+                    if fail_fast and result.fails:
+                        self.ending = self.ending or f"--fail-fast ended the run after {result.id} failed"
+            if self.ending:
+                return
+            self._supervisor.sleep(_TICK)
+
+    def _poll(self, jobs: list[_Job]) -> None:
+        states = self._slurm.states([job.id for job in jobs])
+        pending = [job for job in jobs if job.node and states.get(job.id, job.state).name == "PENDING"]
+        out_of_service = self._slurm.out_of_service([job.node for job in pending]) if pending else {}
+        for job in jobs:
+            if (state := states.get(job.id, job.state)) != job.state:
+                job.state = state
+                self._terminal.say(f"hitrun: {job.title}, job {job.id}: {state}")
+            if job in pending and job.node in out_of_service:
+                job.fault = f"{job.title} is {out_of_service[job.node]}"
+                self._slurm.cancel([job.id])
+
+    def cancel(self) -> None:
+        """Only this run's jobs, by their ids. They get a moment to write what they have."""
+        if not (left := [job for job in self.jobs if job.id and not job.is_over]):
+            return
+        self._slurm.cancel([job.id for job in left])
+        deadline = time.monotonic() + _WAIT_FOR_CANCELLED
+        while (left := [job for job in left if not job.is_over]) and time.monotonic() < deadline:
+            time.sleep(_TICK)
+            self._poll(left)
+
+    def _why_unfinished(self, job: _Job, own_ending: str) -> str:
+        if job.fault or self.ending:
+            return job.fault or self.ending
+        if not own_ending and os.path.exists(log := f"{job.folder}/job.log"):
+            own_ending = f"see {shown(log)}: {read_text(log).strip()[-300:]}"
+        detail = "" if own_ending in ("", KILLED) else f"; {own_ending}"
+        return f"Slurm reports job {job.id} for {job.title} as {job.state}{detail}"
+
+    def parts(self, backend: Backend, started: float) -> Parts:
+        return [(job.title, self._part_of(job, backend, started)) for job in self.jobs]
+
+    def _part_of(self, job: _Job, backend: Backend, started: float) -> Part:
+        part = read_part(job.folder)
+        own_ending = part.run.ending if part else ""
+        if part is None or (own_ending and not any(part.cases())):
+            hosts = [Host(job.node)] if job.node else []
+            ending = self._why_unfinished(job, own_ending)
+            run = RunInfo(backend.platform, backend.simulated, hosts, started, 0.0, job.shard, bool(job.node), ending)
+            return Part(run, lambda: (_cut_short(_placeholder(test, job.node), ending) for test in job.tests))
+        run, stored_cases = part.run, part.cases
+        run.by_node = bool(job.node)
+        if own_ending:
+            run.ending = self._why_unfinished(job, own_ending)
+
+        def cases() -> Iterator[CaseResult]:
+            for case in stored_cases():
+                was_cut_short = own_ending and (case.unfinished or _died_with_job(case))
+                yield _on_node(_cut_short(case, run.ending) if was_cut_short else case, job.node)
+
+        return Part(run, cases)
+
+
+def _placeholder(test: Test, node: str) -> CaseResult:
+    result = Case.for_test(test, node).unfinished()
+    result.host = node
+    return result
+
+
+def _died_with_job(case: CaseResult) -> bool:
+    """Slurm signals the tests together with hitrun, so one may have died of it a moment earlier."""
+    return case.status == "failed" and case.exit_code in (-signal.SIGTERM, -signal.SIGKILL) and bool(case.unmet)
+
+
+def _cut_short(case: CaseResult, reason: str) -> CaseResult:
+    case.status, case.message, case.unmet, case.unfinished = "error", reason, (), True
+    return case
+
+
+def _on_node(case: CaseResult, node: str) -> CaseResult:
+    if not node:
+        return case
+    case = case.on_node(node)
+    case.rerun = case.rerun and f"{case.rerun} --slurm-nodes {shlex.quote(node)}"
+    return case

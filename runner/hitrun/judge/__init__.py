@@ -1,0 +1,1 @@
+"""From what was seen and what was expected, to a verdict. Nothing here touches the machine."""

@@ -1,0 +1,56 @@
+"""What was seen in one try of a case."""
+
+from __future__ import annotations
+
+import math
+
+from msgspec import Struct
+
+from hitrun.platforms.inventory import Inventory
+from hitrun.spec.matchers import Matcher
+
+
+class Readings(Struct):
+    """Every match of one metric."""
+
+    last: float | None = None
+    least: float = math.inf
+    greatest: float = -math.inf
+    unreadable: str | None = None
+
+    def add(self, text: str) -> None:
+        try:
+            number = float(text)
+        except ValueError:
+            number = math.nan
+        if math.isfinite(number):
+            self.last, self.least, self.greatest = number, min(self.least, number), max(self.greatest, number)
+        else:
+            self.unreadable = text[:80]
+
+
+class ProgramRun(Struct, frozen=True):
+    returncode: int | None  # Negative for a signal.
+    stdout: str = ""  # The first and last of it. The matchers were searched for in all of it.
+    stderr: str = ""
+    in_stdout: frozenset[Matcher] = frozenset()
+    in_stderr: frozenset[Matcher] = frozenset()
+    readings: dict[str, Readings] = {}
+    timed_out: bool = False
+    outlived_by: tuple[str, ...] = ()
+    unkillable: tuple[str, ...] = ()
+
+    def shows(self, matcher: Matcher) -> bool:
+        return matcher.found_in_text(lambda leaf: leaf in self.in_stdout or leaf in self.in_stderr)
+
+
+class Attempt(Struct, frozen=True):
+    started: float = 0.0
+    duration: float = 0.0
+    held: tuple[int, ...] = ()
+    command: tuple[str, ...] = ()
+    environment: dict[str, str] = {}  # What hitrun and the spec set.
+    visible: Inventory | None = None  # What the probe saw, if the case asks about the devices.
+    program: ProgramRun | None = None
+    error: str = ""  # What kept it from starting.
+    cut_short: bool = False  # The run ended before it did.

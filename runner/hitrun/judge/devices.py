@@ -1,0 +1,98 @@
+"""From what the probe saw and what a spec expects of the devices, to a verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from hitrun.judge.programs import unmet_error
+from hitrun.judge.verdict import Verdict
+from hitrun.model.results import Unmet
+from hitrun.plan.cases import Case
+from hitrun.plan.requirements import observe_attribute, observe_property
+from hitrun.platforms import catalogue
+from hitrun.platforms.inventory import Device, Inventory, Link, dotted
+from hitrun.spec.matchers import Observed
+from hitrun.spec.models import Body, Expect
+
+
+def count_fault(body: Body, seen: Inventory) -> str:
+    """Why the runtime could not count the devices, unless the case is about just that."""
+    expected = body.expect.error
+    if not seen.is_faulty or (expected and (not body.call or expected.holds(Observed(seen.error)))):
+        return ""
+    return f"the runtime could not count the devices: {catalogue.describe_error(seen.error)}"
+
+
+def judge_devices(case: Case, seen: Inventory, run: Inventory, verdict: Verdict) -> None:
+    """`seen` is what the case's environment shows; `run` has the run's devices, whose numbers messages use."""
+    expect = case.body.expect
+    if fault := count_fault(case.body, seen):
+        verdict.error = fault
+        return
+    if expect.error and not case.body.call:
+        verdict.unmet += unmet_error(expect.error, seen.error)
+    ordinals = _ordinals(seen, run)
+    if expect.device_count and not expect.device_count.holds(Observed(len(ordinals))):
+        verdict.unmet.append(Unmet("device_count", expect.device_count.describe(), str(len(ordinals))))
+    if expect.devices is not None and list(expect.devices) != ordinals:
+        verdict.unmet.append(Unmet("devices", str(list(expect.devices)), f"[{', '.join(map(str, ordinals))}]"))
+    if expect.runtime and not expect.runtime.holds(seen.runtime):
+        verdict.unmet.append(Unmet("runtime", expect.runtime.text, dotted(seen.runtime)))
+    if not (expect.attributes or expect.properties or expect.p2p or case.body.report):
+        return
+    if hidden := [device for device in case.id.devices if device not in ordinals]:
+        verdict.unmet.append(Unmet(f"device {hidden[0]}", "to be visible", "hidden"))
+        return
+    places = [ordinals.index(device) for device in case.id.devices] or range(len(ordinals))
+    if not places and (expect.attributes or expect.properties or not expect.p2p):
+        verdict.unmet.append(Unmet("visible devices", "at least 1", "0"))
+    for place in places:
+        _judge_device(expect, seen.devices[place], f"device {ordinals[place]}", verdict)
+    if expect.p2p:
+        verdict.unmet += _unmet_links(expect, seen, ordinals, case.id.devices)
+
+
+def _ordinals(seen: Inventory, run: Inventory) -> list[int | str]:
+    """Each visible device by its number in the run, or by its identity if the run does not have it."""
+    if seen is run:
+        return list(range(len(run.devices)))
+    identities: list[str | None] = [device.identity for device in run.devices]
+    ordinals: list[int | str] = []
+    for device in seen.devices:
+        ordinals.append(identities.index(device.identity) if device.identity in identities else device.identity)
+        if isinstance(ordinals[-1], int):
+            identities[ordinals[-1]] = None
+    return ordinals
+
+
+def _actual(source: Device | Link, name: str, value: object) -> str:
+    if value is not None:
+        return repr(value)
+    return f"unsupported: {catalogue.describe_error(source.refused[name])}" if name in source.refused else "unsupported"
+
+
+def _judge_device(expect: Expect, device: Device, which: str, verdict: Verdict) -> None:
+    for wanted, observe in ((expect.attributes, observe_attribute), (expect.properties, observe_property)):
+        for name, matcher in wanted.items():
+            observed = observe(device, name)
+            holds = matcher.holds(observed)
+            if holds is None:
+                fields = [leaf.operand for leaf in matcher.leaves() if leaf.kind == "property"]
+                lacking = f"property {fields[0]}" if observed.in_headers else name
+                verdict.skip = verdict.skip or f"this runtime's headers have no {lacking}"
+            elif not holds:
+                actual = _actual(device, name, observed.value)
+                verdict.unmet.append(Unmet(f"{name} of {which}", matcher.describe(device), actual))
+
+
+def _unmet_links(expect: Expect, seen: Inventory, ordinals: list[int | str], own: tuple[int, ...]) -> Iterator[Unmet]:
+    pairs = [((ordinals[link.src], ordinals[link.dst]), link) for link in seen.links]
+    if own:
+        pairs = [(pair, link) for pair, link in pairs if pair == own or (len(own) == 1 and own[0] in pair)]
+    if not pairs:
+        yield Unmet("visible pairs of devices", "at least 1", "0")
+    for (src, dst), link in pairs:
+        for name, matcher in expect.p2p.items():
+            value = link.attributes.get(name)
+            if not matcher.holds(Observed(value)):
+                yield Unmet(f"{name} from device {src} to {dst}", matcher.describe(), _actual(link, name, value))

@@ -1,0 +1,1 @@
+"""Ids, options, results and events."""

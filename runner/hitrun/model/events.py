@@ -1,0 +1,50 @@
+"""What a run tells its reporters while it goes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from hitrun.model.results import CaseResult
+
+
+class Notice(Struct, frozen=True):
+    """Something the user should see now, such as a wait."""
+
+    text: str
+    lasting: bool = False  # The reports carry it too.
+
+
+class BuildProgress(Struct, frozen=True):
+    done: int
+    total: int
+    step: str
+
+
+class CommandStarted(Struct, frozen=True):
+    """For the verbose mode."""
+
+    subject: str
+    command: str
+
+
+class CasesPlanned(Struct, frozen=True):
+    """One case has become these. Each is an error until its result comes."""
+
+    unfinished: list[CaseResult]
+    instead_of: str
+
+
+class RunEnding(Struct, frozen=True):
+    """The run ends before its cases do."""
+
+    reason: str
+
+
+class CaseFinished(Struct, frozen=True):
+    result: CaseResult
+
+
+Event = Notice | BuildProgress | CommandStarted | CasesPlanned | CaseFinished | RunEnding
+Emit = Callable[[Event], None]

@@ -1,0 +1,63 @@
+"""A case's id. It is printed and compared, and never taken apart again."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+
+class CaseId(Struct, frozen=True, gc=False):
+    test: str
+    devices: tuple[int, ...] = ()  # The device or pair under `each`.
+    inner: str | None = None  # Its name inside a program of many cases.
+    repeat: int = 0
+    node: str = ""
+
+    def __str__(self) -> str:
+        return self.test + self.suffix
+
+    @property
+    def suffix(self) -> str:
+        suffix = self._device_suffix
+        if self.inner is not None:
+            suffix += f"[case={self.inner}]"
+        if self.repeat:
+            suffix += f"[repeat={self.repeat}]"
+        return suffix + node_suffix(self.node)
+
+    @property
+    def _device_suffix(self) -> str:
+        if len(self.devices) == 2:
+            return f"[src={self.devices[0]},dst={self.devices[1]}]"
+        return f"[device={self.devices[0]}]" if self.devices else ""
+
+    @property
+    def lineage(self) -> list[str]:
+        """The ids that name it, from its test's down to its own. They leave out the repeat and the node."""
+        ids = [self.test]
+        if self.devices:
+            ids.append(self.test + self._device_suffix)
+        if self.inner is not None:
+            ids.append(f"{ids[-1]}[case={self.inner}]")
+        return ids
+
+    @property
+    def base(self) -> str:
+        """What its repeats, and its runs on other nodes, have in common."""
+        return self.lineage[-1]
+
+    @property
+    def device_openings(self) -> tuple[str, ...]:
+        """How the ids of its test's cases under `each` start."""
+        return f"{self.test}[device=", f"{self.test}[src="
+
+    @property
+    def inner_opening(self) -> str:
+        return f"{self.base}[case="
+
+    @property
+    def repeat_opening(self) -> str:
+        return f"{self.base}[repeat="
+
+
+def node_suffix(node: str) -> str:
+    return f"[node={node}]" if node else ""

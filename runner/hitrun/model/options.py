@@ -1,0 +1,86 @@
+"""What the command line asked for, in groups, so that each part is given only its own."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from msgspec import Struct
+
+DEFAULT_OUT = "hitrun-out"
+
+
+def cpu_count() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+class MachineOptions(Struct, frozen=True):
+    platform: str = "auto"
+    sim: str = ""
+    arch: tuple[str, ...] = ()
+    min_devices: int = 1
+    timeout: float | None = None  # It bounds the probe too.
+
+
+class BuildOptions(Struct, frozen=True):
+    out: str = DEFAULT_OUT
+    build_dir: str = ""
+    no_build: bool = False
+    jobs: int = 0
+
+    def folder(self, platform_label: str) -> str:
+        return os.path.abspath(self.build_dir or os.path.join(self.out, "build", platform_label))
+
+
+class SelectionOptions(Struct, frozen=True):
+    paths: tuple[str, ...] = ()
+    patterns: tuple[re.Pattern[str], ...] = ()
+    only: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    skip_tags: tuple[str, ...] = ()
+    last_failed: bool = False
+    shard: tuple[int, int] | None = None
+    timings: str = ""
+
+
+class CaseOptions(Struct, frozen=True):
+    """For every case, whatever its spec says."""
+
+    timeout: float | None = None
+    retries: int | None = None
+    repeat: int = 1
+
+
+class ExecutionOptions(Struct, frozen=True):
+    jobs: int = 0
+    slots_per_gpu: int = 1
+    fail_fast: bool = False
+    fail_on_skip: bool = False
+    wrap: tuple[str, ...] = ()
+    verbose: bool = False
+
+
+class OutputOptions(Struct, frozen=True):
+    out: str = DEFAULT_OUT
+    junit: str = ""
+    part: bool = False  # One of many runs that CTest or Slurm starts, and whose results are merged.
+
+
+class SlurmOptions(Struct, frozen=True):
+    slurm: int = 0
+    slurm_nodes: str = ""
+    sbatch: tuple[str, ...] = ()
+
+    @property
+    def is_used(self) -> bool:
+        return bool(self.slurm or self.slurm_nodes)
+
+
+class Options(Struct, frozen=True):
+    machine: MachineOptions
+    build: BuildOptions
+    selection: SelectionOptions
+    cases: CaseOptions
+    execution: ExecutionOptions
+    output: OutputOptions
+    slurm: SlurmOptions

@@ -1,0 +1,183 @@
+"""What a run found. These types are the format of `results.json` and of the journal."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal
+
+from msgspec import Struct, structs
+
+from hitrun import platforms
+from hitrun.errors import EXIT_ALL_SKIPPED, EXIT_FAILED, EXIT_PASSED
+from hitrun.model.ids import node_suffix
+from hitrun.platforms.inventory import Inventory
+
+FORMAT_VERSION = 1
+
+Status = Literal["passed", "flaky", "failed", "error", "skipped", "xfailed"]
+STATUSES: tuple[Status, ...] = ("passed", "flaky", "failed", "error", "skipped", "xfailed")
+FAILING: tuple[Status, ...] = ("failed", "error")
+# Results that belong to no test come after those that do.
+BUILD_ORDER = 1 << 29
+_PROBLEM_ORDER = 1 << 30
+
+
+class Unmet(Struct, frozen=True):
+    what: str
+    expected: str
+    actual: str
+
+    def __str__(self) -> str:
+        return f"{self.what}: expected {self.expected}, actual {self.actual}"
+
+
+class Metric(Struct, frozen=True):
+    value: float
+    unit: str = ""
+
+
+class CaseResult(Struct, omit_defaults=True, gc=False):
+    id: str
+    name: str
+    spec: str
+    status: Status
+    duration: float
+    test: str = ""  # The id of the test, where that is not the case's own.
+    order: tuple[int, int] = (0, 0)  # The test's place in the whole selection, and the case's in the test.
+    location: str = ""
+    tags: tuple[str, ...] = ()
+    message: str = ""
+    unmet: tuple[Unmet, ...] = ()
+    warnings: tuple[str, ...] = ()
+    metrics: dict[str, Metric] = {}
+    command: tuple[str, ...] = ()
+    environment: dict[str, str] = {}  # What hitrun and the spec set; never what was inherited.
+    exit_code: int | None = None  # Negative for a signal.
+    stdout: str = ""
+    stderr: str = ""
+    log: str = ""
+    rerun: str = ""
+    started: float = 0.0  # Seconds since the epoch.
+    held: tuple[int, ...] = ()
+    host: str = ""  # Set by a merge.
+    unfinished: bool = False
+    survivors: tuple[str, ...] = ()  # Its processes that SIGKILL did not end.
+    tries: tuple[CaseResult, ...] = ()  # Earlier tries, which failed.
+    base: str = ""  # The id without its repeat and node, where it has one of them.
+    program: str = ""  # The id of the program that listed it, where that is not the test's.
+
+    @property
+    def fails(self) -> bool:
+        return self.status in FAILING
+
+    @property
+    def test_id(self) -> str:
+        return self.test or self.id
+
+    @property
+    def base_id(self) -> str:
+        return self.base or self.id
+
+    @property
+    def never_started(self) -> bool:
+        return self.unfinished and not self.command
+
+    @property
+    def is_build(self) -> bool:
+        return self.order[0] == BUILD_ORDER
+
+    @property
+    def is_problem(self) -> bool:
+        return self.order[0] == _PROBLEM_ORDER
+
+    @property
+    def reasons(self) -> list[str]:
+        return [*filter(None, [self.message]), *map(str, self.unmet)]
+
+    def on_node(self, node: str) -> CaseResult:
+        suffix = node_suffix(node)
+        tries = tuple(structs.replace(each, host=node) for each in self.tries)
+        ids = {"id": self.id + suffix, "name": self.name + suffix, "test": self.test_id, "base": self.base_id}
+        return structs.replace(self, **ids, host=node, tries=tries)
+
+
+class Shard(Struct, frozen=True, omit_defaults=True):
+    index: int
+    count: int
+    split: str  # A digest of which test went to which shard. The shards of one run agree on it.
+    basis: str = ""  # Likewise, of the specs' text and of the options that select cases.
+
+
+class Host(Struct, omit_defaults=True):
+    name: str
+    inventory: Inventory | None = None
+    compiler: str = ""
+
+
+class RunInfo(Struct):
+    platform: str
+    simulated: str = ""  # What `--sim` was given; empty on hardware.
+    hosts: list[Host] = []
+    started: float = 0.0
+    duration: float = 0.0
+    shard: Shard | None = None
+    by_node: bool = False
+    ending: str = ""  # Why the run ended before its cases did.
+    notes: list[str] = []
+    # None if the run takes each of its tests whole. Otherwise the tests and programs that it does take whole.
+    narrowed_to: list[str] | None = None
+
+    @property
+    def platform_label(self) -> str:
+        return platforms.label(self.platform, simulated=bool(self.simulated))
+
+
+class Stored(Struct, frozen=True, gc=False):
+    """What stays in memory of a result that is on disk."""
+
+    spec: str
+    status: Status
+    duration: float
+    order: tuple[int, int]
+    offset: int
+    size: int
+
+
+Entry = Stored | CaseResult  # A case that never finished has no output, and is kept whole.
+
+
+class Report:
+    """A run's results, in order. Each is read from disk when it is asked for."""
+
+    def __init__(self, run: RunInfo, entries: Sequence[Entry], read: Callable[[Entry], CaseResult]) -> None:
+        self.run = run
+        self.entries = sorted(entries, key=lambda entry: entry.order)
+        self.read = read
+        self.summary = count_statuses(self.entries)
+
+    def cases(self, *statuses: Status) -> Iterator[CaseResult]:
+        """All of them, or those with one of these statuses."""
+        return (self.read(entry) for entry in self.entries if not statuses or entry.status in statuses)
+
+    def by_spec(self) -> dict[str, list[Entry]]:
+        groups: dict[str, list[Entry]] = {}
+        for entry in self.entries:
+            groups.setdefault(entry.spec, []).append(entry)
+        return groups
+
+
+def count_statuses(entries: Sequence[Entry]) -> dict[str, int]:
+    counts = Counter(entry.status for entry in entries)
+    return {status: counts[status] for status in STATUSES}
+
+
+def exit_code_for(summary: dict[str, int]) -> int:
+    if any(summary[status] for status in FAILING):
+        return EXIT_FAILED
+    return EXIT_PASSED if sum(summary.values()) > summary["skipped"] else EXIT_ALL_SKIPPED
+
+
+def problem(name: str, message: str) -> CaseResult:
+    """An error that belongs to no test, such as a missing shard."""
+    return CaseResult(f"hitrun::{name}", name, "hitrun", "error", 0.0, order=(_PROBLEM_ORDER, 0), message=message)

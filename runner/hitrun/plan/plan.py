@@ -1,0 +1,45 @@
+"""What one run will do on this machine, and the checks that must hold before any of it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from hitrun.errors import UsageError
+from hitrun.plan import clashes
+from hitrun.plan.cases import Case
+from hitrun.plan.planner import Planner
+from hitrun.plan.workload import Workload
+from hitrun.spec.models import Target
+
+
+class Plan(Struct, frozen=True):
+    planner: Planner
+    workload: Workload
+    cases: list[Case]
+    extra_targets: list[Target]  # Those of the workload that this machine can use.
+    ids_must_exist: bool  # Nothing but `--only` narrows the run, so each of its ids must name a case.
+
+    @property
+    def needs_all_cases_first(self) -> bool:
+        """Whether `check` has to see every listing and failed build before a case may start."""
+        if self.ids_must_exist and any(case.is_program for case in self.cases):
+            return True
+        build_ids = {target.case_id for target in self.extra_targets}
+        return any(test.body.framework or test.id in build_ids for test in self.workload.at_risk)
+
+    def check(self, cases: Sequence[Case], reported_targets: Sequence[Target] = ()) -> None:
+        """`reported_targets` are those that get a result of their own."""
+        if at_risk := set(self.workload.at_risk):
+            elsewhere = at_risk.difference(self.workload.tests)
+            suspects = [case for case in cases if case.test in at_risk]
+            suspects += self.planner.expand(test for test in self.workload.at_risk if test in elsewhere)
+            repeats = [each for case in suspects for each in self.planner.repeats(case)]
+            builds = [(target.case_id, target.location) for target in reported_targets]
+            # A case goes by its own id until it is repeated, so both must be free.
+            for group in (suspects, repeats):
+                clashes.refuse([*((str(case.id), case.test.location) for case in group), *builds])
+        only = self.workload.selection.only
+        if only and self.ids_must_exist and (absent := only.unreached(cases, self.workload.extra_targets)):
+            raise UsageError(f"--only: on this machine no case has the id '{absent[0]}'")

@@ -1,0 +1,159 @@
+"""Tests and devices give cases: what each holds, what it sees, and whether it can run here at all."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from msgspec import structs
+
+from hitrun import platforms
+from hitrun.errors import MachineError, SpecError, UsageError
+from hitrun.model.ids import CaseId
+from hitrun.model.options import CaseOptions
+from hitrun.plan import requirements
+from hitrun.plan.cases import Case, Demand, InnerCase
+from hitrun.plan.selection import Selection, ids_under_each
+from hitrun.platforms.inventory import Inventory
+from hitrun.platforms.masks import DeviceSpace
+from hitrun.platforms.variables import UnsafeMaskError
+from hitrun.spec.expressions import EACH_NAMES
+from hitrun.spec.matrix import MAX_CASES
+from hitrun.spec.models import ALL_GPUS, Body, Requires, Test, with_needs
+
+_NO_REQUIREMENTS = Requires()
+
+
+class _CannotRunError(Exception):
+    """This machine cannot run the case, which is skipped for this reason."""
+
+
+def refuse_too_many(count: int) -> None:
+    if count > MAX_CASES:
+        raise UsageError("the run is past the limit of 1 million cases")
+
+
+class Planner:
+    def __init__(
+        self,
+        inventory: Inventory,
+        space: DeviceSpace,
+        selection: Selection,
+        options: CaseOptions,
+        tools: Mapping[str, Any],
+        *,
+        simulated: bool,
+    ) -> None:
+        self._inventory = inventory
+        self._space = space
+        self._selection = selection
+        self._tools = tools
+        self._simulated = simulated
+        self._repeat = options.repeat
+        given = {"timeout": options.timeout, "retries": options.retries}
+        self._overrides = {name: value for name, value in given.items() if value is not None}
+        self._demands: dict[Demand, Demand] = {}  # Most cases share one.
+
+    def expand(self, tests: Iterable[Test]) -> list[Case]:
+        """The selected cases, with each program of many cases still as one."""
+        cases: list[Case] = []
+        for test in tests:
+            cases += filter(self._selection.takes_case, self.cases_of(test))
+            refuse_too_many(len(cases))
+        refuse_too_many(self.count(cases))
+        return cases
+
+    def count(self, cases: Iterable[Case]) -> int:
+        return sum(self._repeat if case.runs else 1 for case in cases)
+
+    def inner_cases(self, program: Case, listed: Sequence[InnerCase]) -> list[Case]:
+        """Those of a program's own cases that are selected."""
+        cases = []
+        for place, inner in enumerate(listed):
+            case_id = structs.replace(program.id, inner=inner.name)
+            skip = inner.skip or self._quarantine(program.test, case_id)
+            index = program.index * MAX_CASES + place
+            cases.append(structs.replace(program, id=case_id, index=index, inner=inner, skip=skip))
+        return list(filter(self._selection.takes_case, cases))
+
+    def repeats(self, case: Case) -> list[Case]:
+        if self._repeat == 1 or not case.runs:
+            return [case]
+        ids = (structs.replace(case.id, repeat=number) for number in range(1, self._repeat + 1))
+        return [structs.replace(case, id=case_id) for case_id in ids]
+
+    def cases_of(self, test: Test) -> list[Case]:
+        if test.skip:
+            return [Case(CaseId(test.id), test, test.body, skip=test.skip)]
+        if test.fault:
+            skip = self._quarantine(test, CaseId(test.id))
+            return [Case(CaseId(test.id), test, test.body, skip=skip, error="" if skip else test.fault)]
+        if not test.body.each:
+            return [self._case(test, CaseId(test.id), 0)]
+        count = len(self._inventory.devices)
+        cases = [self._case(test, case_id, index) for index, case_id in enumerate(ids_under_each(test, count))]
+        return cases or [Case(CaseId(test.id), test, test.body, skip=requirements.too_few(2, count))]
+
+    def _case(self, test: Test, case_id: CaseId, index: int) -> Case:
+        body, error = test.body, ""
+        if test.bind:
+            named: dict[str, Any] = dict(zip(EACH_NAMES.get(body.each, ()), case_id.devices, strict=True))
+            named["device_count"] = len(self._inventory.devices)
+            try:
+                body = test.bind(ChainMap(named, self._tools))  # type: ignore[arg-type]
+            except (SpecError, MachineError) as fault:
+                error = str(fault)
+        if self._overrides:
+            body = structs.replace(body, **self._overrides)
+        if skip := self._quarantine(test, case_id) or ("" if error else body.skip):
+            return Case(case_id, test, body, index, skip=skip)
+        try:
+            demand, mask = self._place(test, body, case_id.devices)
+        except (_CannotRunError, UnsafeMaskError) as reason:
+            return Case(case_id, test, body, index, skip=str(reason))
+        return Case(case_id, test, body, index, self._demands.setdefault(demand, demand), mask, error=error)
+
+    def _quarantine(self, test: Test, case_id: CaseId) -> str:
+        suite, devices = test.spec.suite, self._inventory.devices
+        if not suite.quarantine:
+            return ""
+        arches = [devices[ordinal].arch for ordinal in case_id.devices or range(len(devices))]
+        return requirements.quarantine_reason(suite, (str(case_id), test.id), self._inventory.platform, arches)
+
+    def _unfit_devices(self, test: Test, body: Body) -> dict[int, str]:
+        """By ordinal, the reason why a device does not meet what the test and its targets require."""
+        unfit: dict[int, str] = {}
+        targets = with_needs(test.needs) if test.needs else []
+        for requires in (body.requires, *(target.recipe.requires for target in targets)):
+            if requires == _NO_REQUIREMENTS:
+                continue
+            if reason := requirements.lacks_on_machine(requires, self._inventory, simulated=self._simulated):
+                raise _CannotRunError(reason)
+            for ordinal, device in enumerate(self._inventory.devices):
+                if reason := requirements.lacks_on_device(requires, device):
+                    unfit.setdefault(ordinal, reason)
+        return unfit
+
+    def _place(self, test: Test, body: Body, own_devices: tuple[int, ...]) -> tuple[Demand, dict[str, str] | None]:
+        """What the case holds, and the variables for its `mask`."""
+        unfit, count = self._unfit_devices(test, body), len(self._inventory.devices)
+        wanted = 1 if body.gpus is None else body.gpus
+        if wanted > count and not own_devices:
+            raise _CannotRunError(requirements.too_few(wanted, count))
+        if body.run and body.mask is None and not own_devices and wanted != ALL_GPUS:
+            fit = tuple(ordinal for ordinal in range(count) if ordinal not in unfit)
+            if unfit and len(fit) < max(wanted, 1):
+                raise _CannotRunError(next(iter(unfit.values())))
+            return Demand(wanted, fit if wanted else ()), None
+        used, variables = set(own_devices or range(count)), None
+        if body.mask is not None:
+            own_mask = platforms.BY_NAME[self._space.platform].own_mask
+            mask = {variable or own_mask: value for variable, value in body.mask.items()}
+            variables = self._space.for_environment(body.env).under(mask)
+            if own_devices or body.gpus not in (None, ALL_GPUS):
+                used = {*own_devices, *self._space.reach(mask)}
+        for ordinal, reason in unfit.items():
+            if ordinal in used:
+                raise _CannotRunError(reason)
+        return Demand(len(used), tuple(sorted(used))) if body.run else Demand(), variables

@@ -1,0 +1,42 @@
+"""Which targets are worth building for a machine."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+
+from hitrun.plan import requirements
+from hitrun.platforms.inventory import Inventory
+from hitrun.spec.models import Body, Requires, Target, with_needs
+
+
+def met_by_devices(requires: Requires, inventory: Inventory, *, simulated: bool) -> bool:
+    if all(requirements.lacks_on_device(requires, device) for device in inventory.devices):
+        return False
+    return not requirements.lacks_on_machine(requires, inventory, simulated=simulated)
+
+
+def may_be_met(requires: Requires, arches: Sequence[str], *, simulated: bool) -> bool:
+    """With no devices to ask, only the architectures that are built for say anything of the machine."""
+    if simulated:
+        return not requires.hardware
+    if not (requires.arch and arches):
+        return True
+    processors = [each.partition(":")[0] for each in requires.arch]
+    return any(requirements.arch_is_among(arch, processors) for arch in arches)
+
+
+def names_build_folder(body: Body, build_dir: str) -> bool:
+    """Then it may use any target without saying so, and has to wait for them all."""
+    texts = [*body.env.values(), *(each.path for each in (body.cwd, body.stdin) if each), body.setup, body.call]
+    if body.run:
+        texts += [*body.run.words, os.path.normpath(os.path.join(body.run.folder, body.run.words[0]))]
+    return any(build_dir in text for text in texts if text)
+
+
+def buildable(targets: Iterable[Target], is_met: Callable[[Requires], bool]) -> list[Target]:
+    return [
+        target
+        for target in targets
+        if not target.skip and all(is_met(each.recipe.requires) for each in with_needs([target]))
+    ]

@@ -1,0 +1,95 @@
+"""AMD: HIP over ROCr."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from hitrun.files import find_program
+from hitrun.platforms.base import DEFAULT_ROCM, Platform, Toolkit, Version
+from hitrun.platforms.variables import CUDA, HIP, ORDINAL, ROCR, entries, uuid_of
+
+if TYPE_CHECKING:
+    from hitrun.platforms.inventory import Device
+
+# Every hipcc knows this one, so it serves where no kernel will run.
+COMMON_ARCH = "gfx90a"
+
+
+class Amd(Platform):
+    name = "amd"
+    runtime_name = "HIP"
+    driver_files = ("/dev/kfd",)
+    arch_form = r"gfx[0-9a-z-]+(:[a-z]+[+-])*"
+    uuid_form = r"GPU-([0-9a-f]{16}|XX)"
+
+    own_mask = HIP
+    outermost_mask = ROCR
+
+    compiler = "hipcc"
+    hip_macro = "__HIP_PLATFORM_AMD__"
+    hip_is_native = True
+    hip_marker = "include/hip/hip_runtime_api.h"
+
+    simulator_library = "libamdhip64.so"
+    # hipcc's programs ask for the installed runtime by its soname, and would load the real one if it were not here.
+    simulator_sonames = tuple(f"libamdhip64.so.{major}" for major in range(4, 12))
+    simulator_headers = ("hip/hip_runtime_api.h", "hip/hip_runtime.h")
+    simulator_arch = COMMON_ARCH
+
+    def processor(self, arch: str) -> str:
+        return arch.partition(":")[0]
+
+    def arch_properties(self, arch: str) -> dict[str, str]:
+        return {"gcnArchName": arch}
+
+    def decode_version(self, number: int) -> Version:
+        return number // 10_000_000, number // 100_000 % 100, number % 100_000
+
+    def encode_version(self, version: Version) -> int:
+        major, minor, patch = (*version, 0, 0)[:3]
+        return major * 10_000_000 + minor * 100_000 + patch
+
+    def format_uuid(self, digits: str) -> str:
+        return f"GPU-{digits[:16]}"
+
+    def masks_in_force(self, environment: Mapping[str, str]) -> dict[str, str]:
+        inner = HIP if HIP in environment else CUDA
+        return {name: environment[name] for name in (ROCR, inner) if name in environment}
+
+    def device_names(self, masks: Mapping[str, str], devices: Sequence[Device]) -> list[str]:
+        inner = masks.get(HIP, masks.get(CUDA))
+        positions = [str(index) for index in range(len(devices))]
+        if inner is not None:
+            positions = list(dict.fromkeys(inner.strip('"').split(",")))[: len(devices)]
+        outer = entries(masks[ROCR]) if ROCR in masks else None
+        # Each entry gave a device, so as many entries as devices line up with them, unless UUIDs hide a duplicate.
+        plain = len(positions) == len(devices) and all(ORDINAL.fullmatch(position) for position in positions)
+        if not plain or (outer is not None and any(int(position) >= len(outer) for position in positions)):
+            return [uuid_of(device) for device in devices]
+        return positions if outer is None else [outer[int(position)] for position in positions]
+
+    def hip_roots(self) -> list[str]:
+        roots = [DEFAULT_ROCM, "/usr"]
+        if hipcc := find_program("hipcc"):
+            roots.insert(0, os.path.dirname(os.path.dirname(os.path.realpath(hipcc))))
+        return roots
+
+    def arch_flags(self, arches: Sequence[str]) -> list[str]:
+        return [f"--offload-arch={arch}" for arch in arches]
+
+    def host_compile_flags(self, toolkit: Toolkit) -> list[str]:
+        return [f"-I{toolkit.require_hip_root()}/include"]
+
+    def host_link_flags(self, toolkit: Toolkit) -> list[str]:
+        root = toolkit.require_hip_root()
+        flags = []
+        for folder in (f"{root}/lib", f"{root}/lib64"):
+            if os.path.exists(f"{folder}/libamdhip64.so"):
+                # RUNPATH, not RPATH, so that LD_LIBRARY_PATH can still choose the runtime under test.
+                flags += [f"-L{folder}", f"-Wl,--enable-new-dtags,-rpath,{folder}"]
+        return [*flags, "-lamdhip64", "-pthread"]
+
+    def build_variables(self, toolkit: Toolkit, *, uses_nvcc: bool) -> dict[str, str]:
+        return {"HCC_AMDGPU_TARGET": ",".join(toolkit.arches)} if toolkit.arches else {}

@@ -1,0 +1,103 @@
+"""What the rest of hitrun may ask of a vendor's platform."""
+
+from __future__ import annotations
+
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from hitrun.platforms.inventory import Device
+
+Version = tuple[int, ...]
+DEFAULT_ROCM = "/opt/rocm"
+
+
+class Toolkit(Protocol):
+    """The vendor's compiler and libraries, as installed on this machine."""
+
+    arches: tuple[str, ...]
+
+    def require_hip_root(self) -> str: ...
+
+    def nvcc_setting(self, name: str) -> list[str]: ...
+
+
+class Platform(ABC):
+    name: str
+    runtime_name: str
+    driver_files: tuple[str, ...]  # Any of these shows that its GPU driver is on the machine.
+    arch_form: str
+    uuid_form: str
+
+    own_mask: str  # The variable that a spec's plain `mask` sets.
+    # The variable that counts physical devices. hitrun confines tests with it, so that a program which changes an
+    # inner mask for itself still stays inside.
+    outermost_mask: str
+    order_variable = ""  # A variable under which the same ordinals are other devices.
+
+    compiler: str  # The one that builds HIP sources.
+    hip_macro: str
+    hip_is_native: bool  # HIP is the runtime's own API, and not a layer of headers over another.
+    hip_marker: str  # Lies under the root of a HIP that serves this platform.
+
+    simulator_library: str
+    simulator_sonames: tuple[str, ...] = ()
+    simulator_headers: tuple[str, str]  # The API's, and the one that includes it.
+    simulator_arch = ""  # What its compiler builds for on the simulator; empty if such programs cannot run there.
+
+    def has_driver(self) -> bool:
+        return any(map(os.path.exists, self.driver_files))
+
+    def is_arch(self, text: str) -> bool:
+        return re.fullmatch(self.arch_form, text) is not None
+
+    @abstractmethod
+    def processor(self, arch: str) -> str:
+        """The architecture without its features."""
+
+    @abstractmethod
+    def arch_properties(self, arch: str) -> dict[str, str]:
+        """The device properties by which the runtime tells this architecture."""
+
+    @abstractmethod
+    def decode_version(self, number: int) -> Version: ...
+
+    @abstractmethod
+    def encode_version(self, version: Version) -> int: ...
+
+    @abstractmethod
+    def format_uuid(self, digits: str) -> str:
+        """A UUID in the vendor's form, from at least 32 hexadecimal digits."""
+
+    @abstractmethod
+    def masks_in_force(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """The mask variables that the runtime obeys, outermost first."""
+
+    @abstractmethod
+    def device_names(self, masks: Mapping[str, str], devices: Sequence[Device]) -> list[str]:
+        """What the outermost variable calls each of the devices that these masks show."""
+
+    @abstractmethod
+    def hip_roots(self) -> list[str]:
+        """Where to look for HIP if no variable names it."""
+
+    @abstractmethod
+    def arch_flags(self, arches: Sequence[str]) -> list[str]: ...
+
+    @abstractmethod
+    def host_compile_flags(self, toolkit: Toolkit) -> list[str]:
+        """With these a host compiler finds the runtime's headers."""
+
+    @abstractmethod
+    def host_link_flags(self, toolkit: Toolkit) -> list[str]: ...
+
+    def hip_link_flags(self, toolkit: Toolkit) -> list[str]:
+        """What a program that uses HIP's own headers needs besides the runtime."""
+        return []
+
+    @abstractmethod
+    def build_variables(self, toolkit: Toolkit, *, uses_nvcc: bool) -> dict[str, str]:
+        """What hipcc must be told, as it would otherwise ask the machine."""

@@ -1,0 +1,90 @@
+"""NVIDIA: CUDA, with HIP as a layer of headers over it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from hitrun.platforms.base import DEFAULT_ROCM, Platform, Toolkit, Version
+from hitrun.platforms.variables import CUDA, entries, is_uuid, uuid_of
+
+if TYPE_CHECKING:
+    from hitrun.platforms.inventory import Device
+
+
+def _library_folders(toolkit: Toolkit) -> list[str]:
+    named = [os.path.normpath(word[2:]) for word in toolkit.nvcc_setting("LIBRARIES") if word.startswith("-L")]
+    return list(filter(os.path.isdir, named))
+
+
+class Nvidia(Platform):
+    name = "nvidia"
+    runtime_name = "CUDA"
+    # The last is where WSL keeps the driver, which has no device file of its own there.
+    driver_files = ("/dev/nvidiactl", "/proc/driver/nvidia/version", "/usr/lib/wsl/lib/libcuda.so.1")
+    arch_form = r"sm_\d+[af]?"
+    uuid_form = r"(GPU|MIG)-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+
+    own_mask = CUDA
+    outermost_mask = CUDA
+    order_variable = "CUDA_DEVICE_ORDER"
+
+    compiler = "nvcc"
+    hip_macro = "__HIP_PLATFORM_NVIDIA__"
+    hip_is_native = False
+    hip_marker = "include/hip/nvidia_detail"
+
+    simulator_library = "libhitrun_cudart.so"
+    simulator_headers = ("cuda_runtime_api.h", "cuda_runtime.h")
+
+    def processor(self, arch: str) -> str:
+        return arch.rstrip("af")
+
+    def arch_properties(self, arch: str) -> dict[str, str]:
+        digits = re.sub(r"\D", "", arch)
+        return {"major": digits[:-1], "minor": digits[-1]}
+
+    def decode_version(self, number: int) -> Version:
+        return number // 1000, number // 10 % 100
+
+    def encode_version(self, version: Version) -> int:
+        major, minor = (*version, 0)[:2]
+        return major * 1000 + minor * 10
+
+    def format_uuid(self, digits: str) -> str:
+        return f"GPU-{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:32]}"
+
+    def masks_in_force(self, environment: Mapping[str, str]) -> dict[str, str]:
+        return {CUDA: environment[CUDA]} if CUDA in environment else {}
+
+    def device_names(self, masks: Mapping[str, str], devices: Sequence[Device]) -> list[str]:
+        names = entries(masks[CUDA])[: len(devices)]
+        if len(names) == len(devices) and len({is_uuid(name) for name in names}) == 1:
+            return names
+        return [uuid_of(device) for device in devices]
+
+    def hip_roots(self) -> list[str]:
+        # A distribution's copy, under /usr, is not trusted with today's CUDA.
+        return [DEFAULT_ROCM]
+
+    def arch_flags(self, arches: Sequence[str]) -> list[str]:
+        return [f"-gencode=arch={arch.replace('sm_', 'compute_')},code={arch}" for arch in arches]
+
+    def host_compile_flags(self, toolkit: Toolkit) -> list[str]:
+        return toolkit.nvcc_setting("INCLUDES")
+
+    def host_link_flags(self, toolkit: Toolkit) -> list[str]:
+        # Static, as nvcc links it, so that the program runs on a machine that has only the GPU driver.
+        folders = [f"-L{folder}" for folder in _library_folders(toolkit)]
+        return [*folders, "-lcudart_static", "-ldl", "-lrt", "-pthread"]
+
+    def hip_link_flags(self, toolkit: Toolkit) -> list[str]:
+        folders = (*_library_folders(toolkit), "/usr/lib/x86_64-linux-gnu")
+        return ["-lcuda"] if any(os.path.exists(f"{folder}/libcuda.so") for folder in folders) else []
+
+    def build_variables(self, toolkit: Toolkit, *, uses_nvcc: bool) -> dict[str, str]:
+        if not uses_nvcc or "CUDA_PATH" in os.environ:
+            return {}
+        return {"CUDA_PATH": os.path.normpath("".join(toolkit.nvcc_setting("TOP")) or "/usr")}

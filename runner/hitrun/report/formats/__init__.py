@@ -1,0 +1,1 @@
+"""A module for each report: `junit_xml.py` writes `junit.xml`, from the bytes that its `document` yields."""

@@ -1,0 +1,145 @@
+"""JUnit XML that Jenkins reads as it was meant, that its strictest schema accepts, and that GitLab takes whole."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+
+from hitrun.model.results import CaseResult, Entry, Report, Stored, count_statuses
+from hitrun.report import text
+from hitrun.report.markup import escaped
+from hitrun.report.text import readable
+
+SIZE_LIMIT = 29_000_000  # GitLab refuses a file over 30 MB.
+_MOST_GROWTH = 6  # From a byte of a result in the journal to XML: a quote becomes `&quot;`.
+_CUT = "\n[hitrun: cut here to keep this file small; results.json has the rest]\n"
+_VERDICT_TAGS = {"failed": "failure", "error": "error", "skipped": "skipped", "xfailed": "skipped"}
+
+
+def _attribute(value: str) -> str:
+    return escaped(value).replace("\n", "&#10;").replace("\r", "&#13;").replace("\t", "&#09;")
+
+
+def _within(content: str, room: int | None) -> str:
+    """As XML in at most this many bytes, cut in the middle if need be."""
+    xml, kept = escaped(content), len(content) // 2
+    while room is not None and (size := len(xml.encode())) > room:
+        kept = kept * room // size - 1
+        xml = escaped(content[:kept] + _CUT + content[-kept:]) if kept > 0 else ""
+    return xml
+
+
+def _message(case: CaseResult) -> str:
+    return "; ".join(case.reasons)[:2000] or case.status
+
+
+def _details(case: CaseResult) -> str:
+    return "\n".join([*case.reasons, *(f"{name}: {value}" for name, value in text.circumstances(case).items())])
+
+
+def _output(case: CaseResult) -> list[tuple[str, str]]:
+    notes = [*text.measured(case), *case.warnings, *(f"{name}={value}" for name, value in case.environment.items())]
+    stdout = "".join(f"[hitrun] {note}\n" for note in notes) + case.stdout
+    return [(tag, content) for tag, content in (("system-out", stdout), ("system-err", case.stderr)) if content]
+
+
+def _earlier_try(case: CaseResult) -> list[tuple[str, str]]:
+    return [("stackTrace", _details(case)), ("system-out", case.stdout), ("system-err", case.stderr)]
+
+
+def _elements(contents: list[tuple[str, str]], room: int | None) -> str:
+    return "".join(f"<{tag}>{_within(content, room)}</{tag}>" for tag, content in contents)
+
+
+def _test_case(case: CaseResult, name: str, classname: str, room: int | None) -> str:
+    """`room` bounds each of its texts."""
+    inside = ""
+    if tag := _VERDICT_TAGS.get(case.status):
+        details = _within(_details(case), room) if case.fails else ""
+        inside = f'<{tag} type="{tag}" message="{_attribute(_message(case))}">{details}</{tag}>'
+    inside += _elements(_output(case), room)
+    for earlier in case.tries:
+        tag = "flakyFailure" if case.status == "flaky" else "rerunFailure"
+        opening = f'<{tag} type="failure" message="{_attribute(_message(earlier))}">'
+        inside += f"{opening}{_elements(_earlier_try(earlier), room)}</{tag}>"
+    start = f'<testcase name="{_attribute(name)}" time="{case.duration:.3f}" classname="{classname}"'
+    return f"{start}>{inside}</testcase>\n" if inside else f"{start} />\n"
+
+
+def _fair_share(sizes: list[int], room: int) -> int | None:
+    """The largest bound on each size under which they all fit; None if they fit as they are."""
+    sizes.sort()
+    for place, size in enumerate(sizes):
+        share = room // (len(sizes) - place)
+        if size > share:
+            return max(share, 0)
+        room -= size
+    return None
+
+
+def _rooms(report: Report, frame_size: int) -> dict[bool, int | None]:
+    """By whether a case fails, the bytes that each of its texts may take. Passes give way first."""
+    stored = sum(entry.size if isinstance(entry, Stored) else 1000 for entry in report.entries)
+    if frame_size + _MOST_GROWTH * stored < SIZE_LIMIT:
+        return {True: None, False: None}
+    room = SIZE_LIMIT - frame_size
+    sizes: dict[bool, list[int]] = {True: [], False: []}
+    for case in report.cases():
+        room -= len(_test_case(case, case.name, _classname(report, case.spec), 0).encode())
+        contents = [*_output(case), *(each for earlier in case.tries for each in _earlier_try(earlier))]
+        texts = [content for _, content in contents]
+        if case.fails:
+            texts.append(_details(case))
+        sizes[case.fails] += (len(escaped(content).encode()) for content in texts)
+    return {True: _fair_share(sizes[True], room), False: _fair_share(sizes[False], room - sum(sizes[True]))}
+
+
+def _classname(report: Report, spec: str) -> str:
+    return _attribute(f"{report.run.platform_label}.{spec.replace('.', '_').replace('/', '.')}")
+
+
+def _suite_start(report: Report, spec: str, entries: Sequence[Entry], facts: dict[str, str]) -> str:
+    counts = count_statuses(entries)
+    attributes = {
+        "errors": counts["error"],
+        "failures": counts["failed"],
+        "name": spec,
+        "skipped": counts["skipped"] + counts["xfailed"],
+        "tests": len(entries),
+        "time": f"{sum(entry.duration for entry in entries):.3f}",
+        "hostname": facts.get("host"),
+        "timestamp": time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(report.run.started)),
+    }
+    said = " ".join(f'{name}="{_attribute(str(value))}"' for name, value in attributes.items() if value is not None)
+    properties = "".join(f'<property name="{name}" value="{_attribute(value)}" />' for name, value in facts.items())
+    return f"<testsuite {said}><properties>{properties}</properties>\n"
+
+
+def _unique_name(case: CaseResult, taken: set[str]) -> str:
+    """The specs `a.b` and `a_b` share a class, and names can differ only in what XML cannot hold."""
+    name, number = readable(case.name), 1
+    while name in taken:
+        name = readable(f"{case.name} ({case.spec}, {number})")
+        number += 1
+    taken.add(name)
+    return name
+
+
+def document(report: Report) -> Iterator[bytes]:
+    facts, suites = text.facts(report.run), report.by_spec()
+    starts = {spec: _suite_start(report, spec, entries, facts).encode() for spec, entries in suites.items()}
+    rooms = _rooms(report, sum(len(start) + 20 for start in starts.values()))
+    yield (
+        '<?xml version="1.0" encoding="utf-8"?>\n'
+        f'<testsuites name="hitrun" tests="{len(report.entries)}" failures="{report.summary["failed"]}" '
+        f'errors="{report.summary["error"]}" time="{report.run.duration:.3f}">\n'
+    ).encode()
+    names_by_class: dict[str, set[str]] = {}
+    for spec, entries in suites.items():
+        classname = _classname(report, spec)
+        taken = names_by_class.setdefault(classname, set())
+        yield starts[spec]
+        for case in map(report.read, entries):
+            yield _test_case(case, _unique_name(case, taken), classname, rooms[case.fails]).encode()
+        yield b"</testsuite>\n"
+    yield b"</testsuites>\n"

@@ -1,1 +1,0 @@
-"""Result and event types."""

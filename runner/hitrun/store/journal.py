@@ -1,0 +1,139 @@
+"""A line for each thing that a run learns, written at once, so that its results outlive `kill -9`.
+
+Results stay in the file. Memory holds only the status of each, and where its line is.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import msgspec
+from msgspec import Struct
+
+from hitrun.model.results import CaseResult, Entry, Report, RunInfo, Stored
+
+JOURNAL = "journal.jsonl"
+
+
+class Line(Struct, omit_defaults=True):
+    run: RunInfo | None = None
+    planned: list[CaseResult] | None = None  # Replaces the plan before it: first the tests, later their cases.
+    added: list[CaseResult] = []  # To the plan.
+    removed: str = ""  # The id of the case that stood for those.
+    result: CaseResult | None = None
+
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(Line).decode
+
+
+class _Index:
+    """What the lines so far add up to."""
+
+    def __init__(self) -> None:
+        self.run: RunInfo | None = None
+        self.entries: dict[str, Entry] = {}
+        self.size = 0
+
+    def apply(self, line: Line, size: int) -> None:
+        self.run = line.run or self.run
+        if line.planned is not None:
+            self.entries = {case.id: case for case in line.planned}
+        self.entries.pop(line.removed, None)
+        for case in line.added:
+            self.entries[case.id] = case
+        if case_result := line.result:
+            spec = sys.intern(case_result.spec)
+            stored = Stored(spec, case_result.status, case_result.duration, case_result.order, self.size, size)
+            self.entries[case_result.id] = stored
+        self.size += size
+
+    def read_from(self, file: BinaryIO) -> Iterator[CaseResult]:
+        """The results that are new. A last line that is not whole is left for later, or for ever."""
+        file.seek(self.size)
+        while (data := file.readline()).endswith(b"\n"):
+            line = _decode(data)
+            self.apply(line, len(data))
+            if line.result:
+                yield line.result
+
+
+class JournalFollower(_Index):
+    """Reads a journal that another process is writing. It opens the file anew each time, as NFS needs."""
+
+    def __init__(self, folder: str) -> None:
+        super().__init__()
+        self._path = os.path.join(folder, JOURNAL)
+
+    @property
+    def case_count(self) -> int:
+        return len(self.entries)
+
+    def read_on(self) -> Iterator[CaseResult]:
+        with contextlib.suppress(FileNotFoundError), open(self._path, "rb") as file:
+            yield from self.read_from(file)
+
+
+class Journal(_Index):
+    def __init__(self, file: BinaryIO) -> None:
+        super().__init__()
+        self._file = file
+        self._failure: OSError | None = None
+
+    @classmethod
+    def create(cls, folder: str) -> Journal:
+        return cls(open(os.path.join(folder, JOURNAL), "w+b", buffering=0))
+
+    @classmethod
+    def temporary(cls, folder: str) -> Journal:
+        import tempfile
+
+        return cls(tempfile.TemporaryFile(dir=folder, buffering=0))
+
+    @classmethod
+    def existing(cls, folder: str) -> Journal | None:
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            return cls(open(os.path.join(folder, JOURNAL), "rb"))
+        return None
+
+    def __enter__(self) -> Journal:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def write(self, line: Line) -> None:
+        """After one failure every write fails, since the file ends in half a line."""
+        data = _encode(line) + b"\n"
+        rest = memoryview(data)
+        try:
+            while rest and not self._failure:
+                rest = rest[self._file.write(rest) :]
+        except OSError as error:
+            self._failure = OSError(error.errno, error.strerror, self._file.name)
+        if self._failure:
+            raise self._failure
+        self.apply(line, len(data))
+
+    def replay(self) -> Iterator[CaseResult]:
+        return self.read_from(self._file)
+
+    def report(self, run: RunInfo) -> Report:
+        """It can be read until the journal is closed. A case that did not finish gives the run's ending."""
+
+        def read(entry: Entry) -> CaseResult:
+            case = entry if isinstance(entry, CaseResult) else self._result_at(entry)
+            if case.unfinished and self.run:
+                case.message = run.ending
+            return case
+
+        return Report(run, list(self.entries.values()), read)
+
+    def _result_at(self, entry: Stored) -> CaseResult:
+        result = _decode(os.pread(self._file.fileno(), entry.size, entry.offset)).result
+        assert result
+        return result

@@ -1,0 +1,53 @@
+"""What an output folder remembers of its runs: how long each case took, and which have not passed since they failed."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from hitrun.model.results import CaseResult, RunInfo
+from hitrun.store import timings
+from hitrun.store.results_file import base_id
+
+
+class LastRuns(Struct):
+    timings: dict[str, float] = {}
+    failed: list[str] = []
+    spec_files: dict[str, str] = {}  # Of the failed cases.
+    started: float = 0.0  # When the newest of the runs did.
+    results_stamp: tuple[int, int, int] | None = None  # Of the `results.json` that was last taken in.
+
+    def take_in(self, run: RunInfo, cases: Iterable[CaseResult], built: Iterable[str] = ()) -> None:
+        """`built` are the ids of builds that succeeded. A pass in an older run makes up for nothing."""
+        remembered = set(self.failed)
+        failed: dict[str, None] = {}
+        settled = set(built)
+        for case in cases:
+            case_id = base_id(case, run)
+            timings.note(self.timings, case_id, case)
+            if case.is_problem:
+                continue
+            if case.fails:
+                failed[case_id] = None
+                self.spec_files[case_id] = os.path.abspath(case.location.rpartition(":")[0])
+            if remembered and case.status != "skipped":
+                settled.update(remembered.intersection([case_id, *_wholes_of(case, run)]))
+        if run.started >= self.started:
+            self.started = run.started
+            self.forget(settled.difference(failed))
+        self.failed = list(dict.fromkeys([*self.failed, *failed]))
+
+    def forget(self, ids: Iterable[str]) -> None:
+        gone = set(ids)
+        self.failed = [case_id for case_id in self.failed if case_id not in gone]
+        self.spec_files = {case_id: path for case_id, path in self.spec_files.items() if case_id not in gone}
+
+
+def _wholes_of(case: CaseResult, run: RunInfo) -> list[str]:
+    """A test or program that failed before it had cases is remembered by its own id, until they all have results."""
+    wholes = [case.test_id, case.program]
+    if run.narrowed_to is None or case.test_id in run.narrowed_to:
+        return wholes
+    return [case.program] if case.program in run.narrowed_to else []

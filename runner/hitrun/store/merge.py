@@ -1,0 +1,98 @@
+"""One report from the parts of a run, and an error for each thing that keeps them from being one whole run."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from hitrun.model.results import FAILING, CaseResult, Host, Report, RunInfo, Shard, problem
+from hitrun.store.journal import Journal, Line
+from hitrun.store.parts import Part
+from hitrun.words import counted, joined
+
+Parts = Sequence[tuple[str, Part | None]]  # Each with the name that messages give it.
+
+
+def _hosts(runs: Sequence[RunInfo]) -> list[Host]:
+    """A host that ran several parts is shown with the most devices that any of them had."""
+    hosts: dict[str, Host] = {}
+    every = [host for run in runs for host in run.hosts]
+    for host in sorted(every, key=lambda each: len(each.inventory.devices) if each.inventory else 0):
+        known = hosts[host.name].compiler if host.name in hosts else ""
+        compilers = joined([*known.split("; "), *host.compiler.split("; ")])
+        hosts[host.name] = Host(host.name, host.inventory, compilers)
+    return [hosts[name] for name in sorted(hosts)]
+
+
+def _merged_run(every: Sequence[RunInfo]) -> RunInfo:
+    runs = [run for run in every if run.platform != "auto"] or [RunInfo("unknown")]
+    started = min(run.started for run in runs)
+    narrowed = [run.narrowed_to for run in runs if run.narrowed_to is not None]
+    return RunInfo(
+        runs[0].platform,
+        joined(run.simulated for run in runs),
+        _hosts(runs),
+        started,
+        round(max(run.started + run.duration for run in runs) - started, 3),
+        by_node=any(run.by_node for run in runs),
+        ending=joined(run.ending for run in every),
+        notes=list(dict.fromkeys(note for run in runs for note in run.notes)),
+        narrowed_to=list(dict.fromkeys(each for ids in narrowed for each in ids)) if narrowed else None,
+    )
+
+
+def combine(parts: Parts, journal: Journal, *, in_given_order: bool = False) -> Report:
+    """The cases are copied into the journal, which must be empty."""
+    runs = [part.run for _, part in parts if part]
+    merged = _merged_run(runs)
+    problems: dict[str, str] = {}
+    repeated: list[str] = []
+    for place, (name, part) in enumerate(parts):
+        if part is None:
+            problems[f"results of {name}"] = f"{name} holds no results"
+            continue
+        has_failure = False
+        for case in part.cases():
+            has_failure |= case.fails
+            if in_given_order and not case.is_build:
+                case.order = (place, case.order[1])
+            if len(merged.hosts) > 1 and part.run.hosts:
+                case.host = case.host or part.run.hosts[0].name
+            if not _add(journal, case):
+                repeated.append(case.id)
+        if part.run.ending and not has_failure:
+            problems[f"results of {name}"] = f"{name} is unfinished: {part.run.ending}"
+    problems.update(_mismatches(runs))
+    if repeated:
+        problems["repeated cases"] = f"{counted(len(repeated), 'case')} ran more than once, such as {repeated[0]}"
+    for name, message in problems.items():
+        journal.write(Line(result=problem(name, message)))
+    return journal.report(merged)
+
+
+def _add(journal: Journal, case: CaseResult) -> bool:
+    """False if another part had it too. Then a failure outweighs the other result."""
+    known = journal.entries.get(case.id)
+    if known is None or (case.fails and known.status not in FAILING):
+        journal.write(Line(result=case))
+    # Several shards may need one target, and each reports that it failed.
+    return known is None or (case.is_build and known.order[0] == case.order[0])
+
+
+def _mismatches(runs: Sequence[RunInfo]) -> Iterator[tuple[str, str]]:
+    labels = sorted({run.platform_label for run in runs if run.platform != "auto"})
+    if len(labels) > 1:
+        yield "platforms", f"the results are from different platforms: {', '.join(labels)}"
+    if shards := [run.shard for run in runs if run.shard]:
+        has_whole_run = any(not run.shard and not run.ending for run in runs)
+        if has_whole_run or len({(shard.count, shard.split, shard.basis) for shard in shards}) > 1:
+            differing = "their count, specs, selection or --timings"
+            yield "shards", f"these are not the shards of one run: they differ in {differing}"
+        yield from _gaps(shards)
+
+
+def _gaps(shards: Sequence[Shard]) -> Iterator[tuple[str, str]]:
+    count, seen = max(shard.count for shard in shards), Counter(shard.index for shard in shards)
+    for index in range(1, count + 1):
+        if seen[index] != 1:
+            yield f"shard {index}/{count}", f"shard {index}/{count} is {'repeated' if seen[index] else 'missing'}"

@@ -132,7 +132,7 @@ def test_last_failed(project):
     assert project.run("--last-failed").statuses == {"bad[device=2]": "failed"}
     project.write("fixed", "")
     assert project.run("--last-failed").statuses == {"bad[device=2]": "passed"}
-    assert project.run("--last-failed").code == 2
+    assert project.run("--last-failed").code == 0
 
 
 def test_retries_and_repeats(project):

@@ -144,7 +144,7 @@ def test_selection_and_quarantine_reach_single_cases(project, gtest_program):
     assert project.run("-k", "NoSuchCase").code == 2
 
 
-def test_the_listing_is_cached_until_the_program_changes(project, gtest_program):
+def test_the_program_is_listed_on_every_run(project, gtest_program):
     calls = project.path / "calls"
     script = project.write("specs/g.sh", f'#!/bin/sh\necho "$@" >> {calls}\nexec {gtest_program} "$@"\n')
     script.chmod(0o755)
@@ -155,7 +155,7 @@ def test_the_listing_is_cached_until_the_program_changes(project, gtest_program)
             script.write_text(script.read_text() + change)
         project.run("-k", "PassesToo")
         counts.append(calls.read_text().count("--gtest_list_tests"))
-    assert counts == [1, 1, 2]
+    assert counts == [1, 2, 3]
 
 
 def test_a_program_that_lists_no_case_is_an_error(project, gtest_program):

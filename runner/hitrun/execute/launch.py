@@ -10,16 +10,6 @@ from hitrun.errors import UsageError
 from hitrun.files import find_program, shown
 from hitrun.plan.cases import Case
 
-# Ranks share this host and the leased devices, however few cores it has and whoever runs them.
-_LAUNCHER_SETTINGS = {
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-    "OMPI_MCA_rmaps_base_oversubscribe": "1",
-    "OMPI_MCA_hwloc_base_binding_policy": "none",
-    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
-    "PRTE_MCA_hwloc_default_binding_policy": "none",
-}
-
 
 class LaunchError(Exception):
     """The case cannot start."""
@@ -72,20 +62,4 @@ class Commands:
         return self._found[key]
 
     def whole(self, case: Case, environment: Mapping[str, str]) -> list[str]:
-        command = [*self._wrap, *self.program(case, environment)]
-        if not case.body.ranks:
-            return command
-        launcher = find_program("mpirun", environment.get("PATH")) or find_program("mpiexec", environment.get("PATH"))
-        if not launcher:
-            raise LaunchError("`ranks` needs the MPI launcher, and mpirun is not on PATH")
-        if ":" in command:
-            import shlex
-
-            command = ["/bin/sh", "-c", f"exec {shlex.join(command)}"]  # To mpirun a colon starts another program.
-        return [launcher, "-n", str(case.body.ranks), *command]
-
-
-def for_launcher(environment: Mapping[str, str], own_folder: str) -> dict[str, str]:
-    """Without Slurm's variables the launcher stays on this host. Two launchers race to make a shared folder."""
-    local = {name: value for name, value in environment.items() if not name.startswith("SLURM_")}
-    return _LAUNCHER_SETTINGS | {"OMPI_MCA_orte_tmpdir_base": own_folder} | local
+        return [*self._wrap, *self.program(case, environment)]

@@ -12,9 +12,9 @@ from functools import partial
 from hitrun.discover import frameworks
 from hitrun.discover.errors import ListingError
 from hitrun.errors import MachineError
-from hitrun.execute import launch
 from hitrun.execute.launch import Commands, LaunchError
 from hitrun.execute.probes import Probes
+from hitrun.execute.ranks import MpiJob
 from hitrun.execute.scratch import Scratch
 from hitrun.execute.streams import Capture
 from hitrun.files import shown, slug
@@ -123,7 +123,14 @@ class Runner:
                 visible = await self._probes.visible_to(case, environment, earlier_tries)
             if (body.run or body.call) and not (visible and count_fault(body, visible)):
                 command = self._commands.whole(case, environment)
-                program, cut_short = await self._run(case, lease, command, environment, folder, capture)
+                if body.ranks:
+                    with self._scratch.borrowed() as launcher_folder:
+                        job = MpiJob(body, command, environment, launcher_folder)
+                        command = job.shown_command
+                        program, cut_short = await self._run(case, lease, job.command, job.environment, folder, capture)
+                        program = job.with_ranks(program)
+                else:
+                    program, cut_short = await self._run(case, lease, command, environment, folder, capture)
         except (LaunchError, MachineError) as fault:
             error, cut_short = str(fault), isinstance(fault, ProbeCutShortError)
         duration = round(time.monotonic() - began, 6)
@@ -135,19 +142,11 @@ class Runner:
     async def _run(
         self, case: Case, lease: Lease, command: list[str], environment: dict[str, str], folder: str, capture: Capture
     ) -> tuple[ProgramRun, bool]:
-        launcher_folder = self._scratch.take() if case.body.ranks else ""
-        if launcher_folder:
-            environment = launch.for_launcher(environment, launcher_folder)
         process = self._start(case, lease, command, environment, capture, folder, case.body.timeout)
         await process
         capture.finish()
-        code = process.returncode
-        if launcher_folder:
-            self._scratch.give_back(launcher_folder)
-            if code and 128 < code < 128 + signal.NSIG:
-                code = 128 - code  # How the launcher passes on a rank's signal.
         program = ProgramRun(
-            code,
+            process.returncode,
             capture.text(STDOUT),
             capture.text(STDERR),
             capture.found(STDOUT),

@@ -29,6 +29,12 @@ class Readings(Struct):
             self.unreadable = text[:80]
 
 
+class Rank(Struct, frozen=True):
+    number: int
+    returncode: int | None  # Negative for a signal; None if its end was not seen.
+    was_stopped: bool = False  # By the launcher, which ends them all when one fails.
+
+
 class ProgramRun(Struct, frozen=True):
     returncode: int | None  # Negative for a signal.
     stdout: str = ""  # The first and last of it. The matchers were searched for in all of it.
@@ -39,6 +45,7 @@ class ProgramRun(Struct, frozen=True):
     timed_out: bool = False
     outlived_by: tuple[str, ...] = ()
     unkillable: tuple[str, ...] = ()
+    ranks: tuple[Rank, ...] = ()
 
     def shows(self, matcher: Matcher) -> bool:
         return matcher.found_in_text(lambda leaf: leaf in self.in_stdout or leaf in self.in_stderr)

@@ -10,6 +10,7 @@ from hitrun.build.manifest import Outcome
 from hitrun.judge.attempt import Attempt, ProgramRun
 from hitrun.judge.devices import judge_devices
 from hitrun.judge.programs import CALL_ANSWER, judge_program
+from hitrun.judge.ranks import judge_ranks
 from hitrun.judge.verdict import Verdict
 from hitrun.model.results import BUILD_ORDER, CaseResult
 from hitrun.plan.cases import Case
@@ -31,7 +32,8 @@ def _verdict(case: Case, attempt: Attempt, inventory: Inventory) -> Verdict:
     if attempt.visible:
         judge_devices(case, attempt.visible, inventory, verdict)
     if attempt.program:
-        judge_program(case, attempt.program, verdict)
+        judge_run = judge_ranks if body.ranks else judge_program
+        judge_run(case, attempt.program, verdict)
     if attempt.cut_short:
         verdict.error, verdict.unmet = "the run ended before it did", []
     elif attempt.error:

@@ -110,6 +110,28 @@ def scale(folder):
     show("20,000 tests: memory / 200 MB", costs["large"].megabytes, 200, 1, "MB")
 
 
+def many_cases(folder):
+    cost = run(empty_suite(folder, "specs", 100_000), folder)
+    show("100,000 empty cases: memory / 200 MB", cost.megabytes, 200, 1, "MB")
+
+
+def failing_output(folder):
+    write(folder / "specs/output", ("a line of output " * 4 + "\n") * 1450)
+    test = {
+        "name": "t",
+        "run": "cat",
+        "stdin": "output",
+        "matrix": {"n": list(range(4000))},
+        "expect": {"exit_code": 1},
+    }
+    write_spec(folder / "specs/a.yaml", [test])
+    run([*HITRUN, "build", "specs", *SIM], folder)
+    commands = {"run": [*HITRUN, "specs", *SIM, "-j", "2"], "merge": [*HITRUN, "merge", "hitrun-out", "--out", "all"]}
+    for name, command in commands.items():
+        cost = run(command, folder, expected=(1,))
+        show(f"4,000 failures of 100 kB each, {name}: memory / 150 MB", cost.megabytes, 150, 1, "MB")
+
+
 def flood(folder):
     script = "yes | head -c 1G; echo needle; yes | head -c 1G"
     write_spec(
@@ -170,7 +192,8 @@ def attribute_checks(folder):
     show("200 attribute checks / 1 s", costs["hitrun"].seconds, 1, 1)
 
 
-BENCHMARKS = {each.__name__: each for each in (empty_tests, one_test, scale, flood, packing, builds, attribute_checks)}
+_ALL = (empty_tests, one_test, scale, many_cases, failing_output, flood, packing, builds, attribute_checks)
+BENCHMARKS = {each.__name__: each for each in _ALL}
 ABSENT = {
     "builds": not shutil.which("hipcc") and "hipcc",
     "attribute_checks": not os.path.exists("/dev/nvidiactl") and "an NVIDIA GPU",

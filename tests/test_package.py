@@ -12,6 +12,7 @@ from harness import ROOT, need
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FILE_BLOCK = re.compile(r"^```(?:yaml|cpp|jinja)\n((?:#|//|\{#) (\S+\.\w+)[^\n]*\n.*?)^```", re.MULTILINE | re.DOTALL)
+SKIPPED_EXAMPLES = {"spec.md": ["a call[device=3]"], "frameworks.md": ["unit[case=Devices.Peers]"]}
 
 
 def test_the_wheel_runs_its_own_specs(project):
@@ -29,13 +30,18 @@ def test_the_wheel_runs_its_own_specs(project):
     specs, cmake = (project.hitrun(flag).stdout.strip() for flag in ("--specs-dir", "--cmake-dir"))
     assert specs == str(project.path / "site/hitrun/data/specs")
     assert shutil.which("HitrunConfig.cmake", mode=0, path=cmake)
-    assert project.hitrun(specs, "--sim", "mi300x:4").report["summary"]["passed"] >= 150
+    need("hipcc")
+    need("mpirun")
+    result = project.hitrun(specs, "--sim", "mi300x:4")
+    assert (result.code, result.report["summary"]["passed"], result.report["summary"]["skipped"]) == (0, 320, 9)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if "```yaml" in page.read_text()], ids=lambda page: page.name)
 def test_the_examples_on_a_page_pass(project, page):
     """An example is a file, named in its first line."""
     need("GoogleTest", "gtest.h" not in page.read_text() or Path("/usr/include/gtest").exists())
+    need("mpirun", "ranks:" not in page.read_text() or shutil.which("mpirun"))
+    need("hipcc", page.name != "migration.md" or shutil.which("hipcc"))
     blocks = FILE_BLOCK.findall(page.read_text())
     assert len([name for _, name in blocks if name.endswith(".yaml")]) == page.read_text().count("```yaml")
     for text, name in blocks:
@@ -44,7 +50,10 @@ def test_the_examples_on_a_page_pass(project, page):
         assert project.hitrun("devices", "--sim", machine).code == 0
     if (project.path / "specs").exists():
         assert project.hitrun("check", "specs").code == 0
-        assert (result := project.run()).code in (0, 77), result
+        result = project.run()
+        assert (result.code, set(result.statuses.values()) - {"passed", "skipped"}) == (0, set()), result
+        skipped = [name for name, status in result.statuses.items() if status == "skipped"]
+        assert skipped == SKIPPED_EXAMPLES.get(page.name, [])
 
 
 def test_every_link_in_the_docs_leads_somewhere():

@@ -124,3 +124,19 @@ def test_results_that_cannot_be_read(project, content, said):
     project.write("old/results.json", content)
     result = project.hitrun("merge", "old")
     assert (result.code, said in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(("failing", "failures_are_whole"), [(3, True), (300, False)])
+def test_junit_stays_under_30_mb_and_passes_give_way_first(project, mixed, failing, failures_are_whole):
+    report, output = mixed.report, "first\n" + "<é>" * 10_000 + "\nlast"
+    report["cases"] = [
+        report["cases"][0] | {"id": f"a::{n}", "name": str(n), "stdout": output, "status": status}
+        for n, status in enumerate(["failed"] * failing + ["passed"] * 300)
+    ]
+    project.write("big/results.json", json.dumps(report))
+    merged = project.hitrun("merge", "big", "--out", "merged")
+    kept = [(case.findtext("system-out") or "") for case in merged.junit.iter("testcase")]
+    assert 25e6 < (merged.out / "junit.xml").stat().st_size < 30e6
+    assert (kept[0].endswith(output), "first" in kept[0], kept[0].endswith("last")) == (failures_are_whole, True, True)
+    assert len(kept[-1]) < len(kept[0])
+    assert merged.cases["299"]["stdout"] == output

@@ -82,3 +82,30 @@ def test_timings_may_be_the_results_that_the_run_replaces(project):
     listed = project.hitrun("list", "specs", "--json", "--shard", "2/2", "--timings", "hitrun-out/results.json")
     assert len(json.loads(listed.stdout)) == 3
     assert list(project.run("--shard", "1/2", "--timings", "hitrun-out/results.json").cases) == ["long"]
+
+
+@pytest.mark.parametrize(
+    ("changed", "options"),
+    [
+        ({"specs/a.yaml": "tests: [{name: a, run: 'true'}, {name: b, each: device, run: 'false'}]"}, []),
+        ({"specs/hitrun.yaml": "defaults: {timeout: 1m}"}, []),
+        ({}, ["-k", "::a|device=0"]),
+        ({}, ["--repeat", "2"]),
+    ],
+)
+def test_a_merge_is_red_if_shards_differ_in_their_specs_or_selection(project, changed, options):
+    project.write("specs/a.yaml", "tests: [{name: a, run: 'true'}, {name: b, each: device, run: 'true'}]")
+    project.run("--shard", "2/2", "--out", "s2")
+    for name, content in changed.items():
+        project.write(name, content)
+    assert project.run("--shard", "1/2", "--out", "s1", *options).code == 0
+    assert project.hitrun("merge", "s1", "s2").statuses["shards"] == "error"
+
+
+def test_shards_from_other_checkouts_merge(project):
+    text = "tests:\n  - {name: a, run: 'true'}\n  - {name: b, run: 'true'}\n"
+    project.write("one/a.yaml", text)
+    project.write("two/a.yaml", b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
+    project.run("--shard", "1/2", "--out", "s1", path="one")
+    project.run("--shard", "2/2", "--out", "s2", path="two")
+    assert project.hitrun("merge", "s1", "s2").code == 0

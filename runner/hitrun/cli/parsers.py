@@ -114,6 +114,7 @@ def _how(parser: argparse.ArgumentParser) -> None:
     add("--fail-fast", action="store_true", help="end the run at the first failure")
     add("--fail-on-skip", action="store_true", help="count a skip as a failure")
     add("--wrap", metavar="'COMMAND'", type=values.words, help="start every program through this, such as a profiler")
+    add("--inherit-env", metavar="NAME", type=values.filled, action="append", help="pass on this variable, glob or all")
     add("--no-build", action="store_true", help="use what `hitrun build` left, with no compiler")
     add("--part", action="store_true", help=argparse.SUPPRESS)
 

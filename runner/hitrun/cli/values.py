@@ -39,11 +39,6 @@ def words(text: str) -> list[str]:
         raise ValueError("words with every quote closed") from None
 
 
-@_explaining
-def pattern(text: str) -> re.Pattern[str]:
-    return re.compile(shapes.parse_regex(text))
-
-
 def comma_list(text: str) -> list[str]:
     return text.lower().split(",")
 
@@ -52,6 +47,7 @@ def sbatch_option(name: str) -> Callable[[str], list[str]]:
     return lambda value: [f"--{name}={value}"]
 
 
+pattern = _explaining(shapes.parse_regex)
 count = _explaining(shapes.whole_number(1, 1_000_000))
 tries = _explaining(shapes.whole_number(0, 1000))
 duration = _explaining(shapes.parse_duration)

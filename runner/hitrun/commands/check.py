@@ -15,6 +15,7 @@ from hitrun.model.options import Options
 from hitrun.plan import clashes
 from hitrun.plan.selection import MOST_DEVICES, ids_under_each
 from hitrun.platforms.catalogue import PLATFORMS
+from hitrun.process import patterns
 from hitrun.report.terminal import Terminal
 from hitrun.spec.discovery import find_specs
 from hitrun.spec.loader import Loaded
@@ -52,8 +53,7 @@ def _idle_quarantines(suite: Suite, tests: Sequence[Test]) -> Iterator[str]:
     has_programs = any(test.body.framework for test in tests)
     doubt = "; it may match a framework's case, which only a run can tell" if has_programs else ""
     for entry in suite.quarantine:
-        pattern = re.compile(entry.match.name)
-        if not any(pattern.search(case_id) for test in tests for case_id in _ids_of(test)):
+        if not any(patterns.is_found(entry.match.name, case_id) for test in tests for case_id in _ids_of(test)):
             yield f"{entry.match.place}: warning: the quarantine '{entry.match.name}' matches no test{doubt}"
 
 

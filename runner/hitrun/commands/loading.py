@@ -102,8 +102,7 @@ class Specs:
 
 
 def _selecting(options: SelectionOptions) -> list[object]:
-    patterns = [pattern.pattern for pattern in options.patterns]
-    return [*(sorted(set(words)) for words in (patterns, options.only, options.tags, options.skip_tags))]
+    return [sorted(set(words)) for words in (options.patterns, options.only, options.tags, options.skip_tags)]
 
 
 def add_call_programs(tests: Sequence[Test]) -> None:

@@ -15,7 +15,7 @@ from hitrun.execute.scratch import Scratch
 from hitrun.files import STATE_DIR
 from hitrun.machine.leases import Leases
 from hitrun.machine.machine import Devices, Machine
-from hitrun.model.events import Emit
+from hitrun.model.events import Emit, Notice
 from hitrun.model.options import ExecutionOptions, cpu_count
 from hitrun.plan.plan import Plan
 
@@ -33,6 +33,8 @@ def execute(
     identities = devices.inventory.distinct_identities()
     if devices.simulated:
         identities = [f"simulated {identity}" for identity in identities]
+    if options.verbose and (names := machine.environments.held_back()):
+        emit(Notice(f"held back from tests, unless `inherit_env` or --inherit-env names them: {' '.join(names)}"))
     count, slots = len(identities), options.slots_per_gpu
     scratch = Scratch(os.path.join(out, STATE_DIR, "scratch"))
     runner = Runner(machine, devices, options, scratch, os.path.join(out, "logs"), emit)

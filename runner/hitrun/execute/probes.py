@@ -14,6 +14,16 @@ from hitrun.spec.models import Body
 Announce = Callable[[Case, Sequence[str], dict[str, str]], None]
 
 
+def _identities(inventory: Inventory) -> list[str]:
+    return [device.identity for device in inventory.devices]
+
+
+def _disobeyed(variables: dict[str, str], seen: Inventory) -> MachineError:
+    masks = " ".join(f"{name}={value}" for name, value in variables.items())
+    actual = ", ".join(device.pci for device in seen.devices) or "no device"
+    return MachineError(f"the runtime does not keep to {masks}: it shows {actual}")
+
+
 class Probes:
     def __init__(self, machine: Machine, devices: Devices, announce: Announce) -> None:
         self._machine = machine
@@ -31,19 +41,37 @@ class Probes:
 
     async def confirm(self, case: Case, held: Sequence[int]) -> None:
         """A program cannot tell which devices it was meant to get, so the first use of each is checked for it."""
-        if case.mask is not None or self._confirmed.issuperset(held):
-            return
-        held = case.id.devices or held
-        devices = self._devices.inventory.devices
-        if visibility := self._devices.space.showing(held):
-            environment, _ = self._machine.environments.make(Body(), (), visibility)
-            seen = await self._probe(case, environment, probe_timeout(case.body.timeout), ())
-            if [device.identity for device in seen.devices] != [devices[each].identity for each in held]:
-                ((name, value),) = visibility.items()
-                actual = ", ".join(device.pci for device in seen.devices) or "no device"
-                raise MachineError(f"the runtime does not keep to {name}={value}: it shows {actual}")
-            if len(held) < len(devices) or len(held) == 1:
+        if case.mask is not None:
+            await self._confirm_mask(case, case.mask, held)
+        elif not self._confirmed.issuperset(held):
+            await self._confirm_lease(case, case.id.devices or held)
+
+    async def _confirm_lease(self, case: Case, held: Sequence[int]) -> None:
+        if variables := self._devices.space.showing(held):
+            seen = await self._visible_under(case, variables)
+            if _identities(seen) != _identities(self._devices.inventory.narrowed(list(held))):
+                raise _disobeyed(variables, seen)
+            if len(held) < len(self._devices.inventory.devices) or len(held) == 1:
                 self._confirmed.update(held)
+
+    async def _confirm_mask(self, case: Case, variables: dict[str, str], held: Sequence[int]) -> None:
+        """Where a mask's meaning is the runtime's to decide, it must at least keep to the devices that are held."""
+        body, inventory, space = case.body, self._devices.inventory, self._devices.space
+        if not (body.run or body.call) or body.expect.devices is not None or not variables:
+            return  # What it sees is what the case itself checks.
+        seen = await self._visible_under(case, variables)
+        meant = space.meant_by(space.by_variable(body.mask or {}))
+        if meant is None or space.for_environment(body.env) is not space:
+            allowed = inventory.narrowed(list(held)) if body.run else inventory
+            is_obeyed = set(_identities(seen)) <= set(_identities(allowed))
+        else:
+            is_obeyed = _identities(seen) == _identities(inventory.narrowed(meant))
+        if not is_obeyed:
+            raise _disobeyed(variables, seen)
+
+    async def _visible_under(self, case: Case, variables: dict[str, str]) -> Inventory:
+        environment, _ = self._machine.environments.make(Body(), (), variables)
+        return await self._probe(case, environment, probe_timeout(case.body.timeout), ())
 
     async def _probe(self, case: Case, environment: dict[str, str], timeout: float, occasion: object) -> Inventory:
         key = (frozenset(environment.items()), timeout, occasion)

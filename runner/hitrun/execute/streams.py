@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import codecs
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 
 from hitrun.judge.attempt import Readings
+from hitrun.process import patterns
 from hitrun.process.supervisor import STDERR, STDOUT
 from hitrun.spec.matchers import Matcher
 from hitrun.spec.models import MetricRule
@@ -19,11 +22,19 @@ _LONGEST_MATCH = 64 << 10
 _LOOK_BEHIND = 1 << 10
 
 
+def _numbers(pattern: str, text: str, start: int, end: int) -> list[tuple[str, int]]:
+    """For each match that starts before `end`, its group and where it ends."""
+    matches = re.compile(pattern, re.MULTILINE).finditer(text, start)
+    wanted = itertools.takewhile(lambda match: match.start() < end, matches)
+    return [(match[match.re.groups] or "", match.end()) for match in wanted]
+
+
 class _Search:
     """Searches one stream in overlapping windows. A match belongs to the window that it starts in."""
 
     def __init__(self, sought: Iterable[Matcher], metrics: Mapping[str, MetricRule], readings: dict[str, Readings]):
         self.found: set[Matcher] = set()
+        self.fault = ""
         self._sought = set(sought)
         self._metrics = metrics
         self._readings = readings
@@ -40,6 +51,12 @@ class _Search:
                 self.search(final=False)
 
     def search(self, *, final: bool) -> None:
+        try:
+            self._search_window(final)
+        except patterns.SlowPatternError as error:
+            self.fault, self._sought, self._metrics = str(error), set(), {}
+
+    def _search_window(self, final: bool) -> None:
         text = self._text + self._decoder.decode(self._pending, final)
         self._pending.clear()
         end = len(text) + 1 if final else max(len(text) - _LONGEST_MATCH, self._start)
@@ -47,19 +64,18 @@ class _Search:
             if leaf.kind == "contains":
                 found = leaf.operand in text
             else:
-                match = re.compile(leaf.operand, re.MULTILINE).search(text, self._start)
-                found = match is not None and match.start() < end
+                place = patterns.first_match(leaf.operand, text, self._start, re.MULTILINE)
+                found = place is not None and place < end
             if found:
                 self.found.add(leaf)
                 self._sought.remove(leaf)
         dropped = max(0, end - _LOOK_BEHIND)
         for name, rule in self._metrics.items():
             resume_at = end
-            for match in re.compile(rule.pattern, re.MULTILINE).finditer(text, self._resume_at[name]):
-                if match.start() >= end:
-                    break
-                self._readings[name].add(match[match.re.groups] or "")
-                resume_at = max(end, match.end())
+            search = partial(_numbers, rule.pattern, text, self._resume_at[name], end)
+            for number, match_end in patterns.bounded(rule.pattern, text, search):
+                self._readings[name].add(number)
+                resume_at = max(end, match_end)
             self._resume_at[name] = resume_at - dropped
         self._text, self._start = text[dropped:], end - dropped
 
@@ -134,6 +150,11 @@ class Capture:
             search.search(final=True)
         if self.log:
             self.save_log()
+
+    @property
+    def search_fault(self) -> str:
+        """Why what was found is not to be trusted."""
+        return next((search.fault for search in self._searches if search.fault), "")
 
     def text(self, stream: int) -> str:
         return self._ends[stream].text() if self._ends[stream].kept else ""

@@ -37,7 +37,7 @@ def _conditions(options: Options) -> list[str]:
         "--wrap": shlex.join(options.execution.wrap),
         "--build-dir": options.build.build_dir,
     }
-    return _valued(values, {"--platform": "auto"})
+    return [*_valued(values, {"--platform": "auto"}), *each("--inherit-env", options.machine.inherit_env)]
 
 
 def for_part(options: Options, command: str, *words: str) -> list[str]:
@@ -59,7 +59,7 @@ def for_part(options: Options, command: str, *words: str) -> list[str]:
         *_conditions(options),
         *_valued(counts, {"-j": 0, "--slots-per-gpu": 1, "--repeat": 1, "--min-devices": 1, "--retries": None}),
         *_switches(switches),
-        *each("-k", (pattern.pattern for pattern in selection.patterns)),
+        *each("-k", selection.patterns),
         *each("--tag", selection.tags),
         *each("--skip-tag", selection.skip_tags),
         *words,

@@ -13,37 +13,70 @@ from hitrun.machine.machine_files import MACHINE_VARIABLE
 from hitrun.platforms import masks
 from hitrun.spec.models import Body, Target
 
-_BASICS = "PATH HOME USER LOGNAME SHELL TMPDIR TZ LANG LANGUAGE LC_* LD_LIBRARY_PATH"
-_VENDORS = "HIP_* HIPCC_* HSA_* ROCM_* ROCR_* ROC_* AMD_* GPU_* RCCL_* CUDA_* NVIDIA_* NCCL_*"
-_LAUNCHERS = "OMPI_* OPAL_* PRTE_* PMIX_* PMI_* MPI_* MPICH_* HYDRA_* I_MPI_* UCX_* FI_* SLURM_*"
-_SECRET = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|_KEY|JWT")
+_USUAL = (
+    "PATH HOME USER LOGNAME SHELL TMPDIR TZ LANG LANGUAGE LC_*",
+    "LD_* GLIBC_TUNABLES MALLOC_* GLIBCXX_*",  # The loader and the C library.
+    "ASAN_* HWASAN_* LSAN_* MSAN_* TSAN_* UBSAN_* SANITIZER_* GCOV_* LLVM_PROFILE_FILE",
+    "OMP_* GOMP_* KMP_* LIBOMP* OFFLOAD_* ACC_*",
+    "OMPI_* OPAL_* PRTE_* PMIX_* PMI_* MPI_* MPICH_* MPIR_* HYDRA_* I_MPI_* UCX_* UCC_* FI_* SLURM_*",
+    "GPU_* OCL_* OPENCL_* KOKKOS_*",
+    "HIP* HSA* HCC_* ROC* AMD* RCCL_* MIOPEN_* MIGRAPHX_* TENSILE_* PAL_* DEBUG_HIP_* DEBUG_CLR_* DEBUG_GPU_*",
+    "CUDA* CUBLAS* CUDNN* CUFFT* CUFILE* CUPTI* CURAND* CUSOLVER* CUSPARSE* CUTENSOR* CCCL_* RMM_* NCCL_*",
+    "NVIDIA_* NV_* __NV_* NVBLAS_* NVCOMPILER_* NVJPEG* NVRTC_* NVSHMEM_* NVTX_* COMPUTE_SANITIZER_*",
+    MACHINE_VARIABLE,
+)
+# KEY and PASS count only as words: NCCL_IB_PKEY and GPU_BYPASS are settings.
+_SECRET = re.compile(
+    r"TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|JWT|_KEY|(API|ACCESS|PRIVATE|LICEN[CS]E|SSH)KEY"
+    r"|(^|_)(PASS|PWD|AUTH|CREDS?|COOKIE)(_|$)",
+    re.IGNORECASE,
+)
+_PASSWORD_IN_URL = re.compile(r"://[^/@\s]+@")
 # hitrun sets the masks itself, and the rank of the job that hitrun runs in is not a test's rank.
 _NEVER_INHERITED = (*masks.VISIBILITY_VARIABLES, "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
 
 
-def _matching(globs: Iterable[str]) -> dict[str, str]:
-    pattern = re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)")
-    return {name: value for name, value in os.environ.items() if pattern.match(name) and name not in _NEVER_INHERITED}
+def _inheritable() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in _NEVER_INHERITED}
+
+
+def _usual() -> dict[str, str]:
+    """Without `fnmatch`, which would take a tenth of a short run to compile so many globs."""
+    globs = " ".join(_USUAL).split()
+    starts = tuple(glob.removesuffix("*") for glob in globs if glob.endswith("*"))
+    return {
+        name: value
+        for name, value in _inheritable().items()
+        if (name in globs or name.startswith(starts)) and not _SECRET.search(name)
+    }
+
+
+def _asked_for(globs: Iterable[str]) -> dict[str, str]:
+    variables = _inheritable()
+    names = (name for glob in globs for name in fnmatch.filter(variables, "*" if glob.lower() == "all" else glob))
+    return {name: variables[name] for name in names}
 
 
 class Environments:
-    def __init__(self, build_dir: str, machine_path: str) -> None:
+    def __init__(self, build_dir: str, machine_path: str, inherit: Sequence[str] = ()) -> None:
         """`machine_path` is the simulator's description of the machine; empty on hardware."""
         self._build_dir = build_dir
         self._simulator = (
             {MACHINE_VARIABLE: machine_path, "ROCM_PATH": f"{build_dir}/{SIM_ROOT}"} if machine_path else {}
         )
-        usual = _matching([*_BASICS.split(), *_VENDORS.split(), *_LAUNCHERS.split(), MACHINE_VARIABLE])
-        self.usual = {name: value for name, value in usual.items() if not _SECRET.search(name)}
-        self._inherited: dict[tuple[str, ...], dict[str, str]] = {(): self.usual}
+        self._usual = _usual()
+        self._inherited: dict[tuple[str, ...], dict[str, str]] = {(): self._usual | _asked_for(inherit)}
+
+    def held_back(self) -> list[str]:
+        """The names of the variables that a test gets only by asking for them."""
+        return sorted(_inheritable().keys() - self._inherited[()].keys())
 
     def make(
         self, body: Body, needs: Sequence[Target], visibility: Mapping[str, str]
     ) -> tuple[dict[str, str], dict[str, str]]:
         """The whole environment, and the part of it that hitrun and the spec set."""
         if body.inherit_env not in self._inherited:
-            globs = ("*" if glob.lower() == "all" else glob for glob in body.inherit_env)
-            self._inherited[body.inherit_env] = self.usual | _matching(globs)
+            self._inherited[body.inherit_env] = self._inherited[()] | _asked_for(body.inherit_env)
         whole = self._inherited[body.inherit_env].copy()
         own = {**visibility}
         for name, value in body.env.items():
@@ -59,5 +92,9 @@ class Environments:
 
     def shown(self, whole: Mapping[str, str], body: Body) -> dict[str, str]:
         """For the verbose mode. What `inherit_env` lets through may be a secret."""
-        public = {*self.usual, *body.env, *self._simulator, *masks.VISIBILITY_VARIABLES, "LD_LIBRARY_PATH"}
-        return {name: value if name in public else "<inherited>" for name, value in sorted(whole.items())}
+        public = {*self._usual, *self._simulator, *masks.VISIBILITY_VARIABLES, "LD_LIBRARY_PATH"}
+        shown = {}
+        for name, value in sorted(whole.items()):
+            is_public = name in public and not _PASSWORD_IN_URL.search(value)
+            shown[name] = value if is_public or name in body.env else "<inherited>"
+        return shown

@@ -110,7 +110,7 @@ class Machine:
             path = os.path.abspath(f"{self._build.out}/{STATE_DIR}/machine-{digest(simulator.records)}.txt")
             if not os.path.exists(path):
                 write_atomically(path, simulator.records)
-        return Environments(self.build_dir, path)
+        return Environments(self.build_dir, path, self._options.inherit_env)
 
     @cached_property
     def probe_command(self) -> Sequence[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 
 from msgspec import Struct
 
@@ -19,6 +18,7 @@ class MachineOptions(Struct, frozen=True):
     sim: str = ""
     arch: tuple[str, ...] = ()
     min_devices: int = 1
+    inherit_env: tuple[str, ...] = ()
     timeout: float | None = None  # It bounds the probe too.
 
 
@@ -34,7 +34,7 @@ class BuildOptions(Struct, frozen=True):
 
 class SelectionOptions(Struct, frozen=True):
     paths: tuple[str, ...] = ()
-    patterns: tuple[re.Pattern[str], ...] = ()
+    patterns: tuple[str, ...] = ()
     only: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
     skip_tags: tuple[str, ...] = ()

@@ -37,7 +37,7 @@ class Plan(Struct, frozen=True):
             suspects += self.planner.expand(test for test in self.workload.at_risk if test in elsewhere)
             repeats = [each for case in suspects for each in self.planner.repeats(case)]
             builds = [(target.case_id, target.location) for target in reported_targets]
-            # A case goes by its own id until it is repeated, so both must be free.
+            # Timings and failures are remembered by the id without the repeat, so that must be free too.
             for group in (suspects, repeats):
                 clashes.refuse([*((str(case.id), case.test.location) for case in group), *builds])
         only = self.workload.selection.only

@@ -8,7 +8,6 @@ from typing import Any
 
 from msgspec import structs
 
-from hitrun import platforms
 from hitrun.errors import MachineError, SpecError, UsageError
 from hitrun.model.ids import CaseId
 from hitrun.model.options import CaseOptions
@@ -148,8 +147,7 @@ class Planner:
             return Demand(wanted, fit if wanted else ()), None
         used, variables = set(own_devices or range(count)), None
         if body.mask is not None:
-            own_mask = platforms.BY_NAME[self._space.platform].own_mask
-            mask = {variable or own_mask: value for variable, value in body.mask.items()}
+            mask = self._space.by_variable(body.mask)
             variables = self._space.for_environment(body.env).under(mask)
             if own_devices or body.gpus not in (None, ALL_GPUS):
                 used = {*own_devices, *self._space.reach(mask)}

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from hitrun.model.ids import CaseId
 from hitrun.model.options import SelectionOptions
 from hitrun.plan.cases import Case
+from hitrun.process import patterns
 from hitrun.spec.expressions import EACH_NAMES
 from hitrun.spec.models import Target, Test
 
@@ -87,7 +88,7 @@ class Selection:
         return all(any(ids.starting_with(f"{spec_name}::")) for ids in self._id_sets)
 
     def matches(self, *ids: str) -> bool:
-        return not self._patterns or any(pattern.search(each) for pattern in self._patterns for each in ids)
+        return not self._patterns or any(patterns.is_found(pattern, each) for pattern in self._patterns for each in ids)
 
     def takes_test(self, test: Test, device_count: int = MOST_DEVICES) -> bool:
         """True also if only some of its cases are chosen, or may be."""

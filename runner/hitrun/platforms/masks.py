@@ -16,6 +16,7 @@ VARIABLES = {"hip": HIP, "rocr": ROCR, "cuda": CUDA}
 VISIBILITY_VARIABLES = (ROCR, HIP, CUDA, "GPU_DEVICE_ORDINAL")
 
 _NAMES_NO_DEVICE = re.compile(r"-[1-9][0-9]{0,8}|[A-Za-z ]*")
+_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,8}")
 _PAST_EVERY_MACHINE = 1000
 
 
@@ -59,6 +60,24 @@ class DeviceSpace(Struct, frozen=True):
             return {}
         # Not an empty mask: before October 2022 HIP read that as "all".
         return {BY_NAME[self.platform].outermost_mask: ",".join(self.names[ordinal] for ordinal in ordinals) or "-1"}
+
+    def by_variable(self, mask: Mapping[str, str]) -> dict[str, str]:
+        """In a spec's mask, the empty name stands for the platform's own variable."""
+        return {variable or BY_NAME[self.platform].own_mask: value for variable, value in mask.items()}
+
+    def meant_by(self, mask: Mapping[str, str]) -> list[int] | None:
+        """The devices that every runtime shows under this mask, in order; None where runtimes differ."""
+        seen = list(range(len(self.names)))
+        for value in in_force(self.platform, mask).values():
+            chosen: list[int] = []
+            for entry in value.split(",") if value else ():
+                if not _WHOLE_NUMBER.fullmatch(entry) or int(entry) in chosen:
+                    return None
+                if not 0 <= int(entry) < len(seen):
+                    break
+                chosen.append(int(entry))
+            seen = [seen[place] for place in chosen]
+        return seen
 
     def under(self, mask: Mapping[str, str]) -> dict[str, str]:
         """The variables for a spec's mask, whose ordinals count the run's devices."""

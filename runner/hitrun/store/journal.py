@@ -43,7 +43,9 @@ class _Index:
         self.run = line.run or self.run
         if line.planned is not None:
             self.entries = {case.id: case for case in line.planned}
-        self.entries.pop(line.removed, None)
+        # A repeat of another test may print as the removed case did, and have its result by now.
+        if isinstance(self.entries.get(line.removed), CaseResult):
+            del self.entries[line.removed]
         for case in line.added:
             self.entries[case.id] = case
         if case_result := line.result:

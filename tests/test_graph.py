@@ -1,0 +1,238 @@
+"""The queue, the loop and the graph, with stand-ins for builds and programs that end in any order."""
+
+import signal
+from collections import Counter
+from functools import partial
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harness import shell, wait_until
+from hitrun.build.manifest import Outcome
+from hitrun.discover.errors import ListingError
+from hitrun.execute.graph import Graph
+from hitrun.execute.loop import Loop
+from hitrun.execute.nodes import Try
+from hitrun.execute.order import Order
+from hitrun.execute.queue import Queue
+from hitrun.machine.leases import Leases
+from hitrun.model.events import CaseFinished, CasesPlanned, RunEnding
+from hitrun.model.options import ExecutionOptions
+from hitrun.model.results import RunInfo
+from hitrun.plan.cases import InnerCase
+from hitrun.process.supervisor import StoppedError
+from hitrun.process.tasks import Future
+from hitrun.store.journal import Journal, Line
+from planning import plan_of
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    made = tmp_path_factory.mktemp("graph")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HITRUN_LEASE_DIR", str(made / "leases"))
+        yield made
+
+
+@pytest.fixture
+def queue_of(folder):
+    leases = Leases(["a", "b", "c"], 1)
+
+    def made(*tests, timings=None):
+        cases = plan_of(folder, tests, 3).cases
+        queue = Queue(Order(cases, timings or {}, 3).rank, 3, 1, leases, print)
+        for case in cases:
+            queue.add(Try(case))
+        return queue
+
+    yield made
+    leases.close()
+
+
+def waves(queue):
+    """Who starts on which devices, if all that run end together."""
+    rounds = []
+    while started := queue.start(9):
+        rounds.append({node.case.test.name: lease.devices for node, lease in started})
+        for node, lease in started:
+            queue.finish(node, lease)
+    assert len(queue) == 0
+    return rounds
+
+
+def test_the_widest_start_first_and_no_device_is_given_twice(queue_of):
+    queue = queue_of(shell("one", ""), shell("two", "", gpus=2), shell("all", "", gpus="all"), shell("no", "", gpus=0))
+    assert waves(queue) == [{"all": (0, 1, 2), "no": ()}, {"two": (0, 1), "one": (2,)}]
+
+
+def test_a_wide_case_that_waits_keeps_narrow_ones_off_its_devices(queue_of):
+    queue = queue_of(shell("first", "", gpus=2), shell("second", "", gpus=2), shell("narrow", ""))
+    assert waves(queue) == [{"first": (0, 1)}, {"second": (0, 1), "narrow": (2,)}]
+
+
+def test_a_long_case_goes_ahead_of_a_wider_one(queue_of):
+    queue = queue_of(shell("wide", "", gpus=2), shell("long", ""), timings={"a::wide": 1, "a::long": 60})
+    assert waves(queue) == [{"long": (0,), "wide": (1, 2)}]
+
+
+def test_a_lock_holds_up_only_those_that_share_it(queue_of):
+    queue = queue_of(shell("x", "", lock="x"), shell("xy", "", lock=["x", "y"]), shell("free", ""))
+    assert waves(queue) == [{"x": (0,), "free": (1,)}, {"xy": (0,)}]
+
+
+def test_retiring_a_device_gives_back_what_cannot_run_without_it(queue_of):
+    queue = queue_of(shell("all", "", gpus="all"), shell("each", "", each="device"), shell("any", ""))
+    assert sorted(str(node.case.id) for node in queue.retire([0])) == ["a::all", "a::each[device=0]"]
+    assert {device for wave in waves(queue) for devices in wave.values() for device in devices} == {1, 2}
+
+
+class World:
+    """Builds, listings and tries, of which chance decides the order and the outcome."""
+
+    build_dir = "/build"
+
+    def __init__(self, chance, stop_after):
+        self.chance, self.stop_after, self.stop_signal = chance, stop_after, 0
+        self.pending, self.outcomes, self.listed, self.tries, self.held = [], {}, {}, Counter(), Counter()
+        self.failed, self.terminated, self.polls = set(), False, 0
+
+    def poll(self, _seconds):
+        self.polls += 1
+        assert self.polls < 10_000, "the loop does not end"
+        if self.polls == self.stop_after:
+            self.stop_signal = signal.SIGTERM
+        self.chance.shuffle(self.pending)
+        for _ in range(min(len(self.pending), self.chance.choice([0, 1, 1, 3]) or self.polls % 2)):
+            self.pending.pop().finish()
+
+    def terminate_all(self):
+        self.terminated = True
+
+    async def some_time(self, held=()):
+        self.held.update(held)
+        assert max(self.held.values(), default=0) <= 1
+        self.pending.append(future := Future())
+        await future
+        self.held.subtract(held)
+
+    async def build(self, targets, on_outcome):
+        for target in self.chance.sample(targets, len(targets)):
+            await self.some_time()
+            if self.terminated:
+                raise StoppedError
+            self.outcomes[target] = Outcome(self.chance.choice(["built"] * 4 + ["failed", "skipped"]), "why")
+            on_outcome(target)
+
+    def outcome_of(self, target):
+        return self.outcomes[target]
+
+    async def list_cases(self, program, lease):
+        await self.some_time([*lease.devices, *program.body.lock])
+        if self.terminated:
+            raise StoppedError
+        if self.chance.random() < 0.2:
+            raise ListingError("no list", survivors=self.chance.random() < 0.3)
+        self.listed[str(program.id)] = [
+            InnerCase(str(n), skip="off" * (n == 2)) for n in range(self.chance.randint(1, 3))
+        ]
+        return self.listed[str(program.id)]
+
+    async def attempt(self, case, lease, earlier_tries):
+        assert [self.outcomes[need].status for need in case.test.needs] == ["built"] * len(case.test.needs)
+        assert earlier_tries == self.tries[str(case.id)] <= case.body.retries
+        self.tries[str(case.id)] += 1
+        await self.some_time([*lease.devices, *case.body.lock])
+        result = case.result(
+            "error" if self.terminated else self.chance.choice(["passed", "failed", "skipped", "error"])
+        )
+        if result.status == "failed":
+            self.failed.add(result.id)
+        elif result.status == "error" and self.chance.random() < 0.2:
+            result.survivors = ("stuck",)
+        return result
+
+
+TESTS = st.fixed_dictionaries(
+    {"retries": st.integers(0, 2), "lock": st.lists(st.sampled_from("xy"), unique=True)},
+    optional={"needs": st.lists(st.sampled_from("pq"), unique=True), "framework": st.just("gtest")},
+).flatmap(
+    lambda keys: st.sampled_from([{}, {"gpus": 0}, {"gpus": 2}, {"gpus": 9}, {"each": "device"}, {"skip": "off"}]).map(
+        partial(dict.__or__, keys)
+    )
+)
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(TESTS, min_size=1, max_size=6),
+    st.integers(1, 4),
+    st.integers(1, 2),
+    st.booleans(),
+    st.none() | st.integers(1, 15),
+    st.randoms(use_true_random=True),
+)
+def test_every_planned_case_ends_with_exactly_one_result(folder, tests, jobs, repeat, fail_fast, stop_after, chance):
+    targets = {name: {"command": "true", "outputs": name} for name in "pq"}
+    tests = [shell(f"t{place}", "", **keys) for place, keys in enumerate(tests)]
+    plan, world = plan_of(folder, tests, 3, repeat=repeat, build=targets), World(chance, stop_after)
+    planned, finished, endings = {str(case.id) for case in plan.cases}, Counter(), []
+    with Journal.create(folder) as journal:
+
+        def emit(event):
+            if isinstance(event, CasesPlanned):
+                planned.remove(event.instead_of)
+                planned.update(case.id for case in event.unfinished)
+                journal.write(Line(added=event.unfinished, removed=event.instead_of))
+            elif isinstance(event, CaseFinished):
+                finished[event.result.id] += 1
+                journal.write(Line(result=event.result))
+            elif isinstance(event, RunEnding):
+                endings.append(event.reason)
+
+        journal.write(Line(planned=[case.unfinished() for case in plan.cases]))
+        leases = Leases([f"{name} {chance.random()}" for name in "abc"], 1)
+        loop = Loop(world, Queue(Order(plan.cases, {}, 3).rank, 3, 1, leases, emit), jobs)
+        Graph(plan, loop, world, world, ExecutionOptions(fail_fast=fail_fast), emit).run()
+        leases.close()
+        results = list(journal.report(RunInfo("amd")).cases())
+    cases = {case.id: case for case in results if not case.is_build}
+    assert (cases.keys(), set(finished.values()) - {1}, world.pending) == (planned, set(), [])
+    assert all(cases[case_id].status in ("failed", "error", "flaky") for case_id in world.failed)
+    assert all(world.tries[case.id] for case in cases.values() if case.status in ("passed", "flaky"))
+    assert all(case.fails for case in cases.values() if case.id not in finished)
+    if not (world.stop_signal or endings):
+        assert planned <= finished.keys()
+        for program, listed in world.listed.items():
+            assert all(any(each.startswith(f"{program}[case={inner.name}]") for each in cases) for inner in listed)
+        if any(outcome.status == "failed" for outcome in world.outcomes.values()):
+            assert any(case.message == "why" and case.fails for case in results)
+
+
+def test_a_test_starts_while_other_targets_still_build(project):
+    gate = project.path / "gate"
+    project.spec(
+        shell("opens", f"touch {gate}", needs="quick"),
+        shell("late", "true", needs="slow"),
+        shell("unsaid", "test -e {{ build_dir }}/graph-slow"),
+        build={
+            "quick": {"command": "touch graph-quick", "outputs": "graph-quick"},
+            "slow": {
+                "command": f"until test -e {gate}; do sleep 0.05; done; touch graph-slow",
+                "outputs": "graph-slow",
+            },
+        },
+    )
+    process = project.start_run("-j", "2")
+    wait_until(gate.exists)
+    assert project.finish(process).statuses == dict.fromkeys(["opens", "late", "unsaid"], "passed")
+
+
+def test_a_run_that_is_stopped_while_it_builds_is_red_though_its_tests_passed(project):
+    project.spec(shell("t", "true"), build={"p": {"command": "sleep 60", "outputs": "never"}})
+    process = project.start_run()
+    while not process.stdout.readline().startswith("PASS"):
+        assert process.poll() is None
+    process.terminate()
+    result = project.finish(process)
+    assert (result.code, result.statuses) == (143, {"t": "passed", "unfinished run": "error"})

@@ -1,0 +1,126 @@
+"""A failure is remembered until that case passes."""
+
+import shutil
+
+import pytest
+
+from harness import shell, wait_until
+
+
+def unless_fixed(project, name, **keys):
+    return shell(name, f"test -e {project.path}/fixed", **keys)
+
+
+def test_it_outlives_partial_skipped_and_refused_runs(project):
+    project.write("specs/hitrun.yaml", "")
+    project.spec(shell("good", "true"))
+    project.spec(shell("bad", "false"), name="b")
+    assert project.run().code == 1
+    assert project.run(path="specs/a.yaml").code == 0
+    assert project.run("-k", "good").code == 0
+    assert project.run("--min-devices", "9").code == 3
+    assert project.run("--frobnicate").code == 2
+    project.spec(shell("bad", "false", skip="for now"), name="b")
+    assert project.run().code == 0
+    project.spec(shell("bad", "false"), name="b")
+    assert project.run("--last-failed").statuses == {"bad": "failed"}
+
+
+def test_it_outlives_a_killed_run(project):
+    began = project.path / "began"
+    project.spec(shell("bad", "false"), shell("slow", f"test -e {began} || {{ touch {began}; sleep 60; }}"))
+    process = project.start_run("-j", "1")
+    wait_until(began.exists)
+    process.kill()
+    process.wait()
+    assert project.run("--last-failed").statuses == {"bad": "failed", "slow": "passed"}
+
+
+def test_one_failed_repeat_is_remembered(project):
+    project.spec(shell("t", f"! mkdir {project.path}/once"))
+    assert list(project.run("--repeat", "2", "-j", "1").statuses.values()) == ["failed", "passed"]
+    assert project.run("--last-failed").statuses == {"t": "passed"}
+
+
+def test_a_test_that_failed_whole_is_not_cleared_by_one_of_its_cases(project):
+    project.spec(shell("t", "true", each="device"))
+    process = project.start_run(stdout=open("/dev/full", "w"))  # noqa: SIM115
+    assert project.finish(process).statuses == {"t": "error"}
+    assert project.run("--only", "a::t[device=0]", sim="mi300x:2").code == 0
+    assert list(project.run("--last-failed", sim="mi300x:2").cases) == ["t[device=0]", "t[device=1]"]
+    assert "no case failed" in project.run("--last-failed").stdout
+
+
+def test_a_restored_results_file_is_read(project):
+    project.spec(shell("good", "true"), shell("bad", "false"))
+    project.run()
+    (project.path / "fresh").mkdir()
+    shutil.copy(project.path / "hitrun-out/results.json", project.path / "fresh")
+    assert project.run("--last-failed", "--out", "fresh").statuses == {"bad": "failed"}
+
+
+def test_an_older_pass_that_is_restored_clears_nothing(project):
+    project.spec(shell("t", f"test ! -e {project.path}/broken"))
+    green = project.run().out.joinpath("results.json").read_bytes()
+    project.write("broken", "")
+    project.run()
+    project.write("hitrun-out/results.json", green)
+    assert project.run("--last-failed").statuses == {"t": "failed"}
+
+
+def test_after_a_green_run_it_says_so_and_leaves_the_reports(project):
+    project.spec(shell("t", "true"))
+    before = project.run().out.joinpath("junit.xml").read_bytes()
+    result = project.run("--last-failed")
+    assert (result.code, "no case failed" in result.stdout) == (0, True)
+    assert (result.out / "junit.xml").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("earlier", "code"), [(None, 2), (["specs", "--tag", "off"], 77), (["specs", "--min-devices", "9"], 2)]
+)
+def test_without_a_green_run_it_is_not_green(project, earlier, code):
+    project.spec(shell("t", "true"), shell("off", "true", skip="later", tags="off"))
+    if earlier:
+        project.run(*earlier)
+    assert project.run("--last-failed").code == code
+
+
+def test_a_damaged_results_file_is_named(project):
+    project.spec(shell("t", "true"))
+    project.write("hitrun-out/results.json", '{"version": 1, "run"')
+    result = project.run("--last-failed")
+    assert (result.code, "is not hitrun's results.json" in result.stderr) == (2, True)
+
+
+def test_a_failure_that_no_longer_exists_is_named_once(project):
+    project.spec(unless_fixed(project, "kept"), shell("gone", "false"))
+    project.spec(shell("t", "false"), name="deleted")
+    project.run()
+    project.spec(unless_fixed(project, "kept"))
+    (project.path / "specs/deleted.yaml").unlink()
+    assert project.run("--last-failed").report["run"]["notes"] == [
+        "a::gone failed earlier, and no longer exists",
+        "deleted::t failed earlier, and no longer exists",
+    ]
+    project.spec(shell("other", "true"))
+    result = project.run("--last-failed")
+    assert (result.code, result.stderr.count("no longer exists"), "a::kept" in result.stderr) == (2, 1, True)
+
+
+def test_a_failure_on_a_device_that_this_machine_lacks_is_named_and_kept(project):
+    project.spec(shell("t", "test {{ device }} != 3", each="device"))
+    project.run()
+    assert "a::t[device=3] failed earlier" in project.run("--last-failed", sim="mi300x:2").stderr
+    assert project.run("--last-failed").statuses == {"t[device=3]": "failed"}
+
+
+@pytest.mark.parametrize("again", [["--last-failed"], []])
+def test_a_failed_build_is_remembered_until_it_builds(project, again):
+    command = f"test -e {project.path}/fixed; touch remembered"
+    project.spec(shell("t", "true"), build={"p": {"command": command, "outputs": "remembered"}})
+    project.run()
+    assert project.run("--last-failed").statuses == {"build:p": "error"}
+    project.write("fixed", "")
+    assert project.run(*again).code == 0
+    assert "no case failed" in project.run("--last-failed").stdout

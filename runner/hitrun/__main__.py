@@ -1,16 +1,21 @@
+import contextlib
 import gc
 import os
 import sys
 
 from hitrun import main
+from hitrun.process import inherited
 
 
 def console() -> None:
     """The `hitrun` command."""
+    inherited.open_closed_streams()
+    inherited.unblock_signals()
     # A run makes few cycles and keeps most of what it makes, so frequent collections only cost time.
     gc.set_threshold(200_000)
     code = main()
-    sys.stderr.flush()
+    with contextlib.suppress(OSError):
+        sys.stderr.flush()
     # Everything is written and closed by now; tearing down the interpreter would add a tenth to a short run.
     os._exit(code)
 

@@ -7,40 +7,44 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from hitrun.process.spawn import libc
+
 if TYPE_CHECKING:
     import psutil
 
-# Holds "RUN.NUMBER" in each command's environment, to tell whose a process is after it leaves its session.
-OWNER_VARIABLE = "HITRUN_OWNER"
 _PR_SET_CHILD_SUBREAPER = 36
+# The kernel gives at most a page of the list at a time, so a much shorter piece is the last.
+_PAGE = 4096
+_LAST_PIECE = 4000
 
 
 def adopt_orphans(adopt: bool) -> None:
     """While set, a process whose parent ends becomes our child instead of init's."""
-    import ctypes
-
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, int(adopt), 0, 0, 0)
+    libc.prctl(_PR_SET_CHILD_SUBREAPER, int(adopt), 0, 0, 0)
 
 
-def own_children() -> list[int]:
-    try:
-        descriptor = os.open(f"/proc/self/task/{os.getpid()}/children", os.O_RDONLY)
-    except FileNotFoundError:
-        # The file is a kernel option. It is worth trying, since this runs after every test.
-        import psutil
+class Children:
+    """This process's children. The list is read after every test, so its file stays open."""
 
-        return [child.pid for child in psutil.Process().children()]
-    with open(descriptor, "rb", buffering=0) as file:
-        return list(map(int, file.read().split()))
+    def __init__(self) -> None:
+        self._file: int | None = None
+        with contextlib.suppress(FileNotFoundError):  # It is a kernel option.
+            self._file = os.open(f"/proc/self/task/{os.getpid()}/children", os.O_RDONLY)
 
+    def read(self) -> list[int]:
+        if self._file is None:
+            import psutil
 
-def owner_of(pid: int) -> str:
-    import psutil
+            return [child.pid for child in psutil.Process().children()]
+        text = piece = os.pread(self._file, _PAGE, 0)
+        while len(piece) > _LAST_PIECE:
+            piece = os.pread(self._file, _PAGE, len(text))
+            text += piece
+        return list(map(int, text.split()))
 
-    try:
-        return psutil.Process(pid).environ().get(OWNER_VARIABLE, "")
-    except (psutil.Error, OSError):
-        return ""
+    def close(self) -> None:
+        if self._file is not None:
+            os.close(self._file)
 
 
 def session_of(pid: int) -> int:

@@ -9,44 +9,47 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
+import struct
 import sys
 import time
-from collections.abc import Iterable
 
-from hitrun.process import family
+from hitrun.process import family, marks
+from hitrun.process.spawn import Descriptors, memory_file, spawn
 
 # The subshell is orphaned at once: CTest ends a test's whole tree, and would end a plain child with it.
 _WATCH = '(trap "" INT TERM HUP; read -r farewell <&3 || exec "$@") &'
 _PIPE, _SESSIONS = 3, 4
+_SLOT = struct.Struct("i")
 
 
 class Guardian:
     """Start it before adopting orphans, or it becomes our child again."""
 
-    def __init__(self, run_token: str) -> None:
+    def __init__(self, run: int) -> None:
+        # In this order, since they are passed on in the order of their numbers.
         watched, self._alive = os.pipe()
-        self._sessions = os.memfd_create("hitrun-sessions")
+        self._sessions = memory_file("hitrun-sessions")
+        self._slots: dict[int, int] = {}
+        self._free_slots: list[int] = []
+        command = ["/bin/sh", "-c", _WATCH, "hitrun-guardian", sys.executable, "-m", __name__, str(run)]
         search_path = os.pathsep.join(filter(None, sys.path))
-        # Moved clear of the fixed numbers first, since either may hold the other's.
-        spare = max(watched, self._sessions, _SESSIONS) + 1
-        pid = os.posix_spawn(
-            "/bin/sh",
-            ["sh", "-c", _WATCH, "hitrun-guardian", sys.executable, "-m", __name__, run_token],
-            {**os.environ, "PYTHONPATH": search_path},
-            file_actions=[
-                (os.POSIX_SPAWN_DUP2, self._sessions, spare),
-                (os.POSIX_SPAWN_DUP2, watched, _PIPE),
-                (os.POSIX_SPAWN_DUP2, spare, _SESSIONS),
-                *((os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_RDWR, 0) for stream in range(3)),
-            ],
-            setsid=True,
-        )
+        with (
+            open(os.devnull, "wb") as null,
+            Descriptors(os.devnull, null.fileno(), null.fileno(), (watched, self._sessions), _PIPE) as descriptors,
+        ):
+            pid = spawn(command, os.environ, ("PYTHONPATH", search_path), descriptors)
         os.close(watched)
         os.waitpid(pid, 0)
 
-    def watch(self, sessions: Iterable[int]) -> None:
-        """Replace the list of sessions to end, which finds the processes that cleared their environment."""
-        os.pwrite(self._sessions, " ".join(map(str, sessions)).encode() + b"\n", 0)
+    def watch(self, session: int) -> None:
+        """Add a session to those that it ends, which finds processes that have lost their marks."""
+        slot = self._slots[session] = self._free_slots.pop() if self._free_slots else len(self._slots)
+        os.pwrite(self._sessions, _SLOT.pack(session), slot * _SLOT.size)
+
+    def forget(self, session: int) -> None:
+        slot = self._slots.pop(session)
+        self._free_slots.append(slot)
+        os.pwrite(self._sessions, _SLOT.pack(0), slot * _SLOT.size)
 
     def dismiss(self) -> None:
         with contextlib.suppress(BrokenPipeError):
@@ -55,17 +58,13 @@ class Guardian:
         os.close(self._sessions)
 
 
-def _end_run(run_token: str) -> None:
+def _end_run(run: int) -> None:
     import psutil
 
-    sessions = set(map(int, os.pread(_SESSIONS, 1 << 20, 0).partition(b"\n")[0].split()))
+    sessions = {session for (session,) in _SLOT.iter_unpack(os.pread(_SESSIONS, 1 << 20, 0)) if session}
     # Repeated, since a process may fork between the search and the signal.
     for _ in range(20):
-        ours = [
-            pid
-            for pid in psutil.pids()
-            if family.session_of(pid) in sessions or family.owner_of(pid).startswith(f"{run_token}.")
-        ]
+        ours = [pid for pid in psutil.pids() if family.session_of(pid) in sessions or marks.owner_of(pid, run)]
         if not ours:
             return
         # An id is free for reuse once its session is empty.
@@ -75,4 +74,4 @@ def _end_run(run_token: str) -> None:
 
 
 if __name__ == "__main__":
-    _end_run(sys.argv[1])
+    _end_run(int(sys.argv[1]))

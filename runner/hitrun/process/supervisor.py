@@ -6,15 +6,18 @@ import contextlib
 import os
 import select
 import signal
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from types import FrameType
 
-from hitrun.process import family
+from hitrun.process import family, limits, marks, suspension
+from hitrun.process.clock import TICK, Clock
+from hitrun.process.command import FIRST_KEPT, NEVER, STDERR, STDOUT, Output, Process, Sink
 from hitrun.process.guardian import Guardian
-from hitrun.process.tasks import Future
+from hitrun.process.orphans import Orphans
+from hitrun.process.spawn import Descriptors, spawn
 
-STDOUT, STDERR = 0, 1
+__all__ = ["STDERR", "STDOUT", "STOP_SIGNALS", "Output", "Process", "Sink", "StoppedError", "Supervisor"]
+
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 LINGER = 0.1  # For a pipeline's last stage to finish by itself after the program.
@@ -24,52 +27,10 @@ _RECHECK = 0.1
 _CHUNK = 1 << 16
 # A pipe holds at most 1 MiB, so this many reads empty one, yet a writer that never stops cannot hold us.
 _DRAIN_READS = 16
-_FIRST_PASSED_DESCRIPTOR = 200
-
-Sink = Callable[[int, bytes], None]
 
 
 class StoppedError(Exception):
     """A signal has asked the run to end."""
-
-
-class Process(Future):
-    """One command and everything that descends from it."""
-
-    def __init__(self, pid: int, owner: str, timeout: float | None, sink: Sink) -> None:
-        super().__init__()
-        self.pid = pid
-        self.owner = owner
-        self.sink = sink
-        self.returncode: int | None = None  # Negative for a signal.
-        self.timed_out = False
-        self.cut_short = False  # Ended because the run is ending.
-        self.outlived_by: list[str] = []
-        self.unkillable: list[str] = []
-        self.pipes: list[int] = []
-        self.orphans: set[int] = set()
-        self.deadline = time.monotonic() + timeout if timeout else float("inf")
-        self.terminated_at: float | None = None
-        self.asked_to_end: set[int] = set()
-
-
-class Output:
-    """A sink that keeps everything, for commands that say little."""
-
-    def __init__(self) -> None:
-        self._streams = (bytearray(), bytearray())
-
-    def __call__(self, stream: int, data: bytes) -> None:
-        if len(self._streams[stream]) < 64 << 20:
-            self._streams[stream].extend(data)
-
-    @property
-    def stdout(self) -> str:
-        return self._streams[STDOUT].decode(errors="replace")
-
-    @property
-    def stderr(self) -> str:
-        return self._streams[STDERR].decode(errors="replace")
 
 
 class Supervisor:
@@ -77,39 +38,72 @@ class Supervisor:
 
     def __enter__(self) -> Supervisor:
         self.stop_signal = 0
-        self._token = os.urandom(8).hex()
-        self._started = 0
+        self._clock = Clock()
         self._running: dict[int, Process] = {}
         self._readers: dict[int, tuple[Process, int]] = {}
-        self._suspects: dict[int, set[Process]] = {}
-        self._guardian = Guardian(self._token)
-        # A shell that execs hitrun hands over its children, and they are not ours to end.
-        self._strangers = set(family.own_children())
-        family.adopt_orphans(True)
-        self._home = os.open(".", os.O_PATH)
-        self._poller = select.epoll()
-        self._wakeup, self._wakeup_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        self._poller.register(self._wakeup, select.EPOLLIN)
-        self._old_wakeup = signal.set_wakeup_fd(self._wakeup_writer, warn_on_full_buffer=False)
-        # Under nohup a hang-up is meant to be ignored.
-        wanted = [each for each in STOP_SIGNALS if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN]
-        self._old_handlers = {each: signal.signal(each, self._on_signal) for each in (*wanted, signal.SIGCHLD)}
+        try:
+            with contextlib.ExitStack() as undo:
+                self._set_up(undo)
+                self._undo = undo.pop_all()
+        except OSError as error:
+            limits.raise_if_shortage(error)
+            raise
         return self
+
+    def _set_up(self, undo: contextlib.ExitStack) -> None:
+        self._open_files = limits.OpenFiles()
+        self._open_files.lift()
+        undo.callback(self._open_files.restore)
+        self._marks = marks.Marks()
+        undo.callback(self._marks.restore)
+        self._home = os.open(".", os.O_PATH)
+        undo.callback(os.close, self._home)
+        self._poller = undo.enter_context(select.epoll())
+        self._orphans = Orphans(self._running, self._marks.run)
+        undo.callback(self._orphans.close)
+        # Before the first child: while SIGCHLD is ignored, the kernel discards exit codes.
+        self._take_signals(undo)
+        self._guardian = Guardian(self._marks.run)
+        undo.callback(self._guardian.dismiss)
+        family.adopt_orphans(True)
+        undo.callback(family.adopt_orphans, False)
+
+    def _take_signals(self, undo: contextlib.ExitStack) -> None:
+        self._wakeup, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        undo.callback(os.close, self._wakeup)
+        undo.callback(os.close, writer)
+        self._poller.register(self._wakeup, select.EPOLLIN)
+        undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer, warn_on_full_buffer=False))
+        wanted = [*STOP_SIGNALS, signal.SIGCHLD, signal.SIGTSTP]
+        # These are ignored on purpose: under nohup, and where there is no job control.
+        for number in (signal.SIGHUP, signal.SIGTSTP):
+            if signal.getsignal(number) == signal.SIG_IGN:
+                wanted.remove(number)
+        for number in wanted:
+            undo.callback(signal.signal, number, signal.signal(number, self._on_signal))
+        undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, signal.pthread_sigmask(signal.SIG_UNBLOCK, wanted))
 
     def __exit__(self, *_: object) -> None:
         self.end_all()
-        for number, handler in self._old_handlers.items():
-            signal.signal(number, handler)
-        signal.set_wakeup_fd(self._old_wakeup)
-        family.adopt_orphans(False)
-        self._guardian.dismiss()
-        self._poller.close()
-        for descriptor in (self._wakeup, self._wakeup_writer, self._home):
-            os.close(descriptor)
+        self._undo.close()
 
     def _on_signal(self, number: int, _frame: FrameType | None) -> None:
-        if number != signal.SIGCHLD:
+        if number == signal.SIGTSTP:
+            # At once, not at the next poll: hitrun may be blocked writing to a pager that has just stopped too.
+            suspension.suspend(self._orphans.is_ours)
+        elif number != signal.SIGCHLD:
             self.stop(number)
+
+    def clock(self) -> float:
+        """Monotonic seconds, less those in which hitrun was suspended or blocked outside `poll`."""
+        return self._clock.read()
+
+    def room(self, descriptors_each: int, besides: int = 0) -> int:
+        """How many more commands can run at once, if each needs its pipes and so many further descriptors.
+
+        `besides` is how many the caller will open once for all of them. It is at least 1, since one may still fit.
+        """
+        return max(1, (self._open_files.free() - besides) // (2 + descriptors_each))
 
     def stop(self, signal_number: int) -> None:
         self.stop_signal = self.stop_signal or signal_number
@@ -128,46 +122,53 @@ class Supervisor:
         stdin: str = os.devnull,
         timeout: float | None = None,
         keep_open: Sequence[int] = (),
+        many_files: bool = False,
     ) -> Process:
-        """Raises OSError if it cannot start. The command's processes inherit the descriptors in `keep_open`."""
-        self._started += 1
-        owner = f"{self._token}.{self._started}"
-        pipes = (os.pipe(), os.pipe())
-        first_kept = max(_FIRST_PASSED_DESCRIPTOR, max(keep_open, default=0) + 1)
-        actions = [
-            (os.POSIX_SPAWN_DUP2, pipes[STDOUT][1], 1),
-            (os.POSIX_SPAWN_DUP2, pipes[STDERR][1], 2),
-            (os.POSIX_SPAWN_OPEN, 0, stdin, os.O_RDONLY, 0),
-            *((os.POSIX_SPAWN_DUP2, kept, first_kept + index) for index, kept in enumerate(keep_open)),
-        ]
+        """Raises OSError if the command cannot start, and MachineError if no command could.
+
+        Its processes inherit the descriptors in `keep_open`. With `many_files` they get hitrun's limit on open files.
+        """
+        owner = self._marks.take_next()
+        readers: list[int] = []
+        writers: list[int] = []
         try:
-            # posix_spawn costs half of what subprocess does, but cannot set the child's folder.
-            if cwd:
-                os.chdir(cwd)
-            pid = os.posix_spawnp(
-                command[0],
-                list(command),
-                {**environment, family.OWNER_VARIABLE: owner},
-                file_actions=actions,
-                setsid=True,
-                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
-            )
-        except OSError:
-            for reader, _ in pipes:
+            for _ in (STDOUT, STDERR):
+                reader, writer = os.pipe()
+                readers.append(reader)
+                writers.append(writer)
+                self._poller.register(reader, select.EPOLLIN)
+            with Descriptors(stdin, writers[STDOUT], writers[STDERR], keep_open, FIRST_KEPT) as descriptors:
+                # posix_spawn can set neither the folder nor a limit, so the child inherits both.
+                if cwd:
+                    os.chdir(cwd)
+                if not many_files:
+                    self._open_files.lower_for_program(len(keep_open))
+                pid = spawn(command, environment, (marks.OWNER_VARIABLE, str(owner)), descriptors)
+        except OSError as error:
+            for reader in readers:
+                with contextlib.suppress(FileNotFoundError):
+                    self._poller.unregister(reader)
                 os.close(reader)
+            limits.raise_if_shortage(error)
             raise
         finally:
-            os.fchdir(self._home)
-            for _, writer in pipes:
+            self._open_files.lift()
+            if cwd:
+                os.fchdir(self._home)
+            for writer in writers:
                 os.close(writer)
-        process = self._running[pid] = Process(pid, owner, timeout, sink)
-        self._guardian.watch(self._running)
-        for stream, (reader, _) in enumerate(pipes):
-            os.set_blocking(reader, False)
-            self._poller.register(reader, select.EPOLLIN)
+        deadline = self.clock() + timeout if timeout else NEVER
+        process = self._running[pid] = Process(pid, owner, deadline, sink, tuple(keep_open))
+        process.pipes = readers
+        for stream, reader in enumerate(readers):
             self._readers[reader] = (process, stream)
-            process.pipes.append(reader)
+        self._guardian.watch(pid)
         return process
+
+    def set_timeout(self, process: Process, seconds: float | None) -> None:
+        """Give a running command so long from now."""
+        if not process.is_ending:
+            process.deadline = self.clock() + seconds if seconds else NEVER
 
     def run(
         self, command: Sequence[str], environment: Mapping[str, str], *, timeout: float | None = None
@@ -185,8 +186,8 @@ class Supervisor:
             self.poll()
 
     def sleep(self, seconds: float) -> None:
-        end = time.monotonic() + seconds
-        while (left := end - time.monotonic()) > 0:
+        end = self.clock() + seconds
+        while (left := end - self.clock()) > 0:
             self.raise_if_stopped()
             self.poll(left)
 
@@ -197,38 +198,58 @@ class Supervisor:
         while self._running:
             self.poll()
 
+    def terminate(self, process: Process) -> None:
+        """Begin to end it, as a timeout would."""
+        if not process.done and process.terminated_at is None:
+            process.cut_short = process.returncode is None
+            self._escalate(process, self.clock())
+
     def terminate_all(self) -> None:
         for process in self._running.values():
-            if process.terminated_at is None:
-                process.cut_short = process.returncode is None
-                self._escalate(process, time.monotonic())
+            self.terminate(process)
 
     def poll(self, at_most: float = 1.0) -> list[Process]:
         """Wait for something to happen, and return the processes that are done because of it."""
-        nearest = min((process.deadline for process in self._running.values()), default=float("inf"))
-        signalled = False
-        for descriptor, _ in self._poller.poll(max(0.0, min(at_most, nearest - time.monotonic()))):
-            if descriptor == self._wakeup:
-                os.read(descriptor, 4096)
-                signalled = True
-            else:
-                self._read(descriptor)
-        now = time.monotonic()
+        nearest = min([process.deadline for process in self._running.values()], default=NEVER)
+        signalled = self._wait(min(self.clock() + at_most, nearest))
+        now = self.clock()
         if not signalled and now < nearest:
             return []
         self._reap(now)
         done = []
         for process in list(self._running.values()):
-            if now >= process.deadline and (process.returncode is None or process.orphans):
-                process.timed_out |= process.returncode is None and process.terminated_at is None
+            is_alive = process.returncode is None or bool(process.orphans)
+            if now >= process.deadline and is_alive:
+                process.timed_out |= not process.is_ending
                 self._escalate(process, now)
-            if process.unkillable or (process.returncode is not None and not process.orphans):
+            if process.unkillable or not (is_alive or process.in_doubt):
                 self._finish(process)
                 done.append(process)
+            elif not is_alive:
+                # It only waits. If the orphan proves to be left over, that gets its full time to end.
+                process.deadline, process.terminated_at = now + _RECHECK, None
         return done
+
+    def _wait(self, until: float) -> bool:
+        """Read pipes until one has output, a signal comes or the time is up. True for a signal."""
+        signalled = has_output = False
+        while True:
+            left = until - self.clock()
+            for descriptor, events in self._poller.poll(max(0.0, min(left, TICK))):
+                if descriptor == self._wakeup:
+                    os.read(descriptor, 4096)
+                    signalled = True
+                elif events == select.EPOLLHUP:
+                    self._close(descriptor)
+                else:
+                    has_output |= self._read(descriptor)
+            if signalled or has_output or left <= 0:
+                return signalled
 
     def _read(self, descriptor: int) -> bool:
         process, stream = self._readers[descriptor]
+        # Only now, since most pipes close without ever being read.
+        os.set_blocking(descriptor, False)
         try:
             data = os.read(descriptor, _CHUNK)
         except BlockingIOError:
@@ -248,32 +269,13 @@ class Supervisor:
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 pid, status = ended
-                self._strangers.discard(pid)
-                self._suspects.pop(pid, None)
+                self._orphans.forget(pid)
                 process = self._running.get(pid)
                 if process and process.returncode is None:
-                    process.returncode = os.waitstatus_to_exitcode(status)
+                    process.returncode, process.exited_at = os.waitstatus_to_exitcode(status), now
                     if process.terminated_at is None:
                         process.deadline = now + LINGER
-        for process in self._running.values():
-            process.orphans.clear()
-        for pid in family.own_children():
-            if pid not in self._running and pid not in self._strangers:
-                self._attribute(pid)
-
-    def _attribute(self, orphan: int) -> None:
-        """Give an adopted process to the command that it came from."""
-        if orphan not in self._suspects:
-            session, owner = family.session_of(orphan), family.owner_of(orphan)
-            running = set(self._running.values())
-            known = {process for process in running if process.pid == session or process.owner == owner}
-            # One that dropped both marks may be any running command's, and must outlive them all. If
-            # strangers' orphans can reach us too, it may be nobody's, and is left alone.
-            self._suspects[orphan] = known or (set() if self._strangers else running)
-        suspects = {process for process in self._suspects[orphan] if not process.done}
-        ending = [each for each in suspects if each.returncode is not None or each.terminated_at is not None]
-        if suspects and len(ending) == len(suspects):
-            ending[0].orphans.add(orphan)
+        self._orphans.assign()
 
     def _escalate(self, process: Process, now: float) -> None:
         """TERM, then KILL until nothing is left, then give up on what survives."""
@@ -282,7 +284,8 @@ class Supervisor:
         process.deadline = now + _RECHECK
         if process.terminated_at is None:
             process.terminated_at = now
-            process.outlived_by = [] if leader else family.describe(members)
+            if not (leader or process.timed_out):
+                process.outlived_by = family.describe(members)
         if now - process.terminated_at > TERM_GRACE + KILL_GRACE:
             process.unkillable = family.describe(members)
         elif now - process.terminated_at > TERM_GRACE:
@@ -301,7 +304,7 @@ class Supervisor:
             if descriptor in self._readers:
                 self._close(descriptor)
         if process.returncode is None:
-            self._suspects[process.pid] = set()
+            self._orphans.disown(process.pid)
         del self._running[process.pid]
-        self._guardian.watch(self._running)
+        self._guardian.forget(process.pid)
         process.finish()

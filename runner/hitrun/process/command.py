@@ -1,0 +1,60 @@
+"""A command that was started, and what became of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from hitrun.process.tasks import Future
+
+STDOUT, STDERR = 0, 1
+# Where a command finds the descriptors that it keeps open. Scripts use those below as they like.
+FIRST_KEPT = 10
+NEVER = float("inf")
+
+Sink = Callable[[int, bytes], None]
+
+
+class Process(Future):
+    """One command and everything that descends from it. Its times are those of `Supervisor.clock`."""
+
+    def __init__(self, pid: int, owner: int, deadline: float, sink: Sink, kept: Sequence[int]) -> None:
+        super().__init__()
+        self.pid = pid
+        self.owner = owner
+        self.sink = sink
+        self.kept = kept
+        self.returncode: int | None = None  # Negative for a signal.
+        self.exited_at: float | None = None  # It is done later if it left processes behind.
+        self.timed_out = False
+        self.cut_short = False  # Ended because the run is ending.
+        self.outlived_by: list[str] = []
+        self.unkillable: list[str] = []
+        self.pipes: list[int] = []
+        self.orphans: set[int] = set()
+        self.in_doubt = False  # An orphan lives that may be its own, or a running command's.
+        self.deadline = deadline
+        self.terminated_at: float | None = None
+        self.asked_to_end: set[int] = set()
+
+    @property
+    def is_ending(self) -> bool:
+        return self.returncode is not None or self.terminated_at is not None
+
+
+class Output:
+    """A sink that keeps everything, for commands that say little."""
+
+    def __init__(self) -> None:
+        self._streams = (bytearray(), bytearray())
+
+    def __call__(self, stream: int, data: bytes) -> None:
+        if len(self._streams[stream]) < 64 << 20:
+            self._streams[stream].extend(data)
+
+    @property
+    def stdout(self) -> str:
+        return self._streams[STDOUT].decode(errors="replace")
+
+    @property
+    def stderr(self) -> str:
+        return self._streams[STDERR].decode(errors="replace")

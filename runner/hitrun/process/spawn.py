@@ -1,0 +1,111 @@
+"""Starting a program in a session of its own, through the C library.
+
+`subprocess` costs twice as much, and `os` offers only what the C library had on the machine that built Python.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import os
+from collections.abc import Mapping, Sequence
+from functools import cache, lru_cache
+
+from hitrun.errors import MachineError
+
+# PyDLL keeps the interpreter's lock, so no other thread runs while the folder and the limits are the child's.
+libc = ctypes.PyDLL(None, use_errno=True)
+
+_SETSIGDEF, _SETSIGMASK, _SETSID = 0x04, 0x08, 0x80
+_SIGNAL_SET_BYTES = 128
+# Larger than the C library's opaque structures, and aligned for them.
+_Opaque = ctypes.c_uint64 * 128
+
+
+@cache
+def _attributes() -> ctypes.Array[ctypes.c_uint64]:
+    """A new session, with no signal ignored or blocked, whatever hitrun inherited."""
+    attributes = _Opaque()
+    libc.posix_spawnattr_init(attributes)
+    libc.posix_spawnattr_setsigdefault(attributes, b"\xff" * _SIGNAL_SET_BYTES)
+    libc.posix_spawnattr_setsigmask(attributes, bytes(_SIGNAL_SET_BYTES))
+    if libc.posix_spawnattr_setflags(attributes, _SETSIGDEF | _SETSIGMASK | _SETSID):
+        raise MachineError("this machine's C library is too old: hitrun needs glibc 2.27 or later")
+    return attributes
+
+
+def _encoded(words: Sequence[str]) -> list[bytes]:
+    encoded = os.fsencode("\0".join(words)).split(b"\0") if words else []
+    if len(encoded) != len(words):
+        raise OSError(errno.EINVAL, "an argument or a variable holds a NUL character")
+    return encoded
+
+
+@lru_cache(maxsize=256)
+def _environment_array(variables: tuple[tuple[str, str], ...], last_name: str) -> ctypes.Array[ctypes.c_char_p]:
+    """With room for one more variable before the closing null. Most tests share a few environments."""
+    if any("=" in name for name, _ in variables):
+        raise OSError(errno.EINVAL, "a variable's name holds '='")
+    entries = _encoded([f"{name}={value}" for name, value in variables if name != last_name])
+    return (ctypes.c_char_p * (len(entries) + 2))(*entries)
+
+
+def _check(error: int, path: str | None = None) -> None:
+    if error:
+        raise OSError(error, os.strerror(error), path)
+
+
+class Descriptors:
+    """What a program finds open: its three streams, and `kept` in ascending order from the number `first_kept`."""
+
+    def __init__(self, stdin: str, stdout: int, stderr: int, kept: Sequence[int], first_kept: int) -> None:
+        (path,) = _encoded([stdin])
+        self.actions = _Opaque()
+        libc.posix_spawn_file_actions_init(self.actions)
+        try:
+            self._copy(stdout, 1)
+            self._copy(stderr, 2)
+            moves = list(enumerate(sorted(kept), first_kept))
+            down = [(target, source) for target, source in moves if source >= target]
+            up = [(target, source) for target, source in reversed(moves) if source < target]
+            # In this order none is overwritten before it has moved.
+            for target, source in down + up:
+                # By way of 0: before glibc 2.29, a descriptor that is copied onto itself still closes at exec.
+                self._copy(source, 0)
+                self._copy(0, target)
+            _check(libc.posix_spawn_file_actions_addopen(self.actions, 0, path, os.O_RDONLY, 0))
+        except OSError:
+            self.__exit__()
+            raise
+
+    def _copy(self, source: int, target: int) -> None:
+        error = libc.posix_spawn_file_actions_adddup2(self.actions, source, target)
+        # EBADF says that the target is past the limit.
+        _check(errno.EMFILE if error == errno.EBADF else error)
+
+    def __enter__(self) -> Descriptors:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        libc.posix_spawn_file_actions_destroy(self.actions)
+
+
+def spawn(
+    command: Sequence[str], environment: Mapping[str, str], own_variable: tuple[str, str], descriptors: Descriptors
+) -> int:
+    """The process id. `own_variable` is the one that differs each time, and is added to `environment`."""
+    name, value = own_variable
+    variables = _environment_array(tuple(environment.items()), name)
+    variables[-2] = os.fsencode(f"{name}={value}")
+    words = _encoded(command)
+    arguments = (ctypes.c_char_p * (len(words) + 1))(*words)
+    pid = ctypes.c_int()
+    error = libc.posix_spawnp(ctypes.byref(pid), words[0], descriptors.actions, _attributes(), arguments, variables)
+    _check(error, command[0])
+    return pid.value
+
+
+def memory_file(name: str) -> int:
+    descriptor: int = libc.memfd_create(name.encode(), 1)  # MFD_CLOEXEC
+    _check(ctypes.get_errno() if descriptor < 0 else 0)
+    return descriptor

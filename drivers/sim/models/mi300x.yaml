@@ -82,6 +82,7 @@ device:
     ImageSupport: 0
     PhysicalMultiProcessorCount: 304
     FineGrainSupport: 1
+    WallClockRate: 100000
     NumberOfXccs: 8
     ExpertSchedMode: 0
 p2p:

@@ -53,7 +53,7 @@ def simulator_target(platform: Platform, *, with_installed_headers: bool) -> Tar
         tuple(parts),
         kind="shared",
         sources=tuple(_own_source("sim", f"{name}.cpp") for name in ("machine", "masks", "devices", "memory")),
-        link_flags=("-Xlinker", "--version-script", "-Xlinker", _SIM_MAP, "-Wl,--undefined-version", "-pthread"),
+        link_flags=("-Xlinker", "--version-script", "-Xlinker", _SIM_MAP, "-pthread"),
     )
 
 

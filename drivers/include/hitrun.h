@@ -14,6 +14,46 @@
 #include <cstdlib>
 #include <initializer_list>
 
+// What a program printed before it hung or crashed is what explains that, and a buffer would die with it.
+#ifndef HITRUN_KEEP_BUFFERING
+#include <iostream>
+
+namespace hitrun {
+namespace detail {
+
+inline bool is_one_of_several_ranks() {
+  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+    const char* text = std::getenv(name);
+    if (text && *text) return std::atoi(text) > 1;
+  }
+  return false;
+}
+
+struct PromptOutput {
+  PromptOutput() {
+    static bool done = false;  // One for all translation units.
+    if (done) return;
+    done = true;
+    if (is_one_of_several_ranks()) {
+      // Ranks share one output, in which pieces of their lines would mix.
+      static char line[BUFSIZ];
+      std::fflush(stdout);
+      std::setvbuf(stdout, line, _IOLBF, sizeof line);
+      return;
+    }
+    std::setvbuf(stdout, nullptr, _IONBF, 0);
+    // After sync_with_stdio(false) these have buffers of their own.
+    std::cout.setf(std::ios::unitbuf);
+    std::clog.setf(std::ios::unitbuf);
+  }
+};
+
+static PromptOutput prompt_output;
+
+}  // namespace detail
+}  // namespace hitrun
+#endif
+
 namespace hitrun {
 
 constexpr int kSkipExitCode = 77;

@@ -1,5 +1,6 @@
 // What the simulator's calls share. They are written with HIP's names, which hitrun.h maps to CUDA's on NVIDIA.
 #pragma once
+#define HITRUN_KEEP_BUFFERING  // A runtime leaves its program's streams alone.
 #include <hitrun.h>
 
 #include "machine.h"

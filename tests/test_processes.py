@@ -1,6 +1,7 @@
 """Tests that hang, fork and flood, and runs that are stopped."""
 
 import json
+import os
 import resource
 import signal
 import subprocess
@@ -8,7 +9,7 @@ import sys
 
 import pytest
 
-from harness import is_running, read_pids, shell, wait_until
+from harness import ROOT, is_running, need, read_pids, shell, wait_until
 
 
 def family(project, leave=""):
@@ -56,6 +57,95 @@ def test_another_tests_daemon_and_a_stranger_are_left_alone(project):
     subprocess.run(["sh", "-c", f"kill {stranger_pid}"], check=False)
     assert survived
     assert result.statuses == {"keeps": "passed", "hangs": "failed"}
+
+
+# Leaves the session, clears the environment, and drops what its arguments name.
+DAEMON = """
+import os, resource, sys
+if os.fork():
+    sys.exit()
+os.setsid()
+if "limit" in sys.argv:
+    resource.setrlimit(10, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
+if "pipes" in sys.argv:
+    os.closerange(0, 3)
+if "lease" in sys.argv:
+    os.closerange(3, 1000)
+script = f"echo $$ > {sys.argv[1]}; exec /bin/sleep 300"
+os.execve("/bin/sh", ["sh", "-c", script], {})
+"""
+
+
+def daemon(project, name, drops):
+    """A script that starts a daemon, and waits until that has written its process id in the file `name`."""
+    pid = project.path / name
+    start = f"{sys.executable} {project.write('daemon.py', DAEMON)} {pid} {drops}"
+    return f"{start}; until test -s {pid}; do sleep 0.02; done"
+
+
+@pytest.mark.parametrize("drops", ["pipes lease", "limit lease", "limit pipes"])
+def test_a_daemon_with_any_mark_left_ends_before_its_device_is_handed_on(project, drops):
+    folder = project.path
+    keeps = daemon(project, "kept", "pipes lease")
+    waits = f"until test -e {folder}/gate; do sleep 0.02; done; kill -0 $(cat {folder}/kept)"
+    project.spec(
+        shell("bystander", f"{keeps}; {waits}", gpus=0, timeout=30),
+        shell("leaves", f"until test -s {folder}/kept; do sleep 0.02; done; {daemon(project, 'left', drops)}"),
+        shell("next", f"touch {folder}/gate; test -s {folder}/left && ! kill -0 $(cat {folder}/left)"),
+    )
+    result = project.run("-j", "3", sim="mi300x:1")
+    assert result.statuses == {"bystander": "passed", "leaves": "passed", "next": "passed"}
+    assert f"(pid {read_pids(folder / 'left')[0]})" in result.cases["leaves"]["warnings"][0]
+
+
+@pytest.mark.parametrize("owner", ["holder", "bystander"])
+def test_a_daemon_with_no_mark_is_kept_and_holds_the_device_while_it_may_be_anothers(project, owner):
+    pid = project.path / "pid"
+    scripts = dict.fromkeys(("holder", "bystander"), f"until test -s {pid}; do sleep 0.02; done")
+    scripts[owner] = daemon(project, "pid", "limit pipes lease")
+    project.spec(
+        shell("bystander", f"{scripts['bystander']}; sleep 1; kill -0 $(cat {pid})", gpus=0),
+        shell("holder", scripts["holder"]),
+        shell("next", f"test -s {pid} && ! kill -0 $(cat {pid})"),
+    )
+    assert list(project.run("-j", "3", sim="mi300x:1").statuses.values()) == ["passed"] * 3
+
+
+def test_the_orphan_of_a_stranger_that_has_ended_is_left_alone(project):
+    began, pid = project.path / "began", project.path / "pid"
+    project.spec(shell("t", f"touch {began}; until test -s {pid}; do sleep 0.02; done; sleep 0.3"))
+    stranger = f"until test -e {began}; do sleep 0.02; done; sleep 300 & echo $! > {pid}"
+    result = project.run(prefix=["sh", "-c", f'({stranger}) >/dev/null 2>&1 & exec "$@"', "sh"])
+    (orphan,) = read_pids(pid)
+    assert is_running(orphan)
+    os.kill(orphan, signal.SIGKILL)
+    assert result.statuses == {"t": "passed"}
+
+
+def test_after_kill_9_a_daemon_with_no_environment_is_ended(project):
+    project.spec(shell("t", f"{daemon(project, 'pid', 'pipes lease')}; sleep 300"))
+    process = project.start_run()
+    (pid,) = read_pids(project.path / "pid")
+    process.kill()
+    assert wait_until(lambda: not is_running(pid), 20)
+
+
+def test_under_condas_python(project):
+    python = os.environ.get("CONDA_PYTHON", "")
+    need("conda-forge's Python in CONDA_PYTHON", python)
+    # The prefix takes the place of this Python, which is the first word after it.
+    how = {"prefix": ["sh", "-c", 'shift; exec "$0" "$@"', python], "env": {"PYTHONPATH": str(ROOT / "runner")}}
+    leads_a_session = "test $(cut -d ' ' -f 6 /proc/$$/stat) = $$"
+    project.spec(shell("passes", leads_a_session), shell("hangs", family(project), timeout=2))
+    assert project.run(**how).statuses == {"passes": "passed", "hangs": "failed"}
+    assert_all_ended(project)
+    (project.path / "pids").unlink()
+    project.spec(shell("t", family(project)))
+    process = project.start_run(**how)
+    read_pids(project.path / "pids")
+    assert os.path.samefile(f"/proc/{process.pid}/exe", python)
+    process.kill()
+    assert_all_ended(project, 20)
 
 
 def three_stages(project):

@@ -33,10 +33,8 @@ class Guardian:
         self._free_slots: list[int] = []
         command = ["/bin/sh", "-c", _WATCH, "hitrun-guardian", sys.executable, "-m", __name__, str(run)]
         search_path = os.pathsep.join(filter(None, sys.path))
-        with (
-            open(os.devnull, "wb") as null,
-            Descriptors(os.devnull, null.fileno(), null.fileno(), (watched, self._sessions), _PIPE) as descriptors,
-        ):
+        with open(os.devnull, "wb") as null:
+            descriptors = Descriptors(os.devnull, null.fileno(), null.fileno(), (watched, self._sessions), _PIPE)
             pid = spawn(command, os.environ, ("PYTHONPATH", search_path), descriptors)
         os.close(watched)
         os.waitpid(pid, 0)

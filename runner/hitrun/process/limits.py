@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 import resource
+from collections.abc import Iterator
 
 from hitrun.errors import MachineError
 
@@ -35,6 +37,17 @@ class OpenFiles:
 
     def free(self) -> int:
         return self._most - len(os.listdir("/proc/self/fd")) - _SPARE
+
+
+@contextlib.contextmanager
+def lifted() -> Iterator[None]:
+    """For a signal handler, which may run while the limit is that of a starting program."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
 
 
 def raise_if_shortage(error: OSError) -> None:

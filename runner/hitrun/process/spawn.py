@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 import errno
 import os
+import weakref
 from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 
@@ -59,35 +60,30 @@ class Descriptors:
     """What a program finds open: its three streams, and `kept` in ascending order from the number `first_kept`."""
 
     def __init__(self, stdin: str, stdout: int, stderr: int, kept: Sequence[int], first_kept: int) -> None:
-        (path,) = _encoded([stdin])
         self.actions = _Opaque()
         libc.posix_spawn_file_actions_init(self.actions)
-        try:
-            self._copy(stdout, 1)
-            self._copy(stderr, 2)
-            moves = list(enumerate(sorted(kept), first_kept))
-            down = [(target, source) for target, source in moves if source >= target]
-            up = [(target, source) for target, source in reversed(moves) if source < target]
-            # In this order none is overwritten before it has moved.
-            for target, source in down + up:
-                # By way of 0: before glibc 2.29, a descriptor that is copied onto itself still closes at exec.
-                self._copy(source, 0)
-                self._copy(0, target)
-            _check(libc.posix_spawn_file_actions_addopen(self.actions, 0, path, os.O_RDONLY, 0))
-        except OSError:
-            self.__exit__()
-            raise
+        weakref.finalize(self, libc.posix_spawn_file_actions_destroy, self.actions)
+        self._copy(stdout, 1)
+        self._copy(stderr, 2)
+        moves = list(enumerate(sorted(kept), first_kept))
+        down = [(target, source) for target, source in moves if source >= target]
+        up = [(target, source) for target, source in reversed(moves) if source < target]
+        # In this order none is overwritten before it has moved.
+        for target, source in down + up:
+            # By way of 0: before glibc 2.29, a descriptor that is copied onto itself still closes at exec.
+            self._copy(source, 0)
+            self._copy(0, target)
+        (self._stdin,) = _encoded([stdin])
+        _check(libc.posix_spawn_file_actions_addopen(self.actions, 0, self._stdin, os.O_RDONLY, 0))
 
     def _copy(self, source: int, target: int) -> None:
         error = libc.posix_spawn_file_actions_adddup2(self.actions, source, target)
         # EBADF says that the target is past the limit.
         _check(errno.EMFILE if error == errno.EBADF else error)
 
-    def __enter__(self) -> Descriptors:
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        libc.posix_spawn_file_actions_destroy(self.actions)
+# The same few numbers come round again and again.
+cached_descriptors = lru_cache(maxsize=256)(Descriptors)
 
 
 def spawn(

@@ -14,7 +14,7 @@ from hitrun.process.clock import TICK, Clock
 from hitrun.process.command import FIRST_KEPT, NEVER, STDERR, STDOUT, Output, Process, Sink
 from hitrun.process.guardian import Guardian
 from hitrun.process.orphans import Orphans
-from hitrun.process.spawn import Descriptors, spawn
+from hitrun.process.spawn import cached_descriptors, spawn
 
 __all__ = ["STDERR", "STDOUT", "STOP_SIGNALS", "Output", "Process", "Sink", "StoppedError", "Supervisor"]
 
@@ -90,7 +90,8 @@ class Supervisor:
     def _on_signal(self, number: int, _frame: FrameType | None) -> None:
         if number == signal.SIGTSTP:
             # At once, not at the next poll: hitrun may be blocked writing to a pager that has just stopped too.
-            suspension.suspend(self._orphans.is_ours)
+            with limits.lifted():
+                suspension.suspend(self._orphans.is_ours)
         elif number != signal.SIGCHLD:
             self.stop(number)
 
@@ -129,6 +130,7 @@ class Supervisor:
         Its processes inherit the descriptors in `keep_open`. With `many_files` they get hitrun's limit on open files.
         """
         owner = self._marks.take_next()
+        kept = tuple(keep_open)
         readers: list[int] = []
         writers: list[int] = []
         try:
@@ -137,13 +139,13 @@ class Supervisor:
                 readers.append(reader)
                 writers.append(writer)
                 self._poller.register(reader, select.EPOLLIN)
-            with Descriptors(stdin, writers[STDOUT], writers[STDERR], keep_open, FIRST_KEPT) as descriptors:
-                # posix_spawn can set neither the folder nor a limit, so the child inherits both.
-                if cwd:
-                    os.chdir(cwd)
-                if not many_files:
-                    self._open_files.lower_for_program(len(keep_open))
-                pid = spawn(command, environment, (marks.OWNER_VARIABLE, str(owner)), descriptors)
+            descriptors = cached_descriptors(stdin, writers[STDOUT], writers[STDERR], kept, FIRST_KEPT)
+            # posix_spawn can set neither the folder nor a limit, so the child inherits both.
+            if cwd:
+                os.chdir(cwd)
+            if not many_files:
+                self._open_files.lower_for_program(len(kept))
+            pid = spawn(command, environment, (marks.OWNER_VARIABLE, str(owner)), descriptors)
         except OSError as error:
             for reader in readers:
                 with contextlib.suppress(FileNotFoundError):
@@ -158,7 +160,7 @@ class Supervisor:
             for writer in writers:
                 os.close(writer)
         deadline = self.clock() + timeout if timeout else NEVER
-        process = self._running[pid] = Process(pid, owner, deadline, sink, tuple(keep_open))
+        process = self._running[pid] = Process(pid, owner, deadline, sink, kept)
         process.pipes = readers
         for stream, reader in enumerate(readers):
             self._readers[reader] = (process, stream)
@@ -285,7 +287,7 @@ class Supervisor:
         if process.terminated_at is None:
             process.terminated_at = now
             if not (leader or process.timed_out):
-                process.outlived_by = family.describe(members)
+                process.outlived_by += family.describe(members)
         if now - process.terminated_at > TERM_GRACE + KILL_GRACE:
             process.unkillable = family.describe(members)
         elif now - process.terminated_at > TERM_GRACE:

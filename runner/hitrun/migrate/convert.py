@@ -9,14 +9,17 @@ from typing import Any
 
 from hitrun.migrate.builds import Build, Source
 from hitrun.migrate.directives import Directive, Notes
-from hitrun.migrate.habits import Habits
+from hitrun.migrate.scanner import SourceScanner
 from hitrun.migrate.writing import by_platform, literal, words
 from hitrun.platforms.catalogue import PLATFORMS
 
+# By platform: what a test runs, and why it does not.
+Variants = tuple[dict[str, Any], dict[str, str]]
+
 
 class Converter:
-    def __init__(self, builds: list[Build], habits: Habits, notes: Notes) -> None:
-        self._habits = habits
+    def __init__(self, builds: list[Build], scanner: SourceScanner, notes: Notes) -> None:
+        self._scanner = scanner
         self._notes = notes
         self._by_path: dict[str, list[Build]] = {}  # By output, and by LABEL/DIR/name.
         for build in builds:
@@ -55,7 +58,7 @@ class Converter:
         return {key: value for key, value in builds[0].keys.items() if value} | {"skip": literal(reason)}
 
     def _tests(self, source: Source) -> list[dict[str, Any]]:
-        by_name: dict[str, tuple[dict[str, Any], dict[str, str]]] = {}
+        by_name: dict[str, Variants] = {}
         directives = [each for each in source.directives if each.key.startswith("TEST")]
         names = {}
         # Those that run somewhere keep their names if two share one.
@@ -64,9 +67,7 @@ class Converter:
             title = arguments.pop(0) if directive.key == "TEST_NAMED" else program + "".join(arguments)
             runs, skips = self._variants(source, directive, program, arguments)
             name = f"{source.label}/{title}.tst"
-            if name in by_name and (
-                by_name[name][0].keys() - by_name[name][1].keys() & runs.keys() - skips.keys() or len(skips) == 2
-            ):
+            if name in by_name and _clashes(by_name[name], (runs, skips)):
                 self._notes.review.append(f"{directive.place}: the name {name} is taken, so its line number is added")
                 name += f" (line {directive.line})"
             known_runs, known_skips = by_name.setdefault(name, (runs, skips))
@@ -76,10 +77,7 @@ class Converter:
             names[directive] = name
         return [self._test(name, *by_name[name]) for name in dict.fromkeys(map(names.__getitem__, directives))]
 
-    def _variants(
-        self, source: Source, directive: Directive, program: str, arguments: list[str]
-    ) -> tuple[dict[str, Any], dict[str, str]]:
-        """By platform: what it runs, and why it does not."""
+    def _variants(self, source: Source, directive: Directive, program: str, arguments: list[str]) -> Variants:
         builds, path = self._named(source, program), f"{source.label}/{program}"
         if not builds and directive.platforms:
             self._notes.review.append(
@@ -94,9 +92,10 @@ class Converter:
                 runs[platform] = words([build.seen_from(source), *arguments])
             else:
                 runs[platform] = [f"{{{{ build_dir }}}}/{literal(path)}", *map(literal, arguments)]
-            if reason := directive.why_not_on(platform) or (
-                builds and not there and builds[0].directive.why_not_on(platform)
-            ):
+            reason = directive.why_not_on(platform)
+            if not reason and builds and not there:
+                reason = builds[0].directive.why_not_on(platform)
+            if reason:
                 skips[platform] = literal(reason)
         return runs, skips
 
@@ -120,18 +119,29 @@ class Converter:
         arguments = [word for each in tests for word in each.words[2 if each.key == "TEST_NAMED" else 1 :]]
         # What a source builds and does not run is there for its tests to load or start.
         own = [each for build in source.builds if build not in parts for each in self._by_path[build.output]]
-        needs = [build for build in (*own, *self._habits.undeclared_needs(source, arguments)) if build not in programs]
+        needs = [build for build in (*own, *self._scanner.undeclared_needs(source, arguments)) if build not in programs]
         started = [build.source for build in (*programs, *needs) if "." not in build.output.rpartition("/")[2]]
-        several = any(map(self._habits.may_use_several_devices, {source, *started})) or any(
+        several = any(map(self._scanner.may_use_several_devices, {source, *started})) or any(
             re.fullmatch("--gpu|-g", each) for each in arguments
         )
-        self._notes.review += self._habits.to_review(source, several_devices=several)
+        self._notes.review += self._scanner.to_review(source, several_devices=several)
         shared = by_platform({platform: {"needs": _references(needs, source, platform)} for platform in PLATFORMS})
         if several:
             shared["gpus"] = "all"
         if count > 1:
             shared["lock"] = literal(f"{source.label}/{source.stem}")
         return shared
+
+
+def _active_platforms(variants: Variants) -> set[str]:
+    runs, skips = variants
+    return runs.keys() - skips.keys()
+
+
+def _clashes(known: Variants, new: Variants) -> bool:
+    """Two tests of one name become one only if the new one runs somewhere, and never where the other does."""
+    active = _active_platforms(new)
+    return not active or not active.isdisjoint(_active_platforms(known))
 
 
 def _references(builds: Iterable[Build], source: Source, platform: str) -> list[str]:

@@ -54,7 +54,7 @@ class Directive(Struct, eq=False):
         else:
             because = _EXCLUSIONS[3:] if "shared" in types else ()
         said = " ".join(" ".join([name, *self.sections[name]]) for name in because if self.sections.get(name))
-        return said and f"excluded in HIT by {said}"
+        return f"excluded in HIT by {said}" if said else ""
 
     @property
     def platforms(self) -> list[str]:
@@ -80,7 +80,8 @@ def read_directives(path: str, text: str, notes: Notes) -> list[Directive]:
 
 def _directive(found: re.Match[str], file_name: str, place: str, line: int, notes: Notes) -> Directive:
     prefix, spelt, rest = found.groups()
-    directive = Directive(spelt.replace("RUN", "TEST"), [], {}, place, line, prefix and prefix + spelt)
+    spoiled_as = prefix + spelt if prefix else ""
+    directive = Directive(spelt.replace("RUN", "TEST"), [], {}, place, line, spoiled_as)
     names = {"%s": file_name, "%t": os.path.splitext(file_name)[0]}
     current = directive.words
     for word in rest.split():

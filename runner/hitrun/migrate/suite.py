@@ -12,7 +12,7 @@ from hitrun.files import STATE_DIR, read_bytes, read_text, shown, write_atomical
 from hitrun.migrate.builds import Source, drop_repeats, read_build
 from hitrun.migrate.convert import Converter
 from hitrun.migrate.directives import Notes, read_directives
-from hitrun.migrate.habits import Habits
+from hitrun.migrate.scanner import SourceScanner
 from hitrun.migrate.writing import dump, literal
 from hitrun.spec import layers, shapes
 from hitrun.spec.discovery import SUITE_FILE
@@ -76,9 +76,9 @@ def _included_by(suite_file: str) -> list[str]:
 
 
 def _include_keys(folders: Sequence[str], start: str) -> dict[str, Any]:
-    return (
-        {"include_dirs": [literal(os.path.relpath(each, start)) for each in dict.fromkeys(folders)]} if folders else {}
-    )
+    if not folders:
+        return {}
+    return {"include_dirs": [literal(os.path.relpath(each, start)) for each in dict.fromkeys(folders)]}
 
 
 def migrate(source_dir: str, to_dir: str, label: str, more_includes: Sequence[str], *, force: bool) -> str:
@@ -94,23 +94,17 @@ def migrate(source_dir: str, to_dir: str, label: str, more_includes: Sequence[st
     builds = [build for source in sources for build in source.builds]
     drop_repeats(builds, notes)
     includes = [root, *map(os.path.realpath, more_includes)]
-    converter = Converter(builds, Habits(includes, builds), notes)
+    converter = Converter(builds, SourceScanner(includes, builds), notes)
     suite_file = os.path.join(to, SUITE_FILE)
     # A suite file that stays may serve other specs too. What it lacks for these goes into each of them.
-    stays, known = (
-        os.path.exists(suite_file) and not force,
-        _included_by(suite_file) if os.path.exists(suite_file) else [],
-    )
+    stays = os.path.exists(suite_file) and not force
+    known = _included_by(suite_file) if os.path.exists(suite_file) else []
     own_defaults = _DEFAULTS if stays and _MARK not in read_text(suite_file) else {}
     own_includes = [folder for folder in includes if stays and folder not in known]
-    texts = (
-        {}
-        if stays
-        else {
-            suite_file: _VERDICTS
-            + dump({"defaults": _DEFAULTS, "build_defaults": _include_keys([*known, *includes], to)})
-        }
-    )
+    texts = {}
+    if not stays:
+        shared = {"defaults": _DEFAULTS, "build_defaults": _include_keys([*known, *includes], to)}
+        texts[suite_file] = _VERDICTS + dump(shared)
     for source in sources:
         spec = converter.spec(source)
         spec["defaults"] = own_defaults | spec["defaults"]
@@ -126,12 +120,10 @@ def migrate(source_dir: str, to_dir: str, label: str, more_includes: Sequence[st
         "To review:": notes.review,
         "Kept as they are, since they differ from what would be written; --force overwrites them:": map(shown, kept),
     }
-    lines = [
-        line
-        for title, items in lists.items()
-        if (unique := list(dict.fromkeys(items)))
-        for line in (title, *(f"  {each}" for each in unique), "")
-    ]
+    lines = []
+    for title, items in lists.items():
+        if unique := dict.fromkeys(items):
+            lines += [title, *(f"  {each}" for each in unique), ""]
     return "\n".join(
         [
             *lines,

@@ -202,7 +202,8 @@ def _quote_after(text: str, quote: str) -> str:
     escaped = in_comment = False
     for previous, character in zip(" " + text, text, strict=False):
         if escaped or in_comment:
-            escaped, in_comment = False, in_comment and character != "\n"
+            escaped = False
+            in_comment = in_comment and character != "\n"
         elif character == "\\" and quote != "'":
             escaped = True
         elif character == "#" and not quote and previous.isspace():

@@ -1,21 +1,23 @@
-"""Every key of a spec and of `hitrun.yaml`: its shape and its meaning. Validation and the schema both read this."""
+"""The keys of a spec and of `hitrun.yaml`, each with its shape, meaning, merge rule and the kinds of item that take it.
+
+Validation, merging and the schema all read this. The keys of `expect` are in expectations.py.
+"""
 
 from __future__ import annotations
 
 import os
 import re
-import signal
 from typing import Any
 
-from hitrun.errors import did_you_mean
 from hitrun.files import STATE_DIR, data_path
 from hitrun.platforms import catalogue, masks
 from hitrun.spec import expressions, matchers, models, shapes
+from hitrun.spec.expectations import EXIT_CODE, EXPECT
 from hitrun.spec.expressions import Scope
-from hitrun.spec.layers import Joined
-from hitrun.spec.matchers import MatcherShape
+from hitrun.spec.kinds import CALL, COMMAND, COMPILED, RUN
 from hitrun.spec.shapes import (
     BOOLEAN,
+    COUNT,
     FILLED,
     PATH,
     PATHS,
@@ -26,6 +28,7 @@ from hitrun.spec.shapes import (
     Item,
     Key,
     ListOf,
+    Merge,
     Named,
     Record,
     Scalar,
@@ -35,29 +38,6 @@ from hitrun.spec.shapes import (
     whole_number,
 )
 from hitrun.spec.tree import Node
-
-
-def _error_number(text: str) -> int:
-    if text.isascii() and text.isdigit():
-        return whole_number(0)(text)
-    by_lower = {name.lower(): number for name, number in catalogue.error_numbers().items()}
-    if text.lower() not in by_lower:
-        raise ValueError(f"an error's name{did_you_mean(text, catalogue.error_numbers())}".replace(";", " (") + ")")
-    return by_lower[text.lower()]
-
-
-def _exit_code(text: str) -> int:
-    if text[:1].isalpha():
-        return _error_number(text) % 256
-    return whole_number(0, 255)(str(shapes.parse_number(text)))
-
-
-def _signal_number(text: str) -> int:
-    by_name = {each.name: each.value for each in signal.Signals}
-    name = "SIG" + text.upper().removeprefix("SIG")
-    if name not in by_name and text not in map(str, by_name.values()):
-        raise ValueError("a signal, such as SIGABRT")
-    return by_name.get(name) or int(text)
 
 
 def _gpus(text: str) -> int:
@@ -81,12 +61,6 @@ def _one_line(text: str) -> str:
     return text
 
 
-def _metric_pattern(text: str) -> str:
-    if re.compile(shapes.parse_regex(text)).groups > 1:
-        raise ValueError("a regular expression with one group, around the number")
-    return text
-
-
 class _Reason(Scalar):
     def convert(self, node: Node, scope: Scope) -> str:
         text = shapes.text_of(node, "the reason, as text")
@@ -95,11 +69,6 @@ class _Reason(Scalar):
         if node.plain and text.lower() == "true":
             raise node.fault("give the reason instead of 'true'")
         return text.strip()
-
-
-class _ExitCode(MatcherShape):
-    def convert(self, node: Node, scope: Scope) -> matchers.Matcher:
-        return models.ANY_EXIT if str(node.value).lower() == "any" else super().convert(node, scope)
 
 
 class _Program(Words):
@@ -197,15 +166,17 @@ class Data(Shape):
         if isinstance(node.value, dict):
             return {key: self.read(child, scope) for key, child in node.value.items()}
         if isinstance(node.value, list):
-            items = [self.read(child, scope) for child in node.value]
-            return items[-1] if isinstance(node.value, Joined) else items
+            return [self.read(child, scope) for child in node.value]
         text = node.value
         if self.typed and node.plain:
             if re.fullmatch(r"0|-?[1-9]\d{0,30}", text, re.ASCII):
                 return int(text)
             if re.fullmatch(r"-?\d+\.\d+", text, re.ASCII) and str(float(text)) == text:
                 return float(text)
-            return None if node.is_null else {"true": True, "false": False}.get(text, text)
+            if text in ("true", "false"):
+                return text == "true"
+            if node.is_null:
+                return None
         return text
 
     def describe(self) -> Schema:
@@ -214,72 +185,28 @@ class Data(Shape):
 
 REASON = _Reason()
 NAME = Scalar(_one_line)
-COUNT = Scalar(whole_number(0), {"type": "integer", "minimum": 0})
 PLATFORM_LIST = ListOf(Choice(*catalogue.PLATFORMS))
-VERSION = Scalar(matchers.VersionRule.parse)
-attribute_name = matchers.spelling("attribute", catalogue.attribute_spellings)
-p2p_name = matchers.spelling("peer-to-peer attribute", catalogue.p2p_spellings)
-ATTRIBUTES = Named(matchers.DEVICE_NUMBER, attribute_name, catalogue.attributes)
-PROPERTIES = Named(
-    lambda name: matchers.DEVICE_TEXT if name in ("", *catalogue.TEXT_PROPERTIES) else matchers.DEVICE_NUMBER,
-    matchers.property_name,
-    lambda: catalogue.property_spellings().values(),
-)
+attribute_name = matchers.attribute_name
+p2p_name = matchers.p2p_name
 
 REQUIRES = Record(
     {
         "platform": Key(PLATFORM_LIST, "Only on this platform."),
         "devices": Key(COUNT, "At least this many devices."),
         "arch": Key(WORDS, "Only on these architectures, such as gfx942, sm_90 or gfx9*."),
-        "runtime": Key(VERSION, 'Only with this version of the runtime, such as ">=6.0".'),
-        "attributes": Key(ATTRIBUTES, "Only on devices whose attributes match."),
-        "properties": Key(PROPERTIES, "Only on devices whose properties match."),
+        "runtime": Key(matchers.VERSION, 'Only with this version of the runtime, such as ">=6.0".'),
+        "attributes": Key(matchers.ATTRIBUTES, "Only on devices whose attributes match.", Merge.BY_NAME),
+        "properties": Key(matchers.PROPERTIES, "Only on devices whose properties match.", Merge.BY_NAME),
         "hardware": Key(BOOLEAN, "Not on the simulator."),
         "programs": Key(WORDS, "Only where these commands are on PATH."),
     },
     models.Requires,
 )
 
-METRIC = Record(
-    {
-        "pattern": Key(Scalar(_metric_pattern), "A regular expression whose group is the number."),
-        "unit": Key(TEXT, "Recorded with the number."),
-        "min": Key(shapes.NUMBER, "Every match is at least this."),
-        "max": Key(shapes.NUMBER, "Every match is at most this."),
-    },
-    models.MetricRule,
-    required=("pattern",),
-)
-
-EXPECT = Record(
-    {
-        "exit_code": Key(
-            _ExitCode(Scalar(_exit_code), "min max one_of not"), "Default 0. A number, an error's name, or any."
-        ),
-        "signal": Key(Scalar(_signal_number), "The program dies of this signal, such as SIGABRT."),
-        "stdout": Key(matchers.OUTPUT, "Standard output contains this text; of a list, all hold."),
-        "stderr": Key(matchers.OUTPUT, "Standard error contains this text; of a list, all hold."),
-        "output": Key(matchers.OUTPUT, "Either stream contains this text; of a list, all hold."),
-        "metrics": Key(Named(METRIC), "Numbers taken from the output, bounded and recorded."),
-        "error": Key(MatcherShape(Scalar(_error_number), "one_of not"), "The call's result. Default hipSuccess."),
-        "value": Key(matchers.NUMBER, "What the call left in `value`."),
-        "device_count": Key(matchers.NUMBER, "How many devices are visible."),
-        "devices": Key(ListOf(COUNT), "Which of the run's devices are visible, in order."),
-        "attributes": Key(ATTRIBUTES, "Attributes of every visible device; under `each`, of that one."),
-        "properties": Key(PROPERTIES, "Properties of every visible device; under `each`, of that one."),
-        "p2p": Key(
-            Named(matchers.LINK_NUMBER, p2p_name, catalogue.p2p),
-            "Peer-to-peer attributes of every visible pair; under `each`, of that one.",
-        ),
-        "runtime": Key(VERSION, 'The runtime\'s version, such as ">=6.0".'),
-    },
-    models.Expect,
-)
-
 SKIP_ON = Record(
     {
-        "exit_code": Key(ListOf(Scalar(_exit_code)), "These exit codes mean a skip. Default 77."),
-        "output": Key(matchers.OUTPUT, "This output means a skip, unless the program fails."),
+        "exit_code": Key(ListOf(EXIT_CODE), "These exit codes mean a skip. Default 77."),
+        "output": Key(matchers.OUTPUT, "This output means a skip, unless the program fails.", Merge.REPLACE),
     },
     models.SkipOn,
 )
@@ -291,28 +218,36 @@ TEST = Item(
     {
         "name": Key(NAME, "The test's name; its id is SPEC::NAME.", devices=False),
         "description": Key(TEXT, "For readers of the spec.", devices=False),
-        "tags": Key(WORDS, "Words to select it by; labels in CTest.", devices=False),
+        "tags": Key(WORDS, "Words to select it by; labels in CTest.", Merge.APPEND, devices=False),
         "run": Key(_Program(), "A target's name, a path or a command on PATH, and its arguments."),
         "call": Key(FILLED, "One C++ call of the HIP API.", devices=False),
-        "setup": Key(TEXT, "C++ statements before the call; a failed CHECK(...) fails the case.", devices=False),
-        "matrix": Key(MATRIX, "Name to values, for every combination, or a list of rows.", devices=False),
+        "setup": Key(
+            TEXT, "C++ statements before the call; a failed CHECK(...) fails the case.", kinds=(CALL,), devices=False
+        ),
+        "matrix": Key(
+            MATRIX, "Name to values, for every combination, or a list of rows.", Merge.REPLACE, devices=False
+        ),
         "each": Key(EACH, "One case for each device, ordered pair or adjacent pair.", devices=False),
-        "mask": Key(_Mask(), "The platform's own visibility mask, or {hip, rocr, cuda} to set each."),
-        "gpus": Key(Scalar(_gpus), "How many devices the program holds and sees, or all. Default 1."),
+        "mask": Key(_Mask(), "The platform's own visibility mask, or {hip, rocr, cuda} to set each.", Merge.REPLACE),
+        "gpus": Key(Scalar(_gpus), "How many devices the program holds and sees, or all. Default 1.", kinds=(RUN,)),
         "lock": Key(ListOf(FILLED), "Tests that share a lock never overlap."),
-        "ranks": Key(Scalar(whole_number(1)), "Start the program this many times with the MPI launcher."),
-        "env": Key(Named(TEXT, _variable_name, keeps_null=True), "Variables to set; null unsets.", tools=True),
+        "ranks": Key(Scalar(whole_number(1)), "Start the program this many times with the MPI launcher.", kinds=(RUN,)),
+        "env": Key(
+            Named(TEXT, _variable_name, keeps_null=True), "Variables to set; null unsets.", Merge.BY_NAME, tools=True
+        ),
         "inherit_env": Key(WORDS, "More names or globs to pass through, or all."),
-        "cwd": Key(PATH, "The folder to run in. Default: a fresh, empty one."),
-        "stdin": Key(PATH, "A file to give the program as its input."),
+        "cwd": Key(PATH, "The folder to run in. Default: a fresh, empty one.", kinds=(RUN, CALL)),
+        "stdin": Key(PATH, "A file to give the program as its input.", kinds=(RUN,)),
         "needs": Key(_References(), "Other targets that it uses, as NAME or SPEC::NAME.", devices=False),
         "requires": Key(REQUIRES, "What the machine must have, or the test is skipped."),
         "skip": Key(REASON, "Skip it, for this reason."),
         "xfail": Key(REASON, "It is expected to fail, for this reason."),
-        "skip_on": Key(SKIP_ON, "How the program says that it skipped."),
+        "skip_on": Key(SKIP_ON, "How the program says that it skipped.", kinds=(RUN, CALL)),
         "timeout": Key(shapes.DURATION, "Such as 90, 90s or 5m. Default 5m."),
         "retries": Key(Scalar(whole_number(0, 1000)), "Further tries after a failure."),
-        "framework": Key(Choice("catch2", "gtest"), "Run each case of the program on its own.", devices=False),
+        "framework": Key(
+            Choice("catch2", "gtest"), "Run each case of the program on its own.", kinds=(RUN,), devices=False
+        ),
         "report": Key(Choice("attributes"), "Put every attribute of the visible devices in the case's output."),
         "expect": Key(EXPECT, "What must hold."),
     },
@@ -322,22 +257,32 @@ TEST = Item(
 TARGET = Record(
     {
         "description": Key(TEXT, "For readers of the spec."),
-        "sources": Key(PATHS, "Files to compile and link."),
-        "template": Key(_Template(shapes.parse_filled), "A Jinja2 template, beside the spec or in drivers/."),
-        "vars": Key(Named(Data(typed=True), keeps_null=True), "The template's variables."),
+        "sources": Key(PATHS, "Files to compile and link.", kinds=(COMPILED,)),
+        "template": Key(
+            _Template(shapes.parse_filled), "A Jinja2 template, beside the spec or in drivers/.", kinds=(COMPILED,)
+        ),
+        "vars": Key(Named(Data(typed=True), keeps_null=True), "The template's variables.", kinds=(COMPILED,)),
         "command": Key(_Command(shapes.parse_filled), "A shell command, run in the build folder."),
         "inputs": Key(PATHS, "Files that the command reads."),
-        "outputs": Key(_Outputs(), "Files that the command writes; `run` starts the first."),
-        "compiler": Key(Choice("hipcc", "nvcc", "cxx", "cc"), "Default hipcc: the platform's HIP compiler."),
+        "outputs": Key(_Outputs(), "Files that the command writes; `run` starts the first.", kinds=(COMMAND,)),
+        "compiler": Key(
+            Choice("hipcc", "nvcc", "cxx", "cc"), "Default hipcc: the platform's HIP compiler.", kinds=(COMPILED,)
+        ),
         "compiler_launcher": Key(WORDS, "A command to put before the compiler, such as ccache."),
-        "host_only": Key(BOOLEAN, "It calls the runtime and has no kernels, so the host compiler builds it."),
-        "kind": Key(Choice("executable", "shared", "object", "code_object"), "What to build. Default executable."),
-        "flags": Key(WORDS, "For compiling and linking."),
-        "link_flags": Key(WORDS, "For linking."),
-        "include_dirs": Key(PATHS, "Folders to find headers in."),
-        "defines": Key(_Defines(), "Macros, as NAME=VALUE words or as a mapping."),
-        "mpi": Key(BOOLEAN, "Add MPI's flags."),
-        "output": Key(_Output(), "The path under the build folder."),
+        "host_only": Key(
+            BOOLEAN, "It calls the runtime and has no kernels, so the host compiler builds it.", kinds=(COMPILED,)
+        ),
+        "kind": Key(
+            Choice("executable", "shared", "object", "code_object"),
+            "What to build. Default executable.",
+            kinds=(COMPILED,),
+        ),
+        "flags": Key(WORDS, "For compiling and linking.", Merge.FLAGS, kinds=(COMPILED,)),
+        "link_flags": Key(WORDS, "For linking.", Merge.FLAGS, kinds=(COMPILED,)),
+        "include_dirs": Key(PATHS, "Folders to find headers in.", Merge.APPEND, kinds=(COMPILED,)),
+        "defines": Key(_Defines(), "Macros, as NAME=VALUE words or as a mapping.", Merge.BY_NAME, kinds=(COMPILED,)),
+        "mpi": Key(BOOLEAN, "Add MPI's flags.", kinds=(COMPILED,)),
+        "output": Key(_Output(), "The path under the build folder.", kinds=(COMPILED,)),
         "needs": Key(_References(), "Targets to build first; objects and shared libraries are linked too."),
         "requires": Key(REQUIRES, "What the machine must have; it passes on to the target's tests."),
         "skip": Key(REASON, "Do not build it, and skip its tests, for this reason."),

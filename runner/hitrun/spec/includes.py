@@ -21,9 +21,12 @@ def with_included(sources: Iterable[str], include_dirs: Sequence[str]) -> list[s
         if path in found or not os.path.isfile(path):
             continue
         found[path] = None
-        for name in _INCLUDE.findall(read_bytes(path)) if path.lower().endswith(C_FAMILY) else ():
+        if not path.lower().endswith(C_FAMILY):
+            continue
+        for name in _INCLUDE.findall(read_bytes(path)):
             candidates = (os.path.join(folder, os.fsdecode(name)) for folder in (os.path.dirname(path), *include_dirs))
-            pending += [os.path.normpath(each) for each in candidates if os.path.isfile(each)][:1]
+            if header := next(filter(os.path.isfile, candidates), None):
+                pending.append(os.path.normpath(header))
     return list(found)
 
 

@@ -10,21 +10,13 @@ from typing import Any
 from hitrun.errors import SpecError
 from hitrun.files import shown, slug
 from hitrun.spec import expressions, grammar, matrix, shapes
+from hitrun.spec.expectations import EXPECT
 from hitrun.spec.expressions import Scope
+from hitrun.spec.kinds import CALL, COMMAND, COMPILED, DEVICE_CHECK, RUN
 from hitrun.spec.models import Body, Recipe, Requires, Spec, Target, Test
+from hitrun.spec.shapes import Record
 from hitrun.spec.tree import Node
 
-# Which sorts of test a key means something for. From defaults it passes the others by; written in one, it is a fault.
-_RUN, _CALL, _CHECK = "a `run` test", "a `call` test", "a device check"
-_TEST_KEYS = {
-    **dict.fromkeys(("gpus", "ranks", "framework", "stdin"), (_RUN,)),
-    **dict.fromkeys(("cwd", "skip_on"), (_RUN, _CALL)),
-    "setup": (_CALL,),
-}
-_PROGRAM_OUTPUT = ("stdout", "stderr", "output", "metrics", "signal")
-_EXPECT_KEYS = {"exit_code": (_RUN,), "value": (_CALL,), "error": (_CALL, _CHECK)}
-_EXPECT_KEYS |= dict.fromkeys(_PROGRAM_OUTPUT, (_RUN, _CALL))
-_COMPILE_KEYS = ("compiler", "host_only", "kind", "flags", "link_flags", "include_dirs", "defines", "mpi", "output")
 _SUFFIXES = {"executable": "", "shared": ".so", "object": ".o", "code_object": ".code"}
 
 
@@ -32,14 +24,28 @@ def _has(node: Node, key: str) -> bool:
     return key in node.value and not node.value[key].is_null
 
 
-def _only_for(sort: str, node: Node, uses: Mapping[str, tuple[str, ...]], faults: list[str]) -> Node:
-    unfit = [key for key in node.value if sort not in uses.get(key, (sort,))]
-    if not unfit:
+def _only_for(kind: str, node: Node, record: Record, faults: list[str]) -> Node:
+    """Without the keys that this kind does not take. From defaults they pass it by; its own are faults."""
+    if record.restricted.isdisjoint(node.value):
         return node
-    for key in unfit:
-        if key not in node.inherited and _has(node, key):
-            faults += node.value[key].key_fault(f"'{key}' is for {' or '.join(uses[key])}, and this is {sort}").faults
-    return _without(node, unfit)
+    unfit = []
+    for name, child in node.value.items():
+        key = record.key_of(name)
+        is_taken = not key.kinds or kind in key.kinds
+        if name in node.inherited:
+            if not is_taken or kind in key.not_inherited_by:
+                unfit.append(name)
+        elif not is_taken:
+            unfit.append(name)
+            if not child.is_null:
+                faults += child.key_fault(f"'{name}' is for {' or '.join(key.kinds)}, and this is {kind}").faults
+    return _without(node, unfit) if unfit else node
+
+
+def _kind_of_test(node: Node) -> str:
+    if _has(node, "run"):
+        return RUN
+    return CALL if _has(node, "call") else DEVICE_CHECK
 
 
 def _without(node: Node, keys: list[str]) -> Node:
@@ -80,19 +86,17 @@ class TestDraft:
 
     @staticmethod
     def _fitted(node: Node, faults: list[str]) -> Node:
-        sort = _RUN if _has(node, "run") else _CALL if _has(node, "call") else _CHECK
-        if sort == _CHECK and node.value.keys() - grammar.TEST.keys.keys():
+        kind = _kind_of_test(node)
+        if kind == DEVICE_CHECK and node.value.keys() - grammar.TEST.keys.keys():
             return node  # The unknown key may be a misspelt `run`, and is fault enough.
-        node = _only_for(sort, node, _TEST_KEYS, faults)
+        node = _only_for(kind, node, grammar.TEST, faults)
         expect = node.value.get("expect")
         if expect and isinstance(expect.value, dict):
             if "expect" in node.inherited:
                 expect = _without(expect, [])
                 expect.inherited = tuple(expect.value)
-            if sort == _CALL:
-                expect = _without(expect, [key for key in _PROGRAM_OUTPUT if key in expect.inherited])
             node = _without(node, [])
-            node.value["expect"] = _only_for(sort, expect, _EXPECT_KEYS, faults)
+            node.value["expect"] = _only_for(kind, expect, EXPECT, faults)
         return node
 
     def tests(self, faults: list[str]) -> list[Test]:
@@ -177,12 +181,11 @@ def read_target(name: str, node: Node, spec: Spec, names: dict[str, Any], faults
     grammar.NAME.convert(node.holding(name), shapes.NO_NAMES)
     platform = names["platform"]
     if _has(node, "command"):
-        uses = dict.fromkeys((*_COMPILE_KEYS, "sources", "template", "vars"), ("a compiled target",))
-        node = _only_for("a `command` target", node, uses, faults)
+        node = _only_for(COMMAND, node, grammar.TARGET, faults)
     elif "command" in node.left_out or node.value.keys() - grammar.TARGET.keys.keys():
         node = _without(node, ["outputs"])
     else:
-        node = _only_for("a compiled target", node, {"outputs": ("a `command` target",)}, faults)
+        node = _only_for(COMPILED, node, grammar.TARGET, faults)
     scope = Scope(names, expressions.TOOL_STAND_INS)
     recipe: Recipe = grammar.TARGET.convert(node, scope)
     skip = recipe.skip or _platform_skip(recipe.requires, platform)

@@ -1,38 +1,32 @@
-"""Choosing one platform's values, and merging defaults into an item."""
+"""Choosing one platform's values, and merging defaults into an item. Each key's definition says how it merges."""
 
 from __future__ import annotations
 
 from hitrun.errors import did_you_mean
 from hitrun.platforms.catalogue import PLATFORMS
-from hitrun.spec.tree import Node
+from hitrun.spec.shapes import FREE_KEY, Key, Merge, Shape
+from hitrun.spec.tree import Joined, Node
 
 _PLATFORM_KEYS = frozenset((*PLATFORMS, "all"))
-_FLAG_LISTS = frozenset(("flags", "link_flags"))
-_APPENDING = _FLAG_LISTS | {"include_dirs", "tags"}
-# Each of these is one value that happens to be a mapping: two of them merged would mean neither.
-_REPLACED_WHOLE = frozenset(("matrix", "mask", "stdout", "stderr", "output", "exit_code", "value", "device_count"))
-_OF_NAMES = frozenset(("attributes", "properties", "p2p", "env", "defines"))
 
 
-class Joined(list[Node]):
-    """Lists of words to append, each of which may still be one string."""
-
-
-def for_platform(node: Node, platform: str, faults: list[str], key: str = "") -> Node | None:
-    """The node with every platform key resolved; None if only another platform has it."""
+def for_platform(node: Node, platform: str, faults: list[str], key: Key = FREE_KEY) -> Node | None:
+    """The value of this key with every platform key resolved; None if only another platform has it."""
     value = node.value
     if type(value) is str:
         return node
     if isinstance(value, list):
-        items = [for_platform(item, platform, faults) for item in value]
+        item_key = key.shape.key_of_items()
+        items = [for_platform(item, platform, faults, item_key) for item in value]
         kept = [item for item in items if item]
         return node.holding(kept) if kept or not value else None
-    if value and (value.keys() <= _PLATFORM_KEYS or any(name in value for name in PLATFORMS)):
+    if value and (value.keys() <= _PLATFORM_KEYS or not value.keys().isdisjoint(PLATFORMS)):
         return _choose(node, platform, faults, key)
     entries, left_out = {}, []
     for name, child in value.items():
-        chosen = child if type(child.value) is str else for_platform(child, platform, faults, name)
-        if chosen:
+        if type(child.value) is str:
+            entries[name] = child
+        elif chosen := for_platform(child, platform, faults, key.shape.key_of(name)):
             entries[name] = chosen
         else:
             left_out.append(name)
@@ -41,12 +35,12 @@ def for_platform(node: Node, platform: str, faults: list[str], key: str = "") ->
     return result
 
 
-def _choose(node: Node, platform: str, faults: list[str], key: str) -> Node | None:
+def _choose(node: Node, platform: str, faults: list[str], key: Key) -> Node | None:
     choices: dict[str, Node] = node.value
     for name in choices.keys() - _PLATFORM_KEYS:
         faults += choices[name].key_fault(f"unknown platform '{name}'{did_you_mean(name, _PLATFORM_KEYS)}").faults
     names = [name for name in ("all", platform) if name in choices]
-    if key not in _FLAG_LISTS:
+    if key.merge is not Merge.FLAGS:
         names = names[-1:]
     chosen = [each for name in names if (each := for_platform(choices[name], platform, faults, key))]
     if not chosen:
@@ -57,20 +51,23 @@ def _choose(node: Node, platform: str, faults: list[str], key: str) -> Node | No
     return result
 
 
-def merge(defaults: Node | None, item: Node, *, deep: bool = True) -> Node:
-    """Mappings merge key by key; flags, include folders and tags append; the rest is replaced."""
+def merge(defaults: Node | None, item: Node, shape: Shape, rule: Merge = Merge.BY_KEY) -> Node:
+    """The item, which has this shape, over its defaults."""
     if defaults is None or not isinstance(defaults.value, dict) or not isinstance(item.value, dict):
         return item
-    entries = dict(defaults.value)
-    for key, child in item.value.items():
-        inherited = entries.get(key)
-        if inherited is None or child.is_null or inherited.is_null or key in _REPLACED_WHOLE or not deep:
-            entries[key] = child
-        elif key in _APPENDING:
-            entries[key] = child.holding(Joined([inherited, child]))
-        else:
-            entries[key] = merge(inherited, child, deep=key not in _OF_NAMES)
+    entries = defaults.value | item.value
+    if rule is Merge.BY_KEY:
+        for name in defaults.value.keys() & item.value.keys():
+            entries[name] = _merge_values(defaults.value[name], item.value[name], shape.key_of(name))
     result = item.holding(entries)
-    result.left_out = tuple(key for key in (*defaults.left_out, *item.left_out) if key not in entries)
-    result.inherited = tuple(key for key in defaults.value if key not in item.value)
+    result.left_out = tuple(name for name in (*defaults.left_out, *item.left_out) if name not in entries)
+    result.inherited = tuple(name for name in defaults.value if name not in item.value)
     return result
+
+
+def _merge_values(inherited: Node, own: Node, key: Key) -> Node:
+    if own.is_null or inherited.is_null or key.merge is Merge.REPLACE:
+        return own
+    if key.merge in (Merge.APPEND, Merge.FLAGS):
+        return own.holding(Joined([inherited, own]))
+    return merge(inherited, own, key.shape, key.merge)

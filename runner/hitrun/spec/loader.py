@@ -53,8 +53,10 @@ class Trees:
         for key, child in root.value.items():
             if key not in record.keys and not key.startswith("x-"):
                 faults += child.key_fault(f"unknown key '{key}'{did_you_mean(key, record.keys)}").faults
-            elif key in record.keys and not child.is_null and (chosen := layers.for_platform(child, platform, faults)):
-                entries[key] = chosen
+            elif key in record.keys and not child.is_null:
+                chosen = layers.for_platform(child, platform, faults, record.keys[key])
+                if chosen:
+                    entries[key] = chosen
         return entries
 
     def fallback_sim(self, root: str) -> str:
@@ -73,6 +75,12 @@ class _File(Struct):
     defaults: Node | None
     targets: dict[str, Target | None]  # None for one with faults.
     left_out: tuple[str, ...] = ()
+
+
+def _file_defaults(key: str, of_suite: Entries, of_file: Entries) -> Node | None:
+    if key not in of_file:
+        return of_suite.get(key)
+    return layers.merge(of_suite.get(key), of_file[key], grammar.SPEC.keys[key].shape)
 
 
 class Loader:
@@ -153,10 +161,8 @@ class Loader:
             return self._files[found.path]
         suite, suite_entries = self.suite(found.root)
         entries, _ = self._read_top_level(found.path, grammar.SPEC)
-        defaults, build_defaults = (
-            layers.merge(suite_entries.get(key), entries[key]) if key in entries else suite_entries.get(key)
-            for key in ("defaults", "build_defaults")
-        )
+        defaults = _file_defaults("defaults", suite_entries, entries)
+        build_defaults = _file_defaults("build_defaults", suite_entries, entries)
         spec = Spec(found.name, found.path, suite)
         file = self._files[found.path] = _File(spec, self._names(os.path.dirname(found.path)), entries, defaults, {})
         if "build" in entries:
@@ -165,7 +171,7 @@ class Loader:
                 for name, node in shapes.entries_of(entries["build"], "a mapping of names to targets").items():
                     file.targets[name] = None
                     with self._noting_faults():
-                        merged = layers.merge(build_defaults, node)
+                        merged = layers.merge(build_defaults, node, grammar.TARGET)
                         file.targets[name] = read_target(name, merged, spec, file.names, self.faults)
         return file
 
@@ -176,13 +182,15 @@ class Loader:
         elif tests:
             for node in tests.value:
                 try:
-                    drafts.append(TestDraft(layers.merge(file.defaults, node), file.spec, file.names, self.faults))
+                    merged = layers.merge(file.defaults, node, grammar.TEST)
+                    drafts.append(TestDraft(merged, file.spec, file.names, self.faults))
                 except SpecError as error:
                     self.faults += error.faults
         return drafts
 
     def _count(self, drafts: list[tuple[_File, TestDraft]]) -> list[tuple[_File, TestDraft]]:
-        total, is_large = 0, _QUICK_TO_LOAD < sum(len(draft.matrix) for _, draft in drafts) <= MAX_CASES
+        total = 0
+        is_large = _QUICK_TO_LOAD < sum(len(draft.matrix) for _, draft in drafts) <= MAX_CASES
         for _, draft in drafts:
             total += len(draft.matrix) * (self.cases_per_test(draft.each) if is_large else 1)
             if total > MAX_CASES:

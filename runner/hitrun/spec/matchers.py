@@ -14,7 +14,7 @@ from hitrun.platforms import catalogue
 from hitrun.platforms.inventory import Device, Version
 from hitrun.spec import shapes
 from hitrun.spec.expressions import Scope
-from hitrun.spec.shapes import Key, ListOf, Record, Scalar, Schema, Shape
+from hitrun.spec.shapes import Key, ListOf, Named, Record, Scalar, Schema, Shape
 from hitrun.spec.tree import Node
 
 
@@ -39,8 +39,10 @@ class Matcher(Struct, frozen=True):
             return (observed.value is not None) == (self.kind == "supported")
         if self.kind in ("all", "one_of"):
             answers = [each.holds(observed) for each in self.operand]
-            decisive = self.kind == "one_of"
-            return decisive if decisive in answers else None if None in answers else not decisive
+            settling = self.kind == "one_of"  # One true answer settles "one_of", and one false answer "all".
+            if settling in answers:
+                return settling
+            return None if None in answers else not settling
         if self.kind == "property":
             return self._equals_property(observed)
         if self.kind == "not":
@@ -108,6 +110,8 @@ def spelling(what: str, spellings: Callable[[], dict[str, str]]) -> Callable[[st
     return name_of
 
 
+attribute_name = spelling("attribute", catalogue.attribute_spellings)
+p2p_name = spelling("peer-to-peer attribute", catalogue.p2p_spellings)
 property_name = spelling("property", catalogue.property_spellings)
 
 
@@ -162,7 +166,9 @@ class MatcherShape(Shape):
 
 
 def _number_or_flag(text: str) -> int | float:
-    return {"true": 1, "false": 0}[text.lower()] if text.lower() in ("true", "false") else shapes.parse_number(text)
+    if text.lower() in ("true", "false"):
+        return int(text.lower() == "true")
+    return shapes.parse_number(text)
 
 
 def _searched_text(text: str) -> str:
@@ -178,6 +184,13 @@ LINK_NUMBER = MatcherShape(NUMBER.value, "min max one_of not matches supported")
 DEVICE_NUMBER = MatcherShape(NUMBER.value, "min max one_of not matches property supported")
 DEVICE_TEXT = MatcherShape(shapes.TEXT, "one_of not matches property supported")
 OUTPUT = MatcherShape(Scalar(_searched_text), "one_of not matches", "contains")
+ATTRIBUTES = Named(DEVICE_NUMBER, attribute_name, catalogue.attributes)
+P2P = Named(LINK_NUMBER, p2p_name, catalogue.p2p)
+PROPERTIES = Named(
+    lambda name: DEVICE_TEXT if name in ("", *catalogue.TEXT_PROPERTIES) else DEVICE_NUMBER,
+    property_name,
+    lambda: catalogue.property_spellings().values(),
+)
 
 _COMPARISONS = {
     ">=": operator.ge,
@@ -209,3 +222,6 @@ class VersionRule(Struct, frozen=True):
     def holds(self, version: Version) -> bool:
         padded = (*version, 0, 0, 0)
         return all(_COMPARISONS[sign](padded[: len(wanted)], wanted) for sign, wanted in self.clauses)
+
+
+VERSION = Scalar(VersionRule.parse)

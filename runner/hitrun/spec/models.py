@@ -7,11 +7,13 @@ from typing import Any
 
 from msgspec import Struct
 
+from hitrun.spec.expectations import ANY_EXIT as ANY_EXIT
+from hitrun.spec.expectations import Expect as Expect
+from hitrun.spec.expectations import MetricRule as MetricRule
 from hitrun.spec.matchers import Matcher, VersionRule
 from hitrun.spec.shapes import InputPath
 
 DEFAULT_TIMEOUT = 300.0
-ANY_EXIT = Matcher("min", 0)
 ALL_GPUS = -1
 
 
@@ -24,35 +26,6 @@ class Requires(Struct, frozen=True):
     properties: dict[str, Matcher] = {}
     hardware: bool = False
     programs: tuple[str, ...] = ()
-
-
-class MetricRule(Struct, frozen=True):
-    pattern: str
-    unit: str = ""
-    min: float | None = None
-    max: float | None = None
-
-
-class Expect(Struct, frozen=True):
-    exit_code: Matcher | None = None
-    signal: int | None = None
-    stdout: Matcher | None = None
-    stderr: Matcher | None = None
-    output: Matcher | None = None
-    metrics: dict[str, MetricRule] = {}
-    error: Matcher | None = None
-    value: Matcher | None = None
-    device_count: Matcher | None = None
-    devices: tuple[int, ...] | None = None
-    attributes: dict[str, Matcher] = {}
-    properties: dict[str, Matcher] = {}
-    p2p: dict[str, Matcher] = {}
-    runtime: VersionRule | None = None
-
-    @property
-    def checks_devices(self) -> bool:
-        counted = self.device_count is not None or self.devices is not None
-        return counted or bool(self.attributes or self.properties or self.p2p or self.runtime)
 
 
 class SkipOn(Struct, frozen=True):

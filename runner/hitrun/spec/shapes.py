@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from enum import Enum, auto
+from typing import Any, get_type_hints
 
 from msgspec import Struct
 
 from hitrun.errors import SpecError, did_you_mean
 from hitrun.spec import expressions
 from hitrun.spec.expressions import Scope, expand
-from hitrun.spec.layers import Joined
-from hitrun.spec.tree import Node
+from hitrun.spec.tree import Joined, Node
 
 Schema = dict[str, Any]
 SCALAR: Schema = {"type": ["string", "number", "boolean"]}
@@ -36,6 +36,38 @@ class Shape:
     def describe(self) -> Schema:
         """The schema of a value that is neither keyed by platform nor an expression. It may hold other shapes."""
         raise NotImplementedError
+
+    def key_of(self, name: str) -> Key:
+        """The definition of what stands under this name, if the value is a mapping."""
+        return FREE_KEY
+
+    def key_of_items(self) -> Key:
+        """Likewise for its items, if it is a list."""
+        return FREE_KEY
+
+
+class Merge(Enum):
+    """How a key's value combines with the one from defaults. What is no mapping and does not append is replaced."""
+
+    BY_KEY = auto()  # Mappings merge, each entry by its own rule.
+    BY_NAME = auto()  # Mappings merge, and each entry is replaced whole.
+    REPLACE = auto()  # Even a mapping is one value: two of them merged would mean neither.
+    APPEND = auto()
+    FLAGS = auto()  # They append, and those under `all` come before a platform's own.
+
+
+class Key(Struct, frozen=True):
+    shape: Shape
+    description: str
+    merge: Merge = Merge.BY_KEY
+    kinds: tuple[str, ...] = ()  # The kinds of test or target that take it; by default all.
+    not_inherited_by: tuple[str, ...] = ()  # Kinds that take it, but not from defaults.
+    needs_probe: bool = False  # To judge it, the runtime is asked about the devices.
+    tools: bool = False  # Its expressions may use the toolchain's names.
+    devices: bool = True  # They may depend on the machine.
+
+
+FREE_KEY = Key(Shape(), "A name of the user's own, or one that is unknown.")
 
 
 def collect(read: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
@@ -209,6 +241,9 @@ class ListOf(Shape):
         items = node.value if isinstance(node.value, list) else [node]
         return tuple(collect(lambda item: self.item.read(item, scope), items))
 
+    def key_of_items(self) -> Key:
+        return Key(self.item, "")
+
     def describe(self) -> Schema:
         return {"anyOf": [{"type": "array", "items": self.item}, self.item]}
 
@@ -255,6 +290,9 @@ class Named(Shape):
         collect(lambda entry: read_entry(*entry), entries_of(node).items())
         return values
 
+    def key_of(self, name: str) -> Key:
+        return Key(self.shape_for(name), "")
+
     def describe(self) -> Schema:
         known = {name: self.shape_for(name) for name in self.suggestions()}
         return {"type": "object", "properties": known, "additionalProperties": self.shape_for("")}
@@ -266,13 +304,6 @@ def refuse_blank(key: str, node: Node) -> None:
         raise node.key_fault(f"'{key}' has no value; write null to unset a default, or \"\" for empty text")
 
 
-class Key(Struct, frozen=True):
-    shape: Shape
-    description: str
-    tools: bool = False  # Its expressions may use the toolchain's names.
-    devices: bool = True  # They may depend on the machine.
-
-
 class Record(Shape):
     """A mapping with fixed keys. Null leaves a key unset."""
 
@@ -282,6 +313,16 @@ class Record(Shape):
         self.keys = keys
         self.make = make
         self.required = required
+        self.restricted = frozenset(name for name, key in keys.items() if key.kinds)
+
+    @classmethod
+    def of(cls, struct: type[Struct], required: tuple[str, ...] = ()) -> Record:
+        """For a struct whose fields are each `Annotated` with their key."""
+        hints = get_type_hints(struct, include_extras=True)
+        return cls({name: hints[name].__metadata__[0] for name in struct.__struct_fields__}, struct, required)
+
+    def key_of(self, name: str) -> Key:
+        return self.keys.get(name, FREE_KEY)
 
     def convert(self, node: Node, scope: Scope) -> Any:
         values: dict[str, Any] = {}
@@ -331,6 +372,7 @@ class Item(Record):
 TEXT = Scalar()
 FILLED = Scalar(parse_filled)
 NUMBER = Scalar(parse_number)
+COUNT = Scalar(whole_number(0), {"type": "integer", "minimum": 0})
 BOOLEAN = Scalar(parse_boolean, {"type": "boolean"})
 DURATION = Scalar(parse_duration)
 REGEX = Scalar(parse_regex)

@@ -52,6 +52,10 @@ class Node(Struct, gc=False):
         return SpecError([f"{shown(self.path)}:{self.key_line}:{self.key_column}: {message}"])
 
 
+class Joined(list[Node]):
+    """Lists of words to append, each of which may still be one string."""
+
+
 class _Builder:
     """Builds the tree from the parser's events, so that a limit stops it before the rest is read."""
 

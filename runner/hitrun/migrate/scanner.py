@@ -1,4 +1,4 @@
-"""What a source does without saying so in its directives, as far as its text shows."""
+"""Scanning a source's code for what its directives leave out: the files that it needs, and its use of devices."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _CHANGES_MASK = re.compile(r"(?:setenv|putenv)\w*\s*\([^;]*VISIBLE_DEVICES|VISIB
 _COUNT_CHECK = re.compile(r"if\s*\([^;{]*(?:dev|gpu)\w*\s*(?:<\s*2|<=\s*1|==\s*1|>\s*1|>=\s*2)\b", re.IGNORECASE)
 
 
-class Habits:
+class SourceScanner:
     def __init__(self, include_dirs: Sequence[str], builds: Sequence[Build]) -> None:
         self._include_dirs = include_dirs
         self._code = cache(_code)
@@ -39,7 +39,7 @@ class Habits:
     def undeclared_needs(self, source: Source, arguments: Iterable[str]) -> list[Build]:
         """The builds whose file the source names in a string, or its tests in an argument."""
         code = re.sub(r"#\s*include.*", "", "\n".join(map(self._code, self._files_of(source))))
-        strings = [*(each for each in _STRING_OR_COMMENT.findall(code)), *arguments]
+        strings = [*_STRING_OR_COMMENT.findall(code), *arguments]
         starts_programs = bool(_STARTS_PROGRAMS.search(re.sub(r"#\s*define\s+\w*(popen|system).*", "", code)))
         found: list[Build] = []
         for text in strings:
@@ -70,22 +70,26 @@ class Habits:
     def to_review(self, source: Source, *, several_devices: bool) -> Iterator[str]:
         code = self._code(source.path)
         checks = [
-            (_CHANGES_MASK, "it changes a visibility mask itself, and so may reach devices that the run was not given"),
-            *(
-                [(_COUNT_CHECK, "it may pass with too few GPUs; if it needs two, add `requires: {devices: 2}`")]
-                * several_devices
-            ),
+            (_CHANGES_MASK, "it changes a visibility mask itself, and so may reach devices that the run was not given")
         ]
+        if several_devices:
+            checks.append(
+                (_COUNT_CHECK, "it may pass with too few GPUs; if it needs two, add `requires: {devices: 2}`")
+            )
         for pattern, remark in checks:
             if found := pattern.search(code):
-                yield f"{shown(source.path)}:{1 + code.count(chr(10), 0, found.start())}: {remark}"
+                line = 1 + code.count("\n", 0, found.start())
+                yield f"{shown(source.path)}:{line}: {remark}"
 
 
 def _code(path: str) -> str:
     """Without its comments, and with its lines where they were."""
-    return _STRING_OR_COMMENT.sub(
-        lambda each: "\n" * each[0].count("\n") if each[0][0] == "/" else each[0], read_text(path)
-    )
+    return _STRING_OR_COMMENT.sub(_blank_if_comment, read_text(path))
+
+
+def _blank_if_comment(found: re.Match[str]) -> str:
+    text = found[0]
+    return "\n" * text.count("\n") if text.startswith("/") else text
 
 
 @cache

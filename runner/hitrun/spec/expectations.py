@@ -1,0 +1,153 @@
+"""The keys of `expect`. A new one is a field here, and a check in one judge."""
+
+import re
+import signal
+from operator import attrgetter
+from typing import Annotated
+
+from msgspec import Struct
+
+from hitrun.errors import did_you_mean
+from hitrun.platforms import catalogue
+from hitrun.spec import matchers, shapes
+from hitrun.spec.expressions import Scope
+from hitrun.spec.kinds import CALL, DEVICE_CHECK, RUN
+from hitrun.spec.matchers import Matcher, MatcherShape, VersionRule
+from hitrun.spec.shapes import Key, ListOf, Merge, Named, Record, Scalar, Shape, whole_number
+from hitrun.spec.tree import Node
+
+ANY_EXIT = Matcher("min", 0)
+
+
+def _error_number(text: str) -> int:
+    if text.isascii() and text.isdigit():
+        return whole_number(0)(text)
+    by_lower = {name.lower(): number for name, number in catalogue.error_numbers().items()}
+    if text.lower() not in by_lower:
+        hint = did_you_mean(text, catalogue.error_numbers()).removeprefix("; ")
+        raise ValueError(f"an error's name ({hint or 'such as hipErrorInvalidValue'})")
+    return by_lower[text.lower()]
+
+
+def _exit_code(text: str) -> int:
+    if text[:1].isalpha():
+        return _error_number(text) % 256
+    return whole_number(0, 255)(str(shapes.parse_number(text)))
+
+
+def _signal_number(text: str) -> int:
+    by_name = {each.name: each.value for each in signal.Signals}
+    name = "SIG" + text.upper().removeprefix("SIG")
+    if name not in by_name and text not in map(str, by_name.values()):
+        raise ValueError("a signal, such as SIGABRT")
+    return by_name.get(name) or int(text)
+
+
+def _metric_pattern(text: str) -> str:
+    if re.compile(shapes.parse_regex(text)).groups > 1:
+        raise ValueError("a regular expression with one group, around the number")
+    return text
+
+
+class _ExitCodeMatcher(MatcherShape):
+    def convert(self, node: Node, scope: Scope) -> Matcher:
+        if isinstance(node.value, str) and node.value.lower() == "any":
+            return ANY_EXIT
+        return super().convert(node, scope)
+
+
+EXIT_CODE = Scalar(_exit_code)
+
+
+class MetricRule(Struct, frozen=True):
+    pattern: Annotated[str, Key(Scalar(_metric_pattern), "A regular expression whose group is the number.")]
+    unit: Annotated[str, Key(shapes.TEXT, "Recorded with the number.")] = ""
+    min: Annotated[float | None, Key(shapes.NUMBER, "Every match is at least this.")] = None
+    max: Annotated[float | None, Key(shapes.NUMBER, "Every match is at most this.")] = None
+
+
+def _of_program(shape: Shape, description: str, merge: Merge = Merge.REPLACE) -> Key:
+    """A call may have such a key of its own, but defaults are written with programs in mind and pass it by."""
+    return Key(shape, description, merge, kinds=(RUN, CALL), not_inherited_by=(CALL,))
+
+
+def _of_devices(shape: Shape, description: str, merge: Merge = Merge.REPLACE) -> Key:
+    return Key(shape, description, merge, needs_probe=True)
+
+
+class Expect(Struct, frozen=True):
+    exit_code: Annotated[
+        Matcher | None,
+        Key(
+            _ExitCodeMatcher(EXIT_CODE, "min max one_of not"),
+            "Default 0. A number, an error's name, or any.",
+            Merge.REPLACE,
+            kinds=(RUN,),
+        ),
+    ] = None
+    signal: Annotated[
+        int | None, _of_program(Scalar(_signal_number), "The program dies of this signal, such as SIGABRT.")
+    ] = None
+    stdout: Annotated[
+        Matcher | None, _of_program(matchers.OUTPUT, "Standard output contains this text; of a list, all hold.")
+    ] = None
+    stderr: Annotated[
+        Matcher | None, _of_program(matchers.OUTPUT, "Standard error contains this text; of a list, all hold.")
+    ] = None
+    output: Annotated[
+        Matcher | None, _of_program(matchers.OUTPUT, "Either stream contains this text; of a list, all hold.")
+    ] = None
+    metrics: Annotated[
+        dict[str, MetricRule],
+        _of_program(
+            Named(Record.of(MetricRule, required=("pattern",))),
+            "Numbers taken from the output, bounded and recorded.",
+            Merge.BY_KEY,
+        ),
+    ] = {}
+    error: Annotated[
+        Matcher | None,
+        Key(
+            MatcherShape(Scalar(_error_number), "one_of not"),
+            "The call's result. Default hipSuccess.",
+            kinds=(CALL, DEVICE_CHECK),
+        ),
+    ] = None
+    value: Annotated[
+        Matcher | None, Key(matchers.NUMBER, "What the call left in `value`.", Merge.REPLACE, kinds=(CALL,))
+    ] = None
+    device_count: Annotated[Matcher | None, _of_devices(matchers.NUMBER, "How many devices are visible.")] = None
+    devices: Annotated[
+        tuple[int, ...] | None, _of_devices(ListOf(shapes.COUNT), "Which of the run's devices are visible, in order.")
+    ] = None
+    attributes: Annotated[
+        dict[str, Matcher],
+        _of_devices(
+            matchers.ATTRIBUTES, "Attributes of every visible device; under `each`, of that one.", Merge.BY_NAME
+        ),
+    ] = {}
+    properties: Annotated[
+        dict[str, Matcher],
+        _of_devices(
+            matchers.PROPERTIES, "Properties of every visible device; under `each`, of that one.", Merge.BY_NAME
+        ),
+    ] = {}
+    p2p: Annotated[
+        dict[str, Matcher],
+        _of_devices(
+            matchers.P2P, "Peer-to-peer attributes of every visible pair; under `each`, of that one.", Merge.BY_NAME
+        ),
+    ] = {}
+    runtime: Annotated[
+        VersionRule | None, _of_devices(matchers.VERSION, 'The runtime\'s version, such as ">=6.0".')
+    ] = None
+
+    @property
+    def checks_devices(self) -> bool:
+        """Whether a key that needs the device probe is set."""
+        return bool(_probed_fields(self) != _NOTHING_PROBED)
+
+
+EXPECT = Record.of(Expect)
+_probed_fields = attrgetter(*(name for name, key in EXPECT.keys.items() if key.needs_probe))
+_NOTHING_PROBED = _probed_fields(Expect())

@@ -120,6 +120,14 @@ def test_what_needs_a_person_is_listed_by_place(project):
     assert len(listed(project, "amd")) == 3
 
 
+def test_arguments_that_look_like_shell_syntax_stay_arguments(project):
+    project.write("src/a.cpp", "/*\n * BUILD_CMD: %t %cc %S/%s -o %T/%t\n * TEST: %t > log $HOME\n */")
+    project.hitrun("migrate", "src", "--to", "specs")
+    test = yaml.safe_load((project.path / "specs/a.yaml").read_text())["tests"][0]
+    assert test["run"] == ["a", ">", "log", "$HOME"]
+    assert project.hitrun("check", "specs").code == 0
+
+
 def test_a_library_among_hipcc_options_is_not_linked_as_in_hit(project):
     project.write("src/a.cpp", "/*\n * BUILD: %t %s HIPCC_OPTIONS -O1 -lhiprtc\n */")
     assert "a.cpp:2: -lhiprtc is left out" in project.hitrun("migrate", "src", "--to", "specs").stdout

@@ -24,10 +24,10 @@ def test_text_stays_as_typed(project):
             run: [sh, -c, "printf $A$B"]
           - name: string
             matrix: {v: [010, "a b", "{{ '{{' }} 1 }}"]}
-            run: printf <%s> {{ v }} 'c d' $HOME ;
+            run: printf '<%s>' {{ v }} 'c d' '$HOME' \\;
           - name: sum
             matrix: [{id: one, n: 010}]
-            run: printf <%s> {{ n | int + device_count }} {{ platform }}
+            run: printf '<%s>' {{ n | int + device_count }} {{ platform }}
         """,
     )
     assert printed(project) == {
@@ -59,6 +59,43 @@ def test_defaults_merge_from_suite_to_file_to_test(project):
         ["suite", "file", "own"],
     )
     assert result.junit.find(".//testcase").get("classname") == "sim-amd.deep.a_b"
+
+
+def test_each_key_merges_by_its_own_rule(project):
+    metric = {"pattern": r"v=(\d+)", "max": 5}
+    expect = {"stdout": {"not": "v="}, "metrics": {"value": metric}, "attributes": {"WarpSize": {"max": 1}}}
+    own = {"stdout": {"matches": "v"}, "metrics": {"value": {"min": 1}}, "attributes": {"WarpSize": {"min": 32}}}
+    project.spec({"name": "t", "run": "echo v=7", "expect": own}, defaults={"expect": expect})
+    assert [(each["what"], each["expected"]) for each in project.run().cases["t"]["unmet"]] == [
+        ("metric value", "at most 5")
+    ]
+
+
+def test_defaults_pass_by_the_kinds_of_test_that_do_not_take_them(project):
+    project.spec(
+        {"name": "program", "run": "true"},
+        {"name": "call", "call": "hipSetDevice(0)"},
+        {"name": "check", "expect": {"device_count": 4}},
+        defaults={"gpus": 2, "expect": {"stdout": "never printed", "exit_code": 0}},
+    )
+    assert project.run().statuses == {"program": "failed", "call": "passed", "check": "passed"}
+
+
+@pytest.mark.parametrize(
+    ("typed", "hint"),
+    [
+        ("tmeout", "; did you mean 'timeout'?"),
+        ("retires", "; did you mean 'retries'?"),
+        ("Expected", "; did you mean 'expect'?"),
+        ("gpu", "; did you mean 'gpus'?"),
+        ("teardown", ""),
+        ("args", ""),
+        ("cmd", ""),
+    ],
+)
+def test_only_a_close_key_is_suggested(project, typed, hint):
+    project.write("specs/a.yaml", f"tests:\n  - {{name: t, run: x, {typed}: 1}}")
+    assert project.hitrun("check", "specs").stderr.splitlines()[0] == f"specs/a.yaml:2:23: unknown key '{typed}'{hint}"
 
 
 def test_platform_keys(project):
@@ -118,6 +155,10 @@ def test_each_test_gets_an_empty_folder_and_no_input(project):
         ("tests:\n\t- name: t", "this line has a tab"),
         ("description:\u00a0x\ntests: []", "no-break space"),
         ("```yaml\ntests: []\n```", "Markdown"),
+        ("tests:\n  - {name: t, run: x, skip: true}", "give the reason instead of 'true'"),
+        ("tests:\n  - {name: t, run: x, expect: {value: 1}}", "'value' is for a `call` test, and this is a `run` test"),
+        ("build:\n  a: {command: x, outputs: a, flags: -O2}", "'flags' is for a compiled target"),
+        ("x-a: {<<: {k: 1, k: 2}}", "a.yaml:1:18: duplicate key 'k'"),
         ("version: 2", "the only version"),
         ("- a list", "expected a mapping"),
     ],
@@ -170,6 +211,12 @@ def expression(source):
     return json.dumps({"tests": [{"name": "t", "run": ["echo", f"{{{{ {source} }}}}"]}]})
 
 
+def with_rows(keys):
+    return "tests: [{name: t, matrix: {n: '{{ range(30000) }}'}, " + keys + "}]"
+
+
+LONG = f"x-long: &long {'a' * 1_000_000}\n"
+TOO_LONG = "past the limit of 256 MiB of text"
 BOMB = "x-0: &a0 [a, a]\n" + "".join(f"x-{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 12))
 TOO_MUCH = {
     "size": (lambda: "#" * (17 << 20), "16 MiB"),
@@ -186,6 +233,27 @@ TOO_MUCH = {
         ),
         "1 million cases",
     ),
+    "aliased text": (
+        lambda: f"{LONG}x-list: [{'*long, ' * 5000}]",
+        "a.yaml:2:234: the spec is past the limit of 32 MiB",
+    ),
+    "text for each row": (lambda: LONG + with_rows("run: [echo, *long]"), TOO_LONG),
+    "text in each id": (
+        lambda: LONG + "tests: [{name: t, run: x, matrix: {a: [*long], b: '{{ range(999) }}'}}]",
+        TOO_LONG,
+    ),
+    "defaults for each test": (
+        lambda: LONG + "defaults: {description: *long}\ntests:\n" + "- {name: t, run: x}\n" * 999,
+        TOO_LONG,
+    ),
+    "results for each row": (lambda: with_rows("run: \"echo {{ 'x' * 60000 }}\""), TOO_LONG),
+    "steps for each row": (lambda: with_rows("run: 'echo {{ range(30000) | sum }}'"), TOO_LONG),
+    "joined text": (
+        lambda: LONG + f"tests: [{{name: t, matrix: {{v: [*long]}}, run: '{{{{ {'v~' * 2000}v }}}}'}}]",
+        "16 MiB of text for an expression",
+    ),
+    "search for each item": (lambda: expression("range(30000) | select('in', range(30000))"), "16 MiB"),
+    "open quotes": (lambda: expression("\\'" * 500_000), "4096 characters"),
     "escape": (lambda: expression("''.__class__.__mro__"), "sandbox"),
     "format": (lambda: expression("'{0.__class__}'.format(platform)"), "sandbox"),
     "repeat": (lambda: expression("'x' * 10 ** 10"), "64 KiB"),

@@ -11,6 +11,8 @@ EXIT_MACHINE = 3
 EXIT_ALL_SKIPPED = 77
 EXIT_SIGNAL_BASE = 128
 
+_FEW_ENOUGH_TO_LIST = 12
+
 
 class HitrunError(Exception):
     exit_code = EXIT_USAGE
@@ -35,12 +37,25 @@ class SpecError(HitrunError):
 
 
 def did_you_mean(name: str, valid: Iterable[str], *, or_list: bool = True) -> str:
-    """The end of a message about an unknown name: the nearest valid one, or all of a few."""
+    """The end of a message about an unknown name: a valid one that is close, or else all of a few."""
     import difflib
 
     by_lower = {choice.lower(): choice for choice in valid}
-    cutoff = 0.5 if len(by_lower) <= 12 else 0.0
-    nearest = difflib.get_close_matches(name.lower()[:200], by_lower, n=1, cutoff=cutoff)
-    if nearest:
-        return f"; did you mean '{by_lower[nearest[0]]}'?"
-    return f"; use one of: {', '.join(by_lower.values())}" if or_list and by_lower else ""
+    typed = name.lower()[:200]
+    for choice in difflib.get_close_matches(typed, by_lower, n=5, cutoff=0.5):
+        if _is_slip_for(typed, choice):
+            return f"; did you mean '{by_lower[choice]}'?"
+    if or_list and 0 < len(by_lower) <= _FEW_ENOUGH_TO_LIST:
+        return f"; use one of: {', '.join(by_lower.values())}"
+    return ""
+
+
+def _is_slip_for(typed: str, choice: str) -> bool:
+    """A few letters are added, lost, changed or out of order. The longer the name, the more may be."""
+    import difflib
+
+    if sorted(typed) == sorted(choice):
+        return True
+    changes = difflib.SequenceMatcher(None, typed, choice).get_opcodes()
+    wrong = sum(max(end - start, to - since) for tag, start, end, since, to in changes if tag != "equal")
+    return wrong <= max(len(typed), len(choice)) // 4

@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from hitrun.platforms.catalogue import PLATFORMS
+from hitrun.spec import shell
 
 
 def literal(text: str) -> str:
@@ -18,9 +19,10 @@ def literal(text: str) -> str:
 
 
 def words(plain: Sequence[str]) -> str | list[str]:
-    """One string where that splits into the same words."""
-    if all(re.fullmatch(r"""[^\s'"\\{]+""", word) for word in plain):
-        return " ".join(plain)
+    """One string where that splits into the same words, and does not look as if it needed a shell."""
+    joined = " ".join(plain)
+    if all(re.fullmatch(r"""[^\s'"\\{]+""", word) for word in plain) and not shell.syntax_in(joined):
+        return joined
     return list(map(literal, plain))
 
 

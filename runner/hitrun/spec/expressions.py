@@ -8,7 +8,9 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from hitrun.errors import did_you_mean
+from hitrun.errors import SpecError, did_you_mean
+from hitrun.spec import shell, truth
+from hitrun.spec.budget import Budget
 from hitrun.spec.tree import Node
 
 # Names whose values come later than the spec is read. Until then these stand in, so that the rest is checked.
@@ -22,25 +24,39 @@ EACH_NAMES = {"device": ("device",), "pair": ("src", "dst"), "adjacent_pair": ("
 FIXED_NAMES = ("platform", "spec_dir", "build_dir")
 
 MAX_TEXT = 1 << 20
+_LONGEST_SEARCH = 8192  # For an expression's end. It is twice the limit on one, which leaves room for spaces.
 _NAME = re.compile(r"(?!(?:true|false|none|True|False|None)$)[A-Za-z_]\w*", re.ASCII)
 _TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[{}]""", re.DOTALL)
 _STATEMENT = re.compile(r"\{%[-+]?\s*(if|for|set|raw|include|import|macro|with)\b")
-_SHELL_SYNTAX = re.compile(r"""['"\\]""")
 
 
 class Scope:
-    """The names that an expression may use here. It notes which late names were used."""
+    """The names that an expression may use here, and what reading with them has found."""
 
-    __slots__ = ("late", "names", "used")
+    __slots__ = ("budget", "faults", "late", "names", "text_kind", "used")
 
-    def __init__(self, names: Mapping[str, Any], late: Mapping[str, Any], used: set[str] | None = None) -> None:
+    def __init__(self, names: Mapping[str, Any], late: Mapping[str, Any], budget: Budget | None = None) -> None:
         self.names = names
         self.late = late
-        self.used = set() if used is None else used
+        self.budget = budget or Budget()
+        self.text_kind: type[truth.Text] = truth.Text
+        self.used: set[str] = set()  # Of the late names.
+        self.faults: list[str] = []  # Those that cost only the test or target that is being read.
 
     def allowing(self, *, tools: bool, devices: bool) -> Scope:
         """The same scope for a key that may use only some of the late names."""
-        return Scope(self.names, _Only(self.late, tools, devices), self.used)
+        inner = self.apart()
+        inner.late = _Only(self.late, tools, devices)
+        inner.used, inner.faults = self.used, self.faults
+        return inner
+
+    def apart(self) -> Scope:
+        """The same names, with what is found kept apart."""
+        return Scope(self.names, self.late, self.budget)
+
+    def flag(self, error: SpecError) -> None:
+        """Note a local fault, and read on."""
+        self.faults += error.faults
 
     def look_up(self, name: str, node: Node) -> Any:
         if name in self.names:
@@ -83,11 +99,13 @@ def _pieces(text: str) -> tuple[str, ...]:
     pieces, position = [], 0
     while (start := text.find("{{", position)) >= 0:
         depth = 0
-        for token in _TOKEN.finditer(text, start + 2):
+        for token in _TOKEN.finditer(text, start + 2, start + _LONGEST_SEARCH):
             if depth == 0 and text.startswith("}}", token.start()):
                 break
             depth += {"{": 1, "}": -1}.get(token[0], 0)
         else:
+            if text.find("}}", start + _LONGEST_SEARCH - 1) >= 0:
+                raise ValueError("an expression has no '}}' within the limit of 4096 characters")
             raise ValueError("'{{' has no '}}' after it; for the text itself write {{ '{{' }}")
         pieces += [text[position:start], text[start + 2 : token.start()].strip()]
         position = token.start() + 2
@@ -112,6 +130,7 @@ def _evaluated(node: Node, scope: Scope) -> list[Any]:
         pieces[index] = _evaluate(pieces[index], node, scope)
         if (size := size + len(str(pieces[index]))) > MAX_TEXT:
             raise node.fault("the value is past the limit of 1 MiB of text from expressions")
+    scope.budget.spend(size, node)
     return pieces
 
 
@@ -121,9 +140,10 @@ def _evaluate(source: str, node: Node, scope: Scope) -> Any:
     from hitrun.spec import sandbox
 
     try:
-        result = sandbox.evaluate(source, lambda name: scope.look_up(name, node))
+        result, work = sandbox.evaluate(source, lambda name: scope.look_up(name, node), scope.text_kind)
     except sandbox.ExpressionError as error:
         raise node.fault(f"in {{{{ {source[:80]} }}}}: {error}") from None
+    scope.budget.spend(work, node)
     if re.search(r"\\x00|\\ud[89a-f]", repr(result).replace("\\\\", "")):
         raise node.fault("text cannot hold a NUL character or half a surrogate pair")
     return result
@@ -173,13 +193,19 @@ def split_words(node: Node, scope: Scope) -> list[str]:
     return words
 
 
+def shell_syntax(node: Node) -> str:
+    """What a shell would act on in a string that `split_words` has read. What expressions give does not count."""
+    if node.final:
+        return ""
+    literals = _pieces(node.value)[::2] if has_expression(node) else (node.value,)
+    return shell.syntax_in(shell.OPAQUE.join(literals))
+
+
 def _shell_split(text: str, node: Node) -> list[str]:
-    if not _SHELL_SYNTAX.search(text):
-        return re.findall(r"[^ \t\r\n]+", text)
     try:
-        return shlex.split(text)
+        return shell.split(text)
     except ValueError as error:
-        raise node.fault(f"cannot split into words: {str(error).lower()}") from None
+        raise node.fault(f"cannot split into words: {error}") from None
 
 
 def shell_command(node: Node, scope: Scope) -> str:

@@ -3,21 +3,43 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
+
+from msgspec import Struct, field
 
 from hitrun.errors import SpecError
 from hitrun.files import shown, slug
 from hitrun.spec import expressions, grammar, matrix, shapes
+from hitrun.spec.budget import Budget, OverBudgetError, measure
 from hitrun.spec.expectations import EXPECT
 from hitrun.spec.expressions import Scope
 from hitrun.spec.kinds import CALL, COMMAND, COMPILED, DEVICE_CHECK, RUN
-from hitrun.spec.models import Body, Recipe, Requires, Spec, Target, Test
+from hitrun.spec.models import Body, Recipe, Requires, Spec, Target, Test, fault_text
 from hitrun.spec.shapes import Record
-from hitrun.spec.tree import Node
+from hitrun.spec.tree import FAULTS_SHOWN, Node
 
 _SUFFIXES = {"executable": "", "shared": ".so", "object": ".o", "code_object": ".code"}
+
+
+class Reading(Struct):
+    """What one load has found and spent."""
+
+    faults: list[str]
+    local_faults: list[str]
+    budget: Budget = field(default_factory=Budget)
+    late_budget: Budget = field(default_factory=Budget)  # For reading items again, once the machine is known.
+    noted: set[str] = set()
+
+    def note(self, local_faults: Sequence[str]) -> str:
+        """Keep each once, however many items it reaches. Gives the text for an item's `fault`."""
+        for fault in local_faults:
+            if fault not in self.noted:
+                self.noted.add(fault)
+                self.local_faults.append(fault)
+        return sys.intern(fault_text(local_faults))
 
 
 def _has(node: Node, key: str) -> bool:
@@ -29,6 +51,7 @@ def _only_for(kind: str, node: Node, record: Record, faults: list[str]) -> Node:
     if record.restricted.isdisjoint(node.value):
         return node
     unfit = []
+    carried: list[str] = []
     for name, child in node.value.items():
         key = record.key_of(name)
         is_taken = not key.kinds or kind in key.kinds
@@ -37,9 +60,14 @@ def _only_for(kind: str, node: Node, record: Record, faults: list[str]) -> Node:
                 unfit.append(name)
         elif not is_taken:
             unfit.append(name)
+            carried += child.faults
             if not child.is_null:
                 faults += child.key_fault(f"'{name}' is for {' or '.join(key.kinds)}, and this is {kind}").faults
-    return _without(node, unfit) if unfit else node
+    if not unfit:
+        return node
+    result = _without(node, unfit)
+    result.add_faults(carried)
+    return result
 
 
 def _kind_of_test(node: Node) -> str:
@@ -63,14 +91,32 @@ def _platform_skip(requires: Requires, platform: str) -> str:
     return f"needs {' or '.join(requires.platform)}" if requires.platform and platform not in requires.platform else ""
 
 
+def _absent_key(node: Node) -> str:
+    """A key that only another platform has, and without which there is no test here."""
+    acts = _has(node, "run") or _has(node, "call")
+    essential = ("matrix", "name") if acts else ("run", "call", "matrix", "name")
+    return next((key for key in essential if key in node.left_out), "")
+
+
+def _is_skip_in_doubt(node: Node) -> bool:
+    """Whether a mistake in the item's YAML may be why it is skipped. Then the skip must not hide the mistake."""
+    faults = list(node.faults)
+    for key in ("skip", "requires"):
+        if key in node.value:
+            measure(node.value[key], faults)
+    return bool(faults)
+
+
 class TestDraft:
     """A test with its defaults merged, before its matrix is expanded."""
 
-    def __init__(self, node: Node, spec: Spec, names: dict[str, Any], faults: list[str]) -> None:
-        self.spec, self.names = spec, names
+    __slots__ = ("absent", "each", "location", "matrix", "names", "node", "reading", "size", "spec", "yaml_faults")
+
+    def __init__(self, node: Node, spec: Spec, names: dict[str, Any], reading: Reading) -> None:
+        self.spec, self.names, self.reading = spec, names, reading
         self.location = f"{shown(node.path)}:{node.line}"
         entries = shapes.entries_of(node, "a test, which is a mapping with a name")
-        fixed = Scope(names, {})
+        fixed = Scope(names, {}, reading.budget)
         self.each = grammar.EACH.read(entries["each"], fixed) if _has(node, "each") else ""
         self.matrix = matrix.read_matrix(entries.get("matrix"), fixed, self.each)
         node = _without(node, ["matrix"]) if "matrix" in entries else node
@@ -79,10 +125,12 @@ class TestDraft:
             if own_call == ("run" not in node.inherited):
                 raise entries["call"].key_fault("a test has `run` or `call`, not both")
             node = _without(node, ["run" if own_call else "call"])
-        lost = [key for key in ("run", "call", "matrix", "name") if key in node.left_out]
-        acts = _has(node, "run") or _has(node, "call")
-        self.absent = next((key for key in lost if key in ("matrix", "name") or not acts), "")
-        self.node = node if self.absent else self._fitted(node, faults)
+        self.absent = _absent_key(node) if node.left_out else ""
+        self.node = node if self.absent else self._fitted(node, reading.faults)
+        carried: list[str] = []
+        self.size = measure(self.node, carried)
+        self.yaml_faults = tuple(carried[:FAULTS_SHOWN])
+        reading.budget.spend(self.size, node)
 
     @staticmethod
     def _fitted(node: Node, faults: list[str]) -> Node:
@@ -99,8 +147,8 @@ class TestDraft:
             node.value["expect"] = _only_for(kind, expect, EXPECT, faults)
         return node
 
-    def tests(self, faults: list[str]) -> list[Test]:
-        tests = []
+    def tests(self) -> list[Test]:
+        tests, faults = [], self.reading.faults
         for row in self.matrix if self.absent != "name" else ():
             try:
                 tests.append(self._test(row))
@@ -116,13 +164,20 @@ class TestDraft:
         node, missing = self.node, self.absent or next(iter(row.left_out), "")
         if missing:
             node = _without(node, [key for key in node.value if key not in ("name", "tags")])
-        scope = Scope(names, _STAND_INS[self.each])
+        scope = Scope(names, _STAND_INS[self.each], self.reading.budget)
         body: Body = grammar.TEST.convert(node, scope)
         if not body.name:
             raise node.fault("a test needs a name")
         skip = f"no `{missing}` on {platform}" if missing else self._known_skip(body, node, scope)
         name = body.name + row.suffix
-        bind = partial(_bind_test, node, names) if scope.used else None
+        self.reading.budget.spend(2 * len(name) + len(self.spec.name), node)  # It is kept as the name and in the id.
+        bind = partial(self._bind, node, names) if scope.used else None
+        fault = ""
+        if self.yaml_faults or row.faults or scope.faults:
+            fault = self.reading.note([*self.yaml_faults, *row.faults, *scope.faults])
+            skip_is_computed = "skip" in node.value and expressions.has_expression(node.value["skip"])
+            if _is_skip_in_doubt(node) or (row.faults and skip_is_computed):
+                skip = ""
         return Test(
             f"{self.spec.name}::{name}",
             name,
@@ -132,7 +187,19 @@ class TestDraft:
             skip,
             bind=bind,
             uses_device_count="device_count" in scope.used,
+            fault=fault,
         )
+
+    def _bind(self, node: Node, names: Mapping[str, Any], late: Mapping[str, Any]) -> Body:
+        scope = Scope(names, late, self.reading.late_budget)
+        try:
+            scope.budget.spend(self.size, node)
+            body: Body = grammar.TEST.convert(node, scope)
+        except OverBudgetError as error:
+            raise SpecError([str(error)]) from None
+        if scope.faults and not body.skip:
+            raise SpecError(scope.faults)
+        return body
 
     def _known_skip(self, body: Body, node: Node, scope: Scope) -> str:
         platform, expect = self.names["platform"], body.expect
@@ -148,13 +215,17 @@ class TestDraft:
             if "expect" in node.left_out or ("expect" in node.value and _left_anything_out(node.value["expect"])):
                 return f"nothing to check on {platform}"
             raise node.fault("a test with neither `run` nor `call` checks the devices, and needs an `expect` for them")
-        # A reason that depends on the machine is not known yet.
-        decided_later = scope.used and "skip" in node.value and expressions.has_expression(node.value["skip"])
-        if decided_later:
-            trial = Scope(scope.names, scope.late)
-            expressions.expand(node.value["skip"], trial)
-            decided_later = trial.used
-        return ("" if decided_later else body.skip) or _platform_skip(body.requires, platform)
+        if body.skip and not _depends_on_machine(node.value["skip"], scope):
+            return body.skip
+        return _platform_skip(body.requires, platform)
+
+
+def _depends_on_machine(node: Node, scope: Scope) -> bool:
+    if not scope.used:
+        return False
+    trial = scope.apart()
+    expressions.expand(node, trial)
+    return bool(trial.used)
 
 
 _STAND_INS = {
@@ -166,27 +237,26 @@ _STAND_INS = {
 }
 
 
-def _bind_test(node: Node, names: Mapping[str, Any], late: Mapping[str, Any]) -> Body:
-    body: Body = grammar.TEST.convert(node, Scope(names, late))
-    return body
-
-
 def _bind_target(node: Node, names: Mapping[str, Any], tools: Mapping[str, Any]) -> Recipe:
-    recipe: Recipe = grammar.TARGET.convert(node, Scope(names, tools))
+    try:
+        recipe: Recipe = grammar.TARGET.convert(node, Scope(names, tools))
+    except OverBudgetError as error:
+        raise SpecError([str(error)]) from None
     return recipe
 
 
-def read_target(name: str, node: Node, spec: Spec, names: dict[str, Any], faults: list[str]) -> Target:
+def read_target(name: str, node: Node, spec: Spec, names: dict[str, Any], reading: Reading) -> Target:
     shapes.entries_of(node, "a target, which is a mapping with `sources`, `template` or `command`")
     grammar.NAME.convert(node.holding(name), shapes.NO_NAMES)
     platform = names["platform"]
     if _has(node, "command"):
-        node = _only_for(COMMAND, node, grammar.TARGET, faults)
+        node = _only_for(COMMAND, node, grammar.TARGET, reading.faults)
     elif "command" in node.left_out or node.value.keys() - grammar.TARGET.keys.keys():
         node = _without(node, ["outputs"])
     else:
-        node = _only_for(COMPILED, node, grammar.TARGET, faults)
-    scope = Scope(names, expressions.TOOL_STAND_INS)
+        node = _only_for(COMPILED, node, grammar.TARGET, reading.faults)
+    scope = Scope(names, expressions.TOOL_STAND_INS, reading.budget)
+    reading.budget.spend(measure(node, scope.faults), node)
     recipe: Recipe = grammar.TARGET.convert(node, scope)
     skip = recipe.skip or _platform_skip(recipe.requires, platform)
     if not (recipe.sources or recipe.template or recipe.command):
@@ -194,7 +264,10 @@ def read_target(name: str, node: Node, spec: Spec, names: dict[str, Any], faults
             raise node.key_fault(f"target '{name}' needs `sources`, `template` or `command`")
         skip = skip or f"nothing to build on {platform}"
     elif recipe.command and not recipe.outputs and not skip:
-        raise node.key_fault(f"target '{name}' needs `outputs`: the files that its command writes")
+        error = node.key_fault(f"target '{name}' needs `outputs`: the files that its command writes")
+        if not _has(node, "skip"):
+            raise error
+        scope.flag(error)  # A `skip` that is switched off costs at most its own target.
     elif recipe.kind in ("object", "code_object") and len(recipe.sources) + bool(recipe.template) > 1:
         raise node.value["kind"].fault(f"a target of kind {recipe.kind} has one source")
     if recipe.compiler == "nvcc" and platform != "nvidia":
@@ -203,6 +276,10 @@ def read_target(name: str, node: Node, spec: Spec, names: dict[str, Any], faults
         raise node.value["kind"].fault("a code object needs hipcc or nvcc")
     target = Target(f"{spec.name}::{name}", name, spec, f"{shown(node.path)}:{node.key_line}", recipe, (), skip)
     target.outputs = recipe.outputs if recipe.command else (recipe.output or _default_output(target),)
+    if scope.faults:
+        target.fault = reading.note(scope.faults)
+        if _is_skip_in_doubt(node):
+            target.skip = ""
     if scope.used:
         target.tools, target.bind = frozenset(scope.used), partial(_bind_target, node, names)
     return target

@@ -48,6 +48,7 @@ def _choose(node: Node, platform: str, faults: list[str], key: Key) -> Node | No
     first = chosen[0]
     result = first.holding(Joined(chosen)) if len(chosen) > 1 else first.holding(first.value, plain=first.plain)
     result.key_line, result.key_column, result.left_out = node.key_line, node.key_column, first.left_out
+    result.add_faults(node.faults)
     return result
 
 
@@ -60,6 +61,9 @@ def merge(defaults: Node | None, item: Node, shape: Shape, rule: Merge = Merge.B
         for name in defaults.value.keys() & item.value.keys():
             entries[name] = _merge_values(defaults.value[name], item.value[name], shape.key_of(name))
     result = item.holding(entries)
+    result.add_faults(defaults.faults)
+    if rule is Merge.BY_NAME:
+        result.add_faults(shape.repeated_names(defaults))
     result.left_out = tuple(name for name in (*defaults.left_out, *item.left_out) if name not in entries)
     result.inherited = tuple(name for name in defaults.value if name not in item.value)
     return result

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import graphlib
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from hitrun.errors import SpecError, did_you_mean
 from hitrun.spec import discovery, grammar, layers, shapes
+from hitrun.spec.budget import OverBudgetError
 from hitrun.spec.discovery import SpecFile
 from hitrun.spec.expressions import Scope
-from hitrun.spec.items import TestDraft, read_target
+from hitrun.spec.items import Reading, TestDraft, read_target
 from hitrun.spec.matrix import MAX_CASES
 from hitrun.spec.models import Reference, Spec, Suite, Target, Test, with_needs
 from hitrun.spec.shapes import Record
@@ -34,12 +36,13 @@ class Trees:
 
     def __init__(self) -> None:
         self._known: dict[str, tuple[Node | None, list[str]]] = {}
+        self.local_faults: dict[str, list[str]] = {}  # Of each file that was read, whether or not they reach an item.
 
     def top_level(self, path: str, platform: str, record: Record, faults: list[str]) -> Entries:
         if path not in self._known:
             found: list[str] = []
             try:
-                self._known[path] = (read_tree(path, found), found)
+                self._known[path] = (read_tree(path, found, self.local_faults.setdefault(path, [])), found)
             except SpecError as error:
                 self._known[path] = (None, error.faults)
         root, found = self._known[path]
@@ -59,6 +62,11 @@ class Trees:
                     entries[key] = chosen
         return entries
 
+    def root_faults(self, path: str) -> tuple[str, ...]:
+        """The local faults of a file's outermost mapping, which reach all that is in it."""
+        root, _ = self._known.get(path, (None, []))
+        return root.faults if root else ()
+
     def fallback_sim(self, root: str) -> str:
         """The suite's own choice of simulated machine. Faults in its file are left for the load to report."""
         path = os.path.join(root, discovery.SUITE_FILE)
@@ -75,12 +83,29 @@ class _File(Struct):
     defaults: Node | None
     targets: dict[str, Target | None]  # None for one with faults.
     left_out: tuple[str, ...] = ()
+    faults: tuple[str, ...] = ()  # Local faults that reach every item.
 
 
 def _file_defaults(key: str, of_suite: Entries, of_file: Entries) -> Node | None:
     if key not in of_file:
         return of_suite.get(key)
     return layers.merge(of_suite.get(key), of_file[key], grammar.SPEC.keys[key].shape)
+
+
+def _carrying(node: Node, faults: tuple[str, ...]) -> Node:
+    """The item with the local faults of what it stands in."""
+    if not faults:
+        return node
+    copy = structs.replace(node)
+    copy.add_faults(faults)
+    return copy
+
+
+def _quarantine_fault(test: Test, platform: str) -> str:
+    for entry in test.spec.suite.quarantine:
+        if entry.fault and (not entry.platform or platform in entry.platform) and re.search(entry.match.name, test.id):
+            return entry.fault
+    return ""
 
 
 class Loader:
@@ -94,6 +119,8 @@ class Loader:
         self.cases_per_test: Callable[[str], int] = lambda _each: 1
         self._suites: dict[str, tuple[Suite, Entries]] = {}
         self._files: dict[str, _File] = {}
+        self._reading = Reading(self.faults, self.local_faults)
+        self._switched_on: set[Target] = set()  # Those with a `skip` that says no.
 
     def load(self, files: Sequence[SpecFile]) -> Loaded:
         loaded = self.load_leniently(files)
@@ -103,11 +130,18 @@ class Loader:
 
     def load_leniently(self, files: Sequence[SpecFile]) -> Loaded:
         """Whatever is sound. The rest is in `faults`."""
+        try:
+            return self._load(files)
+        except OverBudgetError as error:
+            self.faults.append(str(error))
+            return Loaded([], [])
+
+    def _load(self, files: Sequence[SpecFile]) -> Loaded:
         opened = [self._open(file) for file in files]
         drafts = self._count([(file, draft) for file in opened for draft in self._drafts(file)])
         tests: dict[str, Test] = {}
         for file, draft in drafts:
-            for test in draft.tests(self.faults):
+            for test in draft.tests():
                 if (first := tests.setdefault(test.id, test)) is not test:
                     message = f"duplicate id '{test.id}'; the first is at {first.location}"
                     self.faults += draft.node.fault(message).faults
@@ -115,6 +149,8 @@ class Loader:
         self._link_targets()
         for order, test in enumerate(tests.values()):
             test.order = order
+            if test.spec.suite.quarantine and not test.fault:
+                test.fault = _quarantine_fault(test, self.platform)
             if test.needs and not test.skip:
                 test.skip = next((need.skip for need in test.needs if need.skip), "")
         return Loaded(list(tests.values()), [each for file in opened for each in file.targets.values() if each])
@@ -132,13 +168,15 @@ class Loader:
     def _read_top_level(self, path: str, record: Record) -> tuple[Entries, dict[str, Any]]:
         entries = self.trees.top_level(path, self.platform, record, self.faults)
         values = {}
+        scope = Scope(self._names(os.path.dirname(path)), {}, self._reading.budget)
         for key, node in list(entries.items()):
             with self._noting_faults():
                 if key in ("defaults", "build_defaults"):
                     del entries[key]
                     entries[key] = self._known_keys_only(node, grammar.TEST if key == "defaults" else grammar.TARGET)
                 elif key not in ("build", "tests"):
-                    values[key] = record.keys[key].shape.read(node, Scope(self._names(os.path.dirname(path)), {}))
+                    values[key] = record.keys[key].shape.read(node, scope)
+        self._reading.note([*self.trees.local_faults[path], *scope.faults])
         return entries, values
 
     @staticmethod
@@ -165,6 +203,8 @@ class Loader:
         build_defaults = _file_defaults("build_defaults", suite_entries, entries)
         spec = Spec(found.name, found.path, suite)
         file = self._files[found.path] = _File(spec, self._names(os.path.dirname(found.path)), entries, defaults, {})
+        suite_file = os.path.join(found.root, discovery.SUITE_FILE)
+        file.faults = self.trees.root_faults(suite_file) + self.trees.root_faults(found.path)
         if "build" in entries:
             file.left_out = entries["build"].left_out
             with self._noting_faults():
@@ -172,8 +212,15 @@ class Loader:
                     file.targets[name] = None
                     with self._noting_faults():
                         merged = layers.merge(build_defaults, node, grammar.TARGET)
-                        file.targets[name] = read_target(name, merged, spec, file.names, self.faults)
+                        file.targets[name] = self._target(name, merged, file)
         return file
+
+    def _target(self, name: str, node: Node, file: _File) -> Target:
+        node = _carrying(node, file.faults + file.entries["build"].faults)
+        target = read_target(name, node, file.spec, file.names, self._reading)
+        if "skip" in node.value and not node.value["skip"].is_null and not target.skip:
+            self._switched_on.add(target)
+        return target
 
     def _drafts(self, file: _File) -> list[TestDraft]:
         tests, drafts = file.entries.get("tests"), []
@@ -182,8 +229,8 @@ class Loader:
         elif tests:
             for node in tests.value:
                 try:
-                    merged = layers.merge(file.defaults, node, grammar.TEST)
-                    drafts.append(TestDraft(merged, file.spec, file.names, self.faults))
+                    merged = _carrying(layers.merge(file.defaults, node, grammar.TEST), file.faults + tests.faults)
+                    drafts.append(TestDraft(merged, file.spec, file.names, self._reading))
                 except SpecError as error:
                     self.faults += error.faults
         return drafts
@@ -196,6 +243,9 @@ class Loader:
             if total > MAX_CASES:
                 self.faults += draft.node.fault("with this matrix the run is past the limit of 1 million cases").faults
                 return []
+        for _, draft in drafts:
+            # Its first row was paid for when it was read.
+            self._reading.budget.spend(draft.size * (len(draft.matrix) - 1), draft.node)
         return drafts
 
     def _find_target(self, reference: Reference, file: _File, *, required: bool) -> Target | None:
@@ -263,5 +313,13 @@ class Loader:
             outputs = [] if target.skip else [("output", output) for output in target.outputs]
             for what, name in (("target id", target.id), *outputs):
                 if (first := owners.setdefault((what, name), target)) is not target:
-                    self.faults.append(f"{target.location}:1: duplicate {what} '{name}'; see also {first.location}")
+                    fault = f"{target.location}:1: duplicate {what} '{name}'; see also {first.location}"
+                    if what == "output" and self._may_be_meant_to_skip([first, target]):
+                        first.fault = target.fault = self._reading.note([fault])
+                    else:
+                        self.faults.append(fault)
                     break
+
+    def _may_be_meant_to_skip(self, targets: list[Target]) -> bool:
+        """A `skip` that is switched off or in doubt costs at most the targets that it touches."""
+        return any(target.fault or target in self._switched_on for target in with_needs(targets))

@@ -13,7 +13,7 @@ from hitrun.errors import did_you_mean
 from hitrun.platforms import catalogue
 from hitrun.platforms.inventory import Device, Version
 from hitrun.spec import shapes
-from hitrun.spec.expressions import Scope
+from hitrun.spec.expressions import Scope, has_expression
 from hitrun.spec.shapes import Key, ListOf, Named, Record, Scalar, Schema, Shape
 from hitrun.spec.tree import Node
 
@@ -85,11 +85,13 @@ class Matcher(Struct, frozen=True):
             yield self
 
     def describe(self, device: Device | None = None, show: Callable[[Any], str] = repr) -> str:
-        if self.kind in ("all", "one_of", "not"):
-            parts = [each.describe(device, show) for each in self.operand]
-            return {"all": " and ".join(parts), "one_of": f"one of {', '.join(parts)}", "not": f"not {parts[0]}"}[
-                self.kind
-            ]
+        if self.kind == "not":
+            inner: Matcher = self.operand[0]
+            return inner.describe_opposite(device, show)
+        if self.kind == "all":
+            return " and ".join(each.describe(device, show) for each in self.operand)
+        if self.kind == "one_of":
+            return "one of " + ", ".join(each.describe(device, show) for each in self.operand)
         if self.kind == "property":
             value = device and device.read_property(self.operand)
             return f"property {self.operand}" + ("" if value is None else f" ({value})")
@@ -97,6 +99,16 @@ class Matcher(Struct, frozen=True):
         if self.kind == "matches":
             return f"to match /{self.operand}/"
         return wording[self.kind].format(show(self.operand)) if self.kind in wording else self.kind
+
+    def describe_opposite(self, device: Device | None, show: Callable[[Any], str]) -> str:
+        if self.kind == "one_of" and len(self.operand) > 1:
+            if all(each.kind == "contains" for each in self.operand):
+                return "to contain neither " + " nor ".join(show(each.operand) for each in self.operand)
+            if any(leaf.kind == "contains" for leaf in self.leaves()):
+                return "neither " + " nor ".join(each.describe(device, show) for each in self.operand)
+        if self.kind in ("all", "not"):
+            return f"not ({self.describe(device, show)})"
+        return f"not {self.describe(device, show)}"
 
 
 def spelling(what: str, spellings: Callable[[], dict[str, str]]) -> Callable[[str], str]:
@@ -126,6 +138,41 @@ class _PropertyName(Shape):
         return {"type": "string", "examples": catalogue.properties()}
 
 
+class _Pattern(Scalar):
+    def convert(self, node: Node, scope: Scope) -> str:
+        pattern: str = super().convert(node, scope)
+        if not pattern:
+            scope.flag(node.fault("an empty pattern is found in any text; for no output write {not: {matches: .}}"))
+        return pattern
+
+
+class _Negated(Shape):
+    """What stands under `not`. A list, however nested, is of things of which none may hold."""
+
+    def __init__(self, matcher: MatcherShape) -> None:
+        self.matcher = matcher
+
+    def convert(self, node: Node, scope: Scope) -> Matcher:
+        if not isinstance(node.value, list) or not node.value or self.matcher.plain_kind != "contains":
+            return self.matcher.convert(node, scope)
+        choices: list[Matcher] = []
+        for each in ListOf(self).convert(node, scope):
+            choices += each.operand if each.kind == "one_of" else [each]
+        return choices[0] if len(choices) == 1 else Matcher("one_of", tuple(choices))
+
+    def describe(self) -> Schema:
+        return self.matcher.describe()
+
+
+def _flag_empty_range(forms: dict[str, Any], node: Node, scope: Scope) -> None:
+    """Under `not` it would always hold, and in `requires` it would always skip."""
+    if "min" not in forms or "max" not in forms or forms["min"] <= forms["max"]:
+        return
+    # A bound from an expression may still be a stand-in's.
+    if not any(map(has_expression, node.value.values())):
+        scope.flag(node.fault(f"no number is at least {forms['min']} and at most {forms['max']}; swap `min` and `max`"))
+
+
 class MatcherShape(Shape):
     """`forms` are the mapping keys that make sense for this sort of value; "supported" allows that word too."""
 
@@ -137,8 +184,8 @@ class MatcherShape(Shape):
             "min": Key(shapes.NUMBER, "At least this."),
             "max": Key(shapes.NUMBER, "At most this."),
             "one_of": Key(ListOf(self), "Any of these holds."),
-            "not": Key(self, "This does not hold."),
-            "matches": Key(shapes.REGEX, "The regular expression is found in it."),
+            "not": Key(_Negated(self), "This does not hold; of a list, none holds."),
+            "matches": Key(_Pattern(shapes.parse_regex), "The regular expression is found in it."),
             "property": Key(_PropertyName(), "It equals this device property."),
         }
         self.record = Record({name: key for name, key in keys.items() if name in forms.split()})
@@ -154,6 +201,7 @@ class MatcherShape(Shape):
             parts = list(ListOf(self).convert(node, scope))
         else:
             forms = self.record.convert(node, scope)
+            _flag_empty_range(forms, node, scope)
             parts = [Matcher(kind, (operand,) if kind == "not" else operand) for kind, operand in forms.items()]
         if not parts or Matcher("one_of", ()) in parts:
             raise node.fault("an empty matcher checks nothing")

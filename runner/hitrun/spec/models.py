@@ -12,6 +12,7 @@ from hitrun.spec.expectations import Expect as Expect
 from hitrun.spec.expectations import MetricRule as MetricRule
 from hitrun.spec.matchers import Matcher, VersionRule
 from hitrun.spec.shapes import InputPath
+from hitrun.spec.tree import FAULTS_SHOWN
 
 DEFAULT_TIMEOUT = 300.0
 ALL_GPUS = -1
@@ -113,6 +114,7 @@ class Quarantine(Struct, frozen=True):
     reason: str
     platform: tuple[str, ...] = ()
     arch: tuple[str, ...] = ()
+    fault: str = ""  # A mistake in its keys, with its place, that makes only the tests that it matches errors.
 
 
 class Suite(Struct, frozen=True):
@@ -162,6 +164,11 @@ class Test(Struct, eq=False):
     uses_device_count: bool = False
     order: int = 0
     fault: str = ""  # A mistake in its keys, with its place, that makes only this test an error.
+
+
+def fault_text(faults: Sequence[str]) -> str:
+    """An item's local faults, as its `fault`."""
+    return "\n".join(list(dict.fromkeys(faults))[:FAULTS_SHOWN])
 
 
 def with_needs(targets: Sequence[Target]) -> list[Target]:

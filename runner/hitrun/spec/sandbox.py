@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, ValuesView
+from contextvars import ContextVar
 from functools import cache, wraps
 from typing import Any
 
@@ -12,8 +14,12 @@ from jinja2 import nodes
 from jinja2.exceptions import SecurityError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from hitrun.spec import truth
+
 MAX_SOURCE = 4096
 MAX_SIZE = 64 << 10
+MAX_WORK = 16 << 20
+_ITEM_WORK = 32  # An item of a list takes far longer to handle than a character does.
 
 _FILTERS = (
     "abs capitalize count d default first float format int join last length list lower map max min reject replace "
@@ -25,6 +31,26 @@ _MAPPING_METHODS = "get items keys values"
 
 class ExpressionError(Exception):
     pass
+
+
+# How much the expression that is being evaluated has read and made. It bounds the time and memory of all its steps.
+_work: ContextVar[int] = ContextVar("work")
+
+
+def _count_work(amount: int) -> None:
+    _work.set(_work.get() + amount)
+    if _work.get() > MAX_WORK:
+        raise ExpressionError("its steps are past the limit of 16 MiB of text for an expression")
+
+
+def _work_for(value: Any) -> int:
+    if isinstance(value, str):
+        return len(value)
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    if isinstance(value, list | tuple):
+        return _ITEM_WORK * len(value) + sum(map(_work_for, value))
+    return value.bit_length() // 3 if isinstance(value, int) else 0
 
 
 def _size(value: Any) -> int:
@@ -54,8 +80,9 @@ def _bounded(value: Any) -> Any:
         for item in value:
             items.append(item)
             _refuse_over(total := total + _size([item]))
-        return items
+        value = items
     _refuse_over(_size(value))
+    _count_work(_work_for(value))
     return value
 
 
@@ -75,6 +102,10 @@ def _foresee(operation: str, operands: list[Any]) -> None:
         _refuse_over(MAX_SIZE + 1 if "*" in "".join(widths) else padding + len(widths) * max(sizes[1:], default=0) // 8)
     elif operation in ("join", "replace") and len(sizes) > 1:
         _refuse_over(sizes[0] * max(sizes[1:]) // 256)
+    elif operation in ("select", "reject", "map") and len(sizes) > 2:
+        _count_work(sizes[0] * max(sizes[2:]) // 8)  # The further operands are gone through for each item.
+    elif operation == "sum" and any(isinstance(operand, list | tuple) for operand in operands[1:]):
+        _count_work(sizes[0] ** 2 // 8)  # Each addition copies the list so far.
 
 
 def _guarded(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -127,35 +158,48 @@ def _plain(value: Any) -> Any:
         return [_plain(item) for item in value]
     if isinstance(value, dict):
         return {str(key): _plain(item) for key, item in value.items()}
-    if value is None or isinstance(value, str | int | float):
+    if isinstance(value, str):
+        return str(value)
+    if value is None or isinstance(value, int | float):
         return value
     raise ExpressionError("the result is not text, a number, a list or a mapping")
 
 
 @cache
-def _compile(source: str) -> tuple[frozenset[str], Callable[..., Any]]:
+def _compile(source: str) -> tuple[dict[str, int], Callable[..., Any]]:
+    """How often it uses each name, and the function that evaluates it."""
     if len(source) > MAX_SOURCE:
         raise ExpressionError(f"it is past the limit of {MAX_SOURCE} characters")
     sandbox = _sandbox()
     function = sandbox.compile_expression(source, undefined_to_none=False)
-    names = {name.name for name in sandbox.parse(f"{{{{ {source} }}}}").find_all(nodes.Name)}
-    return frozenset(names - sandbox.globals.keys()), function
+    uses = Counter(name.name for name in sandbox.parse(f"{{{{ {source} }}}}").find_all(nodes.Name))
+    return {name: uses[name] for name in sorted(uses) if name not in sandbox.globals}, function
 
 
-def evaluate(source: str, look_up: Callable[[str], Any]) -> Any:
-    """Every name in the source is looked up, so an undefined one is found in a branch that is not taken."""
+def evaluate(source: str, look_up: Callable[[str], Any], text_kind: type[truth.Text]) -> tuple[Any, int]:
+    """The result, and the work that it took.
+
+    Every name in the source is looked up, so an undefined one is found in a branch that is not taken.
+    """
     try:
-        names, function = _compile(source)
+        uses, function = _compile(source)
     except (jinja2.TemplateError, RecursionError, SyntaxError, ValueError) as error:
         raise ExpressionError(str(error)) from None
-    values = {name: look_up(name) for name in sorted(names)}
+    _work.set(0)
+    values = {}
+    for name, count in uses.items():
+        value = look_up(name)
+        _count_work(count * _work_for(value))
+        values[name] = truth.with_text_as(text_kind, value)
     try:
         result = function(values)
         # An inline `if` with no `else` gives a lenient undefined, which means nothing here.
-        return "" if type(result) is jinja2.Undefined else _plain(_bounded(result))
+        result = "" if type(result) is jinja2.Undefined else _plain(_bounded(result))
+        return result, _work.get()
     except SecurityError:
         raise ExpressionError("it reaches outside the sandbox") from None
     except TypeError as error:
-        raise ExpressionError(f"{error}; matrix values are text, so arithmetic takes '| int'") from None
+        message = re.sub(r"\b(Switch)?Text\b", "str", str(error))
+        raise ExpressionError(f"{message}; matrix values are text, so arithmetic takes '| int'") from None
     except (jinja2.TemplateError, ArithmeticError, AssertionError, LookupError, ValueError, AttributeError) as error:
         raise ExpressionError(str(error)) from None

@@ -14,6 +14,7 @@ from hitrun.errors import SpecError, did_you_mean
 from hitrun.spec import expressions
 from hitrun.spec.expressions import Scope, expand
 from hitrun.spec.tree import Joined, Node
+from hitrun.spec.truth import BOOLEANS
 
 Schema = dict[str, Any]
 SCALAR: Schema = {"type": ["string", "number", "boolean"]}
@@ -23,7 +24,6 @@ _UNITS = {
     for suffix, base in (("ib", 1024), ("b", 1000))
 }
 _NUMBER = re.compile(r"([-+]?(?:\d{1,40}(?:\.\d*)?|\.\d+)(?:e[-+]?\d{1,2})?)\s*([kmgt]i?b)?", re.ASCII)
-_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 class Shape:
@@ -44,6 +44,10 @@ class Shape:
     def key_of_items(self) -> Key:
         """Likewise for its items, if it is a list."""
         return FREE_KEY
+
+    def repeated_names(self, mapping: Node) -> list[str]:
+        """A fault for each of the mapping's own keys that spells an earlier one another way."""
+        return []
 
 
 class Merge(Enum):
@@ -126,9 +130,9 @@ def parse_duration(text: str) -> float:
 
 
 def parse_boolean(text: str) -> bool:
-    if text.lower() not in _BOOLEANS:
+    if text.lower() not in BOOLEANS:
         raise ValueError("true or false")
-    return _BOOLEANS[text.lower()]
+    return BOOLEANS[text.lower()]
 
 
 def parse_regex(text: str) -> str:
@@ -192,7 +196,10 @@ class Words(Shape):
         if isinstance(node.value, Joined):
             return tuple(word for part in node.value for word in self.read(part, scope))
         if isinstance(node.value, str):
-            return tuple(self.finish(word, node) for word in expressions.split_words(node, scope))
+            words = expressions.split_words(node, scope)
+            for word in words:
+                self.check(word, node, scope)
+            return tuple([self.finish(word, node) for word in words])
         if isinstance(node.value, dict):
             raise mismatch(node, "a list of words, or one string")
         return tuple(self._flattened(node, scope))
@@ -202,7 +209,12 @@ class Words(Shape):
         node = expand(node, scope)
         if isinstance(node.value, list):
             return [word for item in node.value for word in self._flattened(item, scope)]
-        return [self.finish(text_of(node, "a word"), node)]
+        word = text_of(node, "a word")
+        self.check(word, node, scope)
+        return [self.finish(word, node)]
+
+    def check(self, word: str, node: Node, scope: Scope) -> None:
+        """Flag a word that is a local fault. By default none is."""
 
     def finish(self, word: str, node: Node) -> Any:
         return word
@@ -275,7 +287,7 @@ class Named(Shape):
                 raise child.key_fault(str(error)) from None
             # An item's spelling replaces a default's, but two spellings in one mapping are one key twice.
             if name in own_names:
-                raise child.key_fault(f"duplicate key: '{key}' is {name} again")
+                raise _spelt_again(key, name, child)
             if key not in node.inherited:
                 own_names.add(name)
             child = expand(child, scope)
@@ -284,7 +296,7 @@ class Named(Shape):
             elif self.keeps_null:
                 values[name] = None
             else:
-                refuse_blank(key, child)
+                refuse_blank(child)
                 values.pop(name, None)
 
         collect(lambda entry: read_entry(*entry), entries_of(node).items())
@@ -293,15 +305,33 @@ class Named(Shape):
     def key_of(self, name: str) -> Key:
         return Key(self.shape_for(name), "")
 
+    def repeated_names(self, mapping: Node) -> list[str]:
+        faults, seen = [], set()
+        for key, child in mapping.value.items():
+            if key in mapping.inherited:
+                continue
+            try:
+                name = self.name_of(key)
+            except ValueError:
+                continue  # Reading the mapping reports it.
+            if name in seen:
+                faults += _spelt_again(key, name, child).faults
+            seen.add(name)
+        return faults
+
     def describe(self) -> Schema:
         known = {name: self.shape_for(name) for name in self.suggestions()}
         return {"type": "object", "properties": known, "additionalProperties": self.shape_for("")}
 
 
-def refuse_blank(key: str, node: Node) -> None:
+def _spelt_again(key: str, name: str, value: Node) -> SpecError:
+    return value.key_fault(f"duplicate key: '{key}' is {name} again; keep one of them")
+
+
+def refuse_blank(node: Node) -> None:
     """A blank is more often a slip than a wish to unset, and a lost expectation would pass in silence."""
     if not node.value:
-        raise node.key_fault(f"'{key}' has no value; write null to unset a default, or \"\" for empty text")
+        raise SpecError(node.faults)
 
 
 class Record(Shape):
@@ -335,7 +365,7 @@ class Record(Shape):
                     raise child.key_fault(f"unknown key '{name}'{did_you_mean(name, self.keys)}")
                 inner = self.scope_for(key, child, scope)
                 if child.is_null:
-                    refuse_blank(name, child)
+                    refuse_blank(child)
                 elif not self._gives_null(child, inner):
                     values[name] = key.shape.read(child, inner)
             except SpecError as error:
@@ -375,7 +405,6 @@ NUMBER = Scalar(parse_number)
 COUNT = Scalar(whole_number(0), {"type": "integer", "minimum": 0})
 BOOLEAN = Scalar(parse_boolean, {"type": "boolean"})
 DURATION = Scalar(parse_duration)
-REGEX = Scalar(parse_regex)
 WORDS = Words()
 PATHS = Paths()
 PATH = Path(parse_filled)

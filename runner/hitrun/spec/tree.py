@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import yaml
 from msgspec import Struct
@@ -13,8 +14,12 @@ from hitrun.files import shown
 MAX_BYTES = 16 << 20
 MAX_DEPTH = 64
 MAX_NODES = 2_000_000
+MAX_TEXT = 32 << 20
+FAULTS_SHOWN = 5
+_LONGEST_MESSAGE = 2000
 _TOO_DEEP = f"the spec is past the nesting limit of {MAX_DEPTH}"
 _TOO_MANY = "the spec is past the limit of 2 million nodes after aliases"
+_TOO_LONG = "the spec is past the limit of 32 MiB of text after aliases"
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _KNOWN_TAGS = frozenset(f"tag:yaml.org,2002:{tag}" for tag in ("str", "int", "float", "bool", "null", "seq", "map"))
 
@@ -27,11 +32,12 @@ class Node(Struct, gc=False):
     line: int
     column: int
     plain: bool = False  # An unquoted scalar.
-    final: bool = False  # Made by an expression, so never expanded or split again.
     key_line: int = 0  # Where its key stands, for a value in a mapping.
     key_column: int = 0
     left_out: tuple[str, ...] = ()  # Keys that only another platform has.
     inherited: tuple[str, ...] = ()  # Keys that came from defaults.
+    faults: tuple[str, ...] = ()  # Mistakes in its YAML that cost only the tests and targets that it reaches.
+    final: ClassVar[bool] = False
 
     @property
     def is_null(self) -> bool:
@@ -43,13 +49,27 @@ class Node(Struct, gc=False):
 
     def holding(self, value: Any, *, plain: bool = False, final: bool = False) -> Node:
         """Another value at the same place."""
-        return Node(value, self.path, self.line, self.column, plain, final, self.key_line, self.key_column)
+        kind = Computed if final else Node
+        return kind(
+            value, self.path, self.line, self.column, plain, self.key_line, self.key_column, (), (), self.faults
+        )
+
+    def add_faults(self, faults: Sequence[str]) -> None:
+        """A node keeps only its first few, which are all that a test's message shows."""
+        if faults:
+            self.faults = tuple(dict.fromkeys((*self.faults, *faults)))[:FAULTS_SHOWN]
 
     def fault(self, message: str) -> SpecError:
-        return SpecError([f"{self.place}: {message}"])
+        return SpecError([f"{self.place}: {message[:_LONGEST_MESSAGE]}"])
 
     def key_fault(self, message: str) -> SpecError:
-        return SpecError([f"{shown(self.path)}:{self.key_line}:{self.key_column}: {message}"])
+        return SpecError([f"{shown(self.path)}:{self.key_line}:{self.key_column}: {message[:_LONGEST_MESSAGE]}"])
+
+
+class Computed(Node, gc=False):
+    """Made by an expression, so never expanded or split again."""
+
+    final: ClassVar[bool] = True
 
 
 class Joined(list[Node]):
@@ -62,10 +82,12 @@ class _Builder:
     def __init__(self, path: str, content: bytes) -> None:
         self.path = path
         self.next_event = yaml.CSafeLoader(content).get_event
-        self.anchors: dict[str, tuple[Node, int, int]] = {}  # The node, its count of nodes, its height.
+        self.anchors: dict[str, tuple[Node, int, int, int]] = {}  # The node, its nodes, its characters, its height.
         self.nodes = 0
+        self.characters = 0
         self.deepest = 0
         self.faults: list[str] = []
+        self.local_faults: list[str] = []
 
     def document(self) -> Node | None:
         self.next_event()
@@ -99,24 +121,32 @@ class _Builder:
         if kind is yaml.AliasEvent:
             if event.anchor not in self.anchors:
                 raise node.fault(f"the alias *{event.anchor} has no complete anchor before it")
-            original, count, height = self.anchors[event.anchor]
+            original, count, characters, height = self.anchors[event.anchor]
+            self.characters += characters
             self.grow(node, count, depth + height)
+            if self.characters > MAX_TEXT:
+                raise node.fault(_TOO_LONG)
             return original.holding(original.value, plain=original.plain)
         if event.tag and event.tag not in _KNOWN_TAGS:
             raise node.fault(f"the YAML tag {event.tag} is not supported; quote text that starts with '!'")
-        nodes_before, deepest_before = self.nodes, self.deepest
+        nodes_before, characters_before, deepest_before = self.nodes, self.characters, self.deepest
         if event.anchor:
             self.deepest = depth
         if kind is yaml.ScalarEvent:
             self.grow(node, 1, depth)
             node.value, node.plain = event.value, not event.style and not (event.tag or "").endswith(":str")
+            self.characters += len(node.value)
             if "\0" in node.value:
                 raise node.fault("text cannot hold a NUL character")
         else:
             self.grow(node, 1, depth + 1)
-            node.value = self.items(depth + 1) if kind is yaml.SequenceStartEvent else self.entries(depth + 1)
+            if kind is yaml.SequenceStartEvent:
+                node.value = self.items(depth + 1)
+            else:
+                node.value = self.entries(node, depth + 1, in_braces=event.flow_style)
         if event.anchor:
-            self.anchors[event.anchor] = (node, self.nodes - nodes_before, self.deepest - depth)
+            characters = self.characters - characters_before
+            self.anchors[event.anchor] = (node, self.nodes - nodes_before, characters, self.deepest - depth)
             self.deepest = max(self.deepest, deepest_before)
         return node
 
@@ -126,26 +156,58 @@ class _Builder:
             items.append(self.node(event, depth))
         return items
 
-    def entries(self, depth: int) -> dict[str, Node]:
+    def flag(self, node: Node, error: SpecError) -> None:
+        node.add_faults(error.faults)
+        self.local_faults += error.faults
+
+    def entries(self, mapping: Node, depth: int, *, in_braces: bool) -> dict[str, Node]:
         entries: dict[str, Node] = {}
-        merged: dict[str, Node] = {}
+        sources: list[Node] = []
+        merge_key = None
         while type(event := self.next_event()) is not yaml.MappingEndEvent:
             key = self.node(event, depth)
             if type(key.value) is not str:
                 raise key.fault('a key must be text; a value that starts with an expression needs quotes: "{{ x }}"')
             value = self.node(self.next_event(), depth)
             value.key_line, value.key_column = key.line, key.column
+            if value.plain and not value.value:
+                self.flag(value, key.fault(_no_value(key.value, in_braces=in_braces)))
             if key.value == "<<" and key.plain:
-                for source in value.value if isinstance(value.value, list) else [value]:
-                    if not isinstance(source.value, dict):
-                        raise key.fault("'<<' merges a mapping or a list of mappings")
-                    merged = source.value | merged
+                if merge_key:
+                    way_out = "merge several mappings as <<: [*first, *second]"
+                    self.flag(
+                        mapping, key.fault(f"duplicate key '<<'; the first is on line {merge_key.line}; {way_out}")
+                    )
+                merge_key = key
+                sources += _merge_sources(key, value)
             elif key.value in entries:
                 first = entries[key.value].key_line
                 self.faults += key.fault(f"duplicate key '{key.value}'; the first is on line {first}").faults
             else:
                 entries[key.value] = value
-        return merged | entries if merged else entries
+        if not sources:
+            return entries
+        merged: dict[str, Node] = {}
+        for source in reversed(sources):  # The first source that has a key gives its value.
+            merged |= source.value
+            mapping.add_faults(source.faults)
+        return merged | entries
+
+
+def _merge_sources(key: Node, value: Node) -> list[Node]:
+    sources = value.value if isinstance(value.value, list) else [value]
+    if not all(isinstance(source.value, dict) for source in sources):
+        raise key.fault("'<<' merges a mapping or a list of mappings")
+    return sources
+
+
+def _no_value(key: str, *, in_braces: bool) -> str:
+    if ":" in key or "=" in key:
+        return f"'{key[:80]}' has no value; write NAME: VALUE, with a colon and a space"
+    message = f"'{key[:80]}' has no value; give it one, remove it, or write null for none or \"\" for empty text"
+    if in_braces:
+        message += "; inside { }, a value with a comma needs quotes"
+    return message
 
 
 def _least_nodes(content: bytes) -> int:
@@ -157,8 +219,11 @@ def _least_nodes(content: bytes) -> int:
     return max(events // 2, events - opened - sum(map(content.count, (b"- ", b"-\n", b"-\r", b":", b"?"))))
 
 
-def read_tree(path: str, faults: list[str] | None = None) -> Node | None:
-    """The file's one document, or None if it is empty. Faults that leave a usable tree go to `faults`, if given."""
+def read_tree(path: str, faults: list[str] | None = None, local_faults: list[str] | None = None) -> Node | None:
+    """The file's one document, or None if it is empty.
+
+    Faults that leave a usable tree go to `faults`, if given. Those that nodes carry also go to `local_faults`.
+    """
     start = Node(None, path, 1, 1)
     try:
         with open(path, "rb") as file:
@@ -178,6 +243,8 @@ def read_tree(path: str, faults: list[str] | None = None) -> Node | None:
         before = content[: error.position].split(b"\n")
         place = Node(None, path, len(before), len(before[-1]) + 1)
         raise place.fault(f"{error.reason}; save the file as UTF-8 text") from None
+    if local_faults is not None:
+        local_faults += builder.local_faults
     if faults is not None:
         faults += builder.faults
     elif builder.faults:

@@ -1,0 +1,84 @@
+"""Splitting a string into words as a shell does, and finding what else a shell would have done with it."""
+
+from __future__ import annotations
+
+import re
+
+_QUOTED = r"""'[^']*'|"[^"\\]*(?:\\.[^"\\]*)*"|\\."""
+_PART = re.compile(rf"""{_QUOTED}|[ \t\r\n]+|[^ \t\r\n'"\\]+|.""", re.DOTALL)
+_QUOTED_PART = re.compile(_QUOTED, re.DOTALL)
+_HAS_QUOTING = re.compile(r"""['"\\]""")
+_BARE_WORD = re.compile(r"[^ \t\r\n]+")
+
+# Stands for text that a shell leaves alone. No spec can hold this character.
+OPAQUE = "\0"
+_MAY_BE_SYNTAX = re.compile(r"[\n|&;<>()`$#~*?{=!]")
+_OPERATOR = re.compile(r"[|&;<>]+|[()`]|\$(?:\w+|[{(\0@*#?$!-])")
+_FIRST_WORD = re.compile(r"[A-Za-z_]\w*\+?=|!$")
+_COMMENT_OR_HOME = re.compile(r"#|~$|~[\w.-]*/")
+_BRACES = re.compile(r"\{[^{}]*\}")
+_PATH_START = re.compile(r"(\.{0,2}|\0)/")
+_EXTENSION = re.compile(r"\.[a-z][a-z0-9]{0,4}$")
+
+
+def split(text: str) -> list[str]:
+    """As `shlex.split`, whose time grows with the square of a word's length."""
+    if not _HAS_QUOTING.search(text):
+        return _BARE_WORD.findall(text)
+    words: list[list[str]] = [[]]
+    for part in _PART.findall(text):
+        if part[0] in " \t\r\n":
+            words.append([])
+        else:
+            words[-1].append(_unquoted(part))
+    return ["".join(parts) for parts in words if parts]
+
+
+def _unquoted(part: str) -> str:
+    if part in ("'", '"'):
+        raise ValueError("no closing quotation")
+    if part == "\\":
+        raise ValueError("no escaped character")
+    if part[0] == "'":
+        return part[1:-1]
+    if part[0] == '"':
+        return re.sub(r'\\(["\\])', r"\1", part[1:-1])
+    return part.removeprefix("\\")
+
+
+def syntax_in(command: str) -> str:
+    """The first thing outside quotes that a shell would act on, as a message names it; or nothing."""
+    if not _MAY_BE_SYNTAX.search(command):
+        return ""
+    bare = _QUOTED_PART.sub(_hide, command).strip()
+    if "\n" in bare:
+        return "a second line"
+    if operator := _OPERATOR.search(bare):
+        return _named(operator[0])
+    words = _BARE_WORD.findall(bare)
+    if words and _FIRST_WORD.match(words[0]):
+        return _named(words[0])
+    for word in words:
+        if _COMMENT_OR_HOME.match(word) or _is_brace_list(word) or _is_file_glob(word):
+            return _named(word)
+    return ""
+
+
+def _hide(quoted: re.Match[str]) -> str:
+    # A shell joins the lines around this, but `split` makes a word of the line break.
+    return "\n" + OPAQUE if quoted[0] == "\\\n" else OPAQUE
+
+
+def _named(syntax: str) -> str:
+    return "'" + syntax[:80].replace(OPAQUE, "...") + "'"
+
+
+def _is_brace_list(word: str) -> bool:
+    return any("," in braces or ".." in braces for braces in _BRACES.findall(word))
+
+
+def _is_file_glob(word: str) -> bool:
+    """Test filters have wildcards too, so only a word that looks like a path counts."""
+    if word.startswith(("-", "~", "[")) or not ("*" in word or "?" in word):
+        return False
+    return bool(_PATH_START.match(word) or _EXTENSION.search(word))

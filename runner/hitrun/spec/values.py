@@ -1,0 +1,240 @@
+"""The shapes of single keys of tests and targets, each with what is special about reading it."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections import Counter
+from typing import Any
+
+from msgspec import structs
+
+from hitrun.files import STATE_DIR, data_path
+from hitrun.platforms import masks
+from hitrun.spec import expressions, matchers, models, shapes, truth
+from hitrun.spec.architectures import can_be_architecture
+from hitrun.spec.budget import measure
+from hitrun.spec.expressions import Scope
+from hitrun.spec.shapes import TEXT, InputPath, Key, ListOf, Named, Record, Scalar, Schema, Shape, Words, whole_number
+from hitrun.spec.tree import Node
+
+
+def parse_gpus(text: str) -> int:
+    try:
+        return models.ALL_GPUS if text.lower() == "all" else whole_number(0)(text)
+    except ValueError:
+        raise ValueError("a number of devices, or all") from None
+
+
+def _variable_name(name: str) -> str:
+    if name in masks.VISIBILITY_VARIABLES:
+        raise ValueError(f"{name} does not belong in `env`; use `mask`, which keeps to the run's devices")
+    if not name or "=" in name:
+        raise ValueError(f"'{name}' cannot be the name of a variable")
+    return name
+
+
+def parse_one_line(text: str) -> str:
+    if re.search(r"[\x00-\x1f\x7f]", shapes.parse_filled(text)):
+        raise ValueError("one line of text with no control characters")
+    return text
+
+
+class Reason(Scalar):
+    """For `skip` and `xfail`. Whatever says no, however it is written, gives no reason."""
+
+    def read(self, node: Node, scope: Scope) -> str:
+        own = scope.apart()
+        own.text_kind = truth.SwitchText
+        value = expressions.expand(node, own)
+        scope.used |= own.used
+        text = shapes.text_of(value, "the reason, as text").strip()
+        if own.used & expressions.TOOL_STAND_INS.keys():
+            scope.flag(node.fault("a skip is decided before the compilers are found; use `requires: {programs: ...}`"))
+            return ""
+        if truth.is_off(text):
+            return ""
+        if not value.plain or text.lower() != "true":
+            return text
+        if own.used:
+            return f"{node.value} is true on this machine"
+        raise node.fault("give the reason instead of 'true'; for a condition write \"{{ 'the reason' if condition }}\"")
+
+
+class Program(Words):
+    def read(self, node: Node, scope: Scope) -> Any:
+        words = super().read(node, scope)
+        if not words or not words[0]:
+            raise node.fault("`run` names no program")
+        if isinstance(node.value, str) and (syntax := expressions.shell_syntax(node)):
+            way_out = "write run: [sh, -ec, 'THE SCRIPT'], or quote what is meant as an argument"
+            scope.flag(node.fault(f"`run` starts one program with no shell, and has {syntax}; {way_out}"))
+        return models.Program(words, os.path.dirname(node.path), node.place)
+
+
+class Environment(Named):
+    def __init__(self) -> None:
+        super().__init__(TEXT, _variable_name, keeps_null=True)
+
+    def convert(self, node: Node, scope: Scope) -> dict[str, Any]:
+        variables = super().convert(node, scope)
+        for name, child in node.value.items():
+            if isinstance(child.value, str) and "$" in child.value and name in re.findall(r"\$\{?(\w+)", child.value):
+                way_out = "give the whole value, or extend it in run: [sh, -ec, 'THE SCRIPT']"
+                scope.flag(child.fault(f"no shell reads `env`, so ${name} would stay as typed; {way_out}"))
+        return variables
+
+
+def _flag_architecture(word: str, node: Node, scope: Scope) -> None:
+    if not can_be_architecture(word):
+        way_out = "write a list such as [gfx90a, gfx942, sm_90], or a glob such as gfx9*"
+        scope.flag(node.fault(f"'{word[:80]}' cannot be an architecture; {way_out}"))
+
+
+class Architectures(Words):
+    def check(self, word: str, node: Node, scope: Scope) -> None:
+        _flag_architecture(word, node, scope)
+
+
+class ProgramNames(Words):
+    def check(self, word: str, node: Node, scope: Scope) -> None:
+        if "," in word or not word:
+            scope.flag(node.fault(f"'{word[:80]}' is not one program's name; write a list such as [mpirun, python3]"))
+
+
+class RequiredProperties(Shape):
+    """As under `expect`, but here an architecture that cannot be one would skip in silence."""
+
+    def convert(self, node: Node, scope: Scope) -> dict[str, Any]:
+        wanted = matchers.PROPERTIES.convert(node, scope)
+        arch = wanted.get(matchers.property_name("arch"))
+        for leaf in arch.leaves() if arch else ():
+            if leaf.kind == "equals":
+                _flag_architecture(glob.escape(leaf.operand), node, scope)
+        return wanted
+
+    def repeated_names(self, mapping: Node) -> list[str]:
+        return matchers.PROPERTIES.repeated_names(mapping)
+
+    def describe(self) -> Schema:
+        return matchers.PROPERTIES.describe()
+
+
+class QuarantineEntry(Record):
+    """It keeps its own local faults, for the tests that it matches."""
+
+    def convert(self, node: Node, scope: Scope) -> models.Quarantine:
+        own = scope.apart()
+        measure(node, own.faults)
+        entry: models.Quarantine = super().convert(node, own)
+        scope.faults += own.faults
+        return structs.replace(entry, fault=models.fault_text(own.faults))
+
+
+class References(Words):
+    def finish(self, word: str, node: Node) -> models.Reference:
+        return models.Reference(word, node.place)
+
+
+class IdPattern(Scalar):
+    def convert(self, node: Node, scope: Scope) -> models.Reference:
+        return models.Reference(super().convert(node, scope), node.place)
+
+
+class Outputs(Words):
+    def finish(self, word: str, node: Node) -> str:
+        return _output_path(word, node)
+
+
+class Output(Scalar):
+    def convert(self, node: Node, scope: Scope) -> str:
+        return _output_path(super().convert(node, scope), node)
+
+
+def _output_path(path: str, node: Node) -> str:
+    normal = os.path.normpath(path)
+    if os.path.isabs(normal) or normal.split("/")[0] in (".", "..", STATE_DIR):
+        raise node.fault(f"'{path}' must be a path below the build folder, and relative to it")
+    return normal
+
+
+class Template(Scalar):
+    def convert(self, node: Node, scope: Scope) -> InputPath:
+        name = super().convert(node, scope)
+        own, built_in = shapes.beside(node, name), data_path("drivers", name)
+        return InputPath(built_in if not os.path.exists(own) and os.path.isfile(built_in) else own, node.place)
+
+
+class Command(Scalar):
+    def read(self, node: Node, scope: Scope) -> str:
+        self.convert(node, scope)
+        return expressions.shell_command(node, scope)
+
+
+class _MaskText(Shape):
+    def convert(self, node: Node, scope: Scope) -> str:
+        if node.is_null:
+            raise node.fault('a mask entry has no value; "" is the empty mask')
+        return ",".join(ListOf(TEXT).convert(node, scope))
+
+    def describe(self) -> Schema:
+        return ListOf(TEXT).describe()
+
+
+class Mask(_MaskText):
+    each = Record({key: Key(_MaskText(), f"The value of {variable}.") for key, variable in masks.VARIABLES.items()})
+
+    def convert(self, node: Node, scope: Scope) -> Any:
+        if not isinstance(node.value, dict):
+            return {"": super().convert(node, scope)}
+        return {masks.VARIABLES[key]: value for key, value in self.each.convert(node, scope).items()}
+
+    def describe(self) -> Schema:
+        return {"anyOf": [super().describe(), self.each.describe()]}
+
+
+class Defines(Words):
+    """NAME=VALUE words, or a mapping in which null defines the bare name."""
+
+    by_name = Named(TEXT, keeps_null=True)
+
+    def read(self, node: Node, scope: Scope) -> tuple[str, ...]:
+        if not isinstance(node.value, dict):
+            words = super().read(node, scope)
+            for name, count in Counter(word.partition("=")[0] for word in set(words)).items():
+                if count > 1:
+                    scope.flag(node.fault(f"'{name}' is defined twice; keep one of its values"))
+            return words
+        values = self.by_name.read(node, scope)
+        return tuple(name if value is None else f"{name}={value}" for name, value in values.items())
+
+    def describe(self) -> Schema:
+        return {"anyOf": [super().describe(), self.by_name.describe()]}
+
+
+class Data(Shape):
+    """Any nesting of text. If `typed`, unquoted numbers and booleans that print as they were typed become such."""
+
+    def __init__(self, *, typed: bool) -> None:
+        self.typed = typed
+
+    def convert(self, node: Node, scope: Scope) -> Any:
+        if isinstance(node.value, dict):
+            return {key: self.read(child, scope) for key, child in node.value.items()}
+        if isinstance(node.value, list):
+            return [self.read(child, scope) for child in node.value]
+        text = node.value
+        if self.typed and node.plain:
+            if re.fullmatch(r"0|-?[1-9]\d{0,30}", text, re.ASCII):
+                return int(text)
+            if re.fullmatch(r"-?\d+\.\d+", text, re.ASCII) and str(float(text)) == text:
+                return float(text)
+            if text in ("true", "false"):
+                return text == "true"
+            if node.is_null:
+                return None
+        return text
+
+    def describe(self) -> Schema:
+        return {}

@@ -179,6 +179,7 @@ SLIPS = {
     "requires: {programs: @'sh,ls'}": "'sh,ls' is not one program's name",
     "requires: {attributes: {WarpSize: @{min: 64, max: 32}}}": "no number is at least 64 and at most 32",
     "expect: {stdout: {matches: @''}}": "an empty pattern",
+    "expect: {stdout: {matches: @'| PASS |'}}": "an empty pattern or alternative",
 }
 
 
@@ -189,6 +190,20 @@ def test_a_slip_costs_only_its_own_test(project):
     places = [f"{number}:{line.index('@') + 1}" for number, line in enumerate(marked.splitlines(), 1) if "@" in line]
     wanted = [f"specs/a.yaml:{place}: {fault}" for place, fault in zip(places, SLIPS.values(), strict=True)]
     assert [error[: len(start)] for error, start in zip(errors, wanted, strict=True)] == wanted
+
+
+def test_a_value_that_the_call_never_sets_cannot_be_expected(project):
+    project.spec(
+        {"name": "t", "setup": "int count;", "call": "hipGetDeviceCount(&count)", "expect": {"value": 0}},
+        {"name": "other", "call": "hipGetDeviceCount(&value)", "expect": {"value": 4}},
+    )
+    assert "the call never sets `value`" in faults_by_test(project)["t"]
+
+
+def test_a_bar_in_a_pattern_may_be_meant(project):
+    patterns = [r"PASS \|", "^(a||b)$|PASS", "[|]|x"]
+    project.spec({"name": "t", "run": "echo 'PASS |'", "expect": {"stdout": [{"matches": each} for each in patterns]}})
+    assert project.run().statuses == {"t": "passed"}
 
 
 def test_architectures_that_can_be(project):

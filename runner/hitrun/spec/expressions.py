@@ -27,6 +27,8 @@ MAX_TEXT = 1 << 20
 _LONGEST_SEARCH = 8192  # For an expression's end. It is twice the limit on one, which leaves room for spaces.
 _NAME = re.compile(r"(?!(?:true|false|none|True|False|None)$)[A-Za-z_]\w*", re.ASCII)
 _TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[{}]""", re.DOTALL)
+_UNFIT_ESCAPE = re.compile(r"\\x00|\\ud[89a-f]")
+_RESULT_MARK = re.compile(r"\0(\d+)\0")
 _STATEMENT = re.compile(r"\{%[-+]?\s*(if|for|set|raw|include|import|macro|with)\b")
 
 
@@ -144,7 +146,7 @@ def _evaluate(source: str, node: Node, scope: Scope) -> Any:
     except sandbox.ExpressionError as error:
         raise node.fault(f"in {{{{ {source[:80]} }}}}: {error}") from None
     scope.budget.spend(work, node)
-    if re.search(r"\\x00|\\ud[89a-f]", repr(result).replace("\\\\", "")):
+    if _UNFIT_ESCAPE.search(repr(result).replace("\\\\", "")):
         raise node.fault("text cannot hold a NUL character or half a surrogate pair")
     return result
 
@@ -185,11 +187,11 @@ def split_words(node: Node, scope: Scope) -> list[str]:
     marked = "".join(piece if index % 2 == 0 else f"\0{index // 2}\0" for index, piece in enumerate(pieces))
     words: list[str] = []
     for word in _shell_split(marked, node):
-        alone = re.fullmatch(r"\0(\d+)\0", word)
+        alone = _RESULT_MARK.fullmatch(word)
         if alone and isinstance(results[int(alone[1])], list):
             words += map(as_text, results[int(alone[1])])
         else:
-            words.append(re.sub(r"\0(\d+)\0", lambda mark: as_text(results[int(mark[1])]), word))
+            words.append(_RESULT_MARK.sub(lambda mark: as_text(results[int(mark[1])]), word))
     return words
 
 

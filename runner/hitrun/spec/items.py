@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from hitrun.errors import SpecError
-from hitrun.files import shown, slug
+from hitrun.files import slug
 from hitrun.spec import expressions, grammar, matrix, shapes
 from hitrun.spec.budget import Budget, OverBudgetError, measure
 from hitrun.spec.expectations import EXPECT
@@ -91,6 +91,14 @@ def _platform_skip(requires: Requires, platform: str) -> str:
     return f"needs {' or '.join(requires.platform)}" if requires.platform and platform not in requires.platform else ""
 
 
+def may_be_meant_to_skip(node: Node) -> bool:
+    """Whether an item that is not skipped has a `skip` such as `no`, or one in doubt. That costs only the item."""
+    skip = node.value.get("skip")
+    if skip and not skip.is_null and not (skip.plain and skip.value.lower() == "false"):
+        return True
+    return _is_skip_in_doubt(node)
+
+
 def _absent_key(node: Node) -> str:
     """A key that only another platform has, and without which there is no test here."""
     acts = _has(node, "run") or _has(node, "call")
@@ -114,14 +122,14 @@ class TestDraft:
 
     def __init__(self, node: Node, spec: Spec, names: dict[str, Any], reading: Reading) -> None:
         self.spec, self.names, self.reading = spec, names, reading
-        self.location = f"{shown(node.path)}:{node.line}"
+        self.location = f"{node.file}:{node.line}"
         entries = shapes.entries_of(node, "a test, which is a mapping with a name")
         fixed = Scope(names, {}, reading.budget)
         self.each = grammar.EACH.read(entries["each"], fixed) if _has(node, "each") else ""
         self.matrix = matrix.read_matrix(entries.get("matrix"), fixed, self.each)
         node = _without(node, ["matrix"]) if "matrix" in entries else node
-        own_call = _has(node, "call") and "call" not in node.inherited
-        if _has(node, "run") and _has(node, "call"):
+        if _has(node, "call") and _has(node, "run"):
+            own_call = "call" not in node.inherited
             if own_call == ("run" not in node.inherited):
                 raise entries["call"].key_fault("a test has `run` or `call`, not both")
             node = _without(node, ["run" if own_call else "call"])
@@ -215,6 +223,9 @@ class TestDraft:
             if "expect" in node.left_out or ("expect" in node.value and _left_anything_out(node.value["expect"])):
                 return f"nothing to check on {platform}"
             raise node.fault("a test with neither `run` nor `call` checks the devices, and needs an `expect` for them")
+        expects_value = expect.value and "value" not in node.value["expect"].inherited
+        if expects_value and "value" not in body.call + body.setup:
+            scope.flag(node.value["expect"].fault("the call never sets `value`, which is expected; pass it &value"))
         if body.skip and not _depends_on_machine(node.value["skip"], scope):
             return body.skip
         return _platform_skip(body.requires, platform)
@@ -265,16 +276,16 @@ def read_target(name: str, node: Node, spec: Spec, names: dict[str, Any], readin
         skip = skip or f"nothing to build on {platform}"
     elif recipe.command and not recipe.outputs and not skip:
         error = node.key_fault(f"target '{name}' needs `outputs`: the files that its command writes")
-        if not _has(node, "skip"):
+        if not may_be_meant_to_skip(node):
             raise error
-        scope.flag(error)  # A `skip` that is switched off costs at most its own target.
+        scope.flag(error)
     elif recipe.kind in ("object", "code_object") and len(recipe.sources) + bool(recipe.template) > 1:
         raise node.value["kind"].fault(f"a target of kind {recipe.kind} has one source")
     if recipe.compiler == "nvcc" and platform != "nvidia":
         skip = skip or "is built by nvcc, which needs nvidia"
     if recipe.kind == "code_object" and (recipe.host_only or recipe.compiler in ("cxx", "cc")):
         raise node.value["kind"].fault("a code object needs hipcc or nvcc")
-    target = Target(f"{spec.name}::{name}", name, spec, f"{shown(node.path)}:{node.key_line}", recipe, (), skip)
+    target = Target(f"{spec.name}::{name}", name, spec, f"{node.file}:{node.key_line}", recipe, (), skip)
     target.outputs = recipe.outputs if recipe.command else (recipe.output or _default_output(target),)
     if scope.faults:
         target.fault = reading.note(scope.faults)

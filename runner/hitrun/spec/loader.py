@@ -16,7 +16,7 @@ from hitrun.spec import discovery, grammar, layers, shapes
 from hitrun.spec.budget import OverBudgetError
 from hitrun.spec.discovery import SpecFile
 from hitrun.spec.expressions import Scope
-from hitrun.spec.items import Reading, TestDraft, read_target
+from hitrun.spec.items import Reading, TestDraft, may_be_meant_to_skip, read_target
 from hitrun.spec.matrix import MAX_CASES
 from hitrun.spec.models import Reference, Spec, Suite, Target, Test, with_needs
 from hitrun.spec.shapes import Record
@@ -120,7 +120,7 @@ class Loader:
         self._suites: dict[str, tuple[Suite, Entries]] = {}
         self._files: dict[str, _File] = {}
         self._reading = Reading(self.faults, self.local_faults)
-        self._switched_on: set[Target] = set()  # Those with a `skip` that says no.
+        self._maybe_skipped: set[Target] = set()  # A clash of their outputs is a local fault.
 
     def load(self, files: Sequence[SpecFile]) -> Loaded:
         loaded = self.load_leniently(files)
@@ -218,8 +218,8 @@ class Loader:
     def _target(self, name: str, node: Node, file: _File) -> Target:
         node = _carrying(node, file.faults + file.entries["build"].faults)
         target = read_target(name, node, file.spec, file.names, self._reading)
-        if "skip" in node.value and not node.value["skip"].is_null and not target.skip:
-            self._switched_on.add(target)
+        if not target.skip and may_be_meant_to_skip(node):
+            self._maybe_skipped.add(target)
         return target
 
     def _drafts(self, file: _File) -> list[TestDraft]:
@@ -236,16 +236,18 @@ class Loader:
         return drafts
 
     def _count(self, drafts: list[tuple[_File, TestDraft]]) -> list[tuple[_File, TestDraft]]:
+        """The drafts, or none if expanding them would be past a limit."""
+        rows = [len(draft.matrix) for _, draft in drafts]
+        is_large = _QUICK_TO_LOAD < sum(rows) <= MAX_CASES
         total = 0
-        is_large = _QUICK_TO_LOAD < sum(len(draft.matrix) for _, draft in drafts) <= MAX_CASES
-        for _, draft in drafts:
-            total += len(draft.matrix) * (self.cases_per_test(draft.each) if is_large else 1)
+        for (_, draft), count in zip(drafts, rows, strict=True):
+            total += count * (self.cases_per_test(draft.each) if is_large else 1)
             if total > MAX_CASES:
                 self.faults += draft.node.fault("with this matrix the run is past the limit of 1 million cases").faults
                 return []
-        for _, draft in drafts:
-            # Its first row was paid for when it was read.
-            self._reading.budget.spend(draft.size * (len(draft.matrix) - 1), draft.node)
+        for (_, draft), count in zip(drafts, rows, strict=True):
+            if count > 1:  # Its first row was paid for when it was read.
+                self._reading.budget.spend(draft.size * (count - 1), draft.node)
         return drafts
 
     def _find_target(self, reference: Reference, file: _File, *, required: bool) -> Target | None:
@@ -314,12 +316,8 @@ class Loader:
             for what, name in (("target id", target.id), *outputs):
                 if (first := owners.setdefault((what, name), target)) is not target:
                     fault = f"{target.location}:1: duplicate {what} '{name}'; see also {first.location}"
-                    if what == "output" and self._may_be_meant_to_skip([first, target]):
+                    if what == "output" and self._maybe_skipped.intersection(with_needs([first, target])):
                         first.fault = target.fault = self._reading.note([fault])
                     else:
                         self.faults.append(fault)
                     break
-
-    def _may_be_meant_to_skip(self, targets: list[Target]) -> bool:
-        """A `skip` that is switched off or in doubt costs at most the targets that it touches."""
-        return any(target.fault or target in self._switched_on for target in with_needs(targets))

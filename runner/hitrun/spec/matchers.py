@@ -138,14 +138,6 @@ class _PropertyName(Shape):
         return {"type": "string", "examples": catalogue.properties()}
 
 
-class _Pattern(Scalar):
-    def convert(self, node: Node, scope: Scope) -> str:
-        pattern: str = super().convert(node, scope)
-        if not pattern:
-            scope.flag(node.fault("an empty pattern is found in any text; for no output write {not: {matches: .}}"))
-        return pattern
-
-
 class _Negated(Shape):
     """What stands under `not`. A list, however nested, is of things of which none may hold."""
 
@@ -185,7 +177,7 @@ class MatcherShape(Shape):
             "max": Key(shapes.NUMBER, "At most this."),
             "one_of": Key(ListOf(self), "Any of these holds."),
             "not": Key(_Negated(self), "This does not hold; of a list, none holds."),
-            "matches": Key(_Pattern(shapes.parse_regex), "The regular expression is found in it."),
+            "matches": Key(shapes.REGEX, "The regular expression is found in it."),
             "property": Key(_PropertyName(), "It equals this device property."),
         }
         self.record = Record({name: key for name, key in keys.items() if name in forms.split()})

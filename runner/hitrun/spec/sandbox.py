@@ -26,6 +26,7 @@ _FILTERS = (
     "reverse round select sort string sum title trim unique upper"
 )
 _TEXT_METHODS = "endswith join lower lstrip partition replace rsplit rstrip split startswith strip upper"
+_CAN_GROW = frozenset(("*", "**", "%", "round", "format", "join", "replace", "select", "reject", "map", "sum"))
 _MAPPING_METHODS = "get items keys values"
 
 
@@ -38,19 +39,22 @@ _work: ContextVar[int] = ContextVar("work")
 
 
 def _count_work(amount: int) -> None:
-    _work.set(_work.get() + amount)
-    if _work.get() > MAX_WORK:
+    total = _work.get() + amount
+    _work.set(total)
+    if total > MAX_WORK:
         raise ExpressionError("its steps are past the limit of 16 MiB of text for an expression")
 
 
 def _work_for(value: Any) -> int:
     if isinstance(value, str):
         return len(value)
+    if isinstance(value, int):
+        return value.bit_length() // 3
     if isinstance(value, dict):
         value = [*value, *value.values()]
     if isinstance(value, list | tuple):
         return _ITEM_WORK * len(value) + sum(map(_work_for, value))
-    return value.bit_length() // 3 if isinstance(value, int) else 0
+    return 0
 
 
 def _size(value: Any) -> int:
@@ -75,6 +79,8 @@ def _refuse_over(size: float) -> None:
 
 
 def _bounded(value: Any) -> Any:
+    if type(value) is int and value.bit_length() <= 64:
+        return value
     if isinstance(value, Iterator | KeysView | ValuesView | ItemsView):
         items, total = [], 0
         for item in value:
@@ -88,6 +94,8 @@ def _bounded(value: Any) -> Any:
 
 def _foresee(operation: str, operands: list[Any]) -> None:
     """Refuse, before it runs, an operation whose result can be far larger than its operands."""
+    if operation not in _CAN_GROW:
+        return
     sizes = [_size(operand) for operand in operands]
     numbers = [abs(operand) for operand in operands if isinstance(operand, int)]
     if operation == "*" and len(numbers) == 1:

@@ -175,6 +175,19 @@ class Scalar(Shape):
         return self.schema
 
 
+class Regex(Scalar):
+    """A pattern to search for. One that a slip makes match any text is a local fault."""
+
+    def convert(self, node: Node, scope: Scope) -> Any:
+        pattern = super().convert(node, scope)
+        has_empty_choice = "" in pattern.split("|")
+        # A match between two NULs shows that the bar is not escaped or in a group that needs more.
+        if has_empty_choice and re.compile(pattern).match("\0\0", 1):
+            way_out = "for a bar itself write \\|, and for no output {not: {matches: .}}"
+            scope.flag(node.fault(f"an empty pattern or alternative is found in any text; {way_out}"))
+        return pattern
+
+
 class Choice(Shape):
     def __init__(self, *choices: str) -> None:
         self.choices = choices
@@ -230,7 +243,7 @@ class InputPath(Struct, frozen=True):
 
 def beside(node: Node, path: str) -> str:
     """Input paths are relative to the file that they stand in."""
-    return os.path.normpath(os.path.join(os.path.dirname(node.path), path))
+    return os.path.normpath(os.path.join(node.folder, path))
 
 
 class Paths(Words):
@@ -405,6 +418,7 @@ NUMBER = Scalar(parse_number)
 COUNT = Scalar(whole_number(0), {"type": "integer", "minimum": 0})
 BOOLEAN = Scalar(parse_boolean, {"type": "boolean"})
 DURATION = Scalar(parse_duration)
+REGEX = Regex(parse_regex)
 WORDS = Words()
 PATHS = Paths()
 PATH = Path(parse_filled)

@@ -12,7 +12,7 @@ _BARE_WORD = re.compile(r"[^ \t\r\n]+")
 
 # Stands for text that a shell leaves alone. No spec can hold this character.
 OPAQUE = "\0"
-_MAY_BE_SYNTAX = re.compile(r"[\n|&;<>()`$#~*?{=!]")
+_MAY_BE_SYNTAX = re.compile(r"[\n|&;<>()`$#~*?{!]|^\s*\w+\+?=")
 _OPERATOR = re.compile(r"[|&;<>]+|[()`]|\$(?:\w+|[{(\0@*#?$!-])")
 _FIRST_WORD = re.compile(r"[A-Za-z_]\w*\+?=|!$")
 _COMMENT_OR_HOME = re.compile(r"#|~$|~[\w.-]*/")

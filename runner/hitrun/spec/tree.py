@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, ClassVar
 
 import yaml
@@ -22,6 +24,11 @@ _TOO_MANY = "the spec is past the limit of 2 million nodes after aliases"
 _TOO_LONG = "the spec is past the limit of 32 MiB of text after aliases"
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _KNOWN_TAGS = frozenset(f"tag:yaml.org,2002:{tag}" for tag in ("str", "int", "float", "bool", "null", "seq", "map"))
+
+
+# Every test asks for these, and a file has many tests.
+_shown = lru_cache(maxsize=64)(shown)
+_folder = lru_cache(maxsize=64)(os.path.dirname)
 
 
 class Node(Struct, gc=False):
@@ -44,8 +51,18 @@ class Node(Struct, gc=False):
         return self.plain and self.value in _NULLS
 
     @property
+    def file(self) -> str:
+        """Its file's path as messages show it."""
+        return _shown(self.path)
+
+    @property
+    def folder(self) -> str:
+        folder: str = _folder(self.path)
+        return folder
+
+    @property
     def place(self) -> str:
-        return f"{shown(self.path)}:{self.line}:{self.column}"
+        return f"{self.file}:{self.line}:{self.column}"
 
     def holding(self, value: Any, *, plain: bool = False, final: bool = False) -> Node:
         """Another value at the same place."""
@@ -63,7 +80,7 @@ class Node(Struct, gc=False):
         return SpecError([f"{self.place}: {message[:_LONGEST_MESSAGE]}"])
 
     def key_fault(self, message: str) -> SpecError:
-        return SpecError([f"{shown(self.path)}:{self.key_line}:{self.key_column}: {message[:_LONGEST_MESSAGE]}"])
+        return SpecError([f"{self.file}:{self.key_line}:{self.key_column}: {message[:_LONGEST_MESSAGE]}"])
 
 
 class Computed(Node, gc=False):
@@ -224,6 +241,7 @@ def read_tree(path: str, faults: list[str] | None = None, local_faults: list[str
 
     Faults that leave a usable tree go to `faults`, if given. Those that nodes carry also go to `local_faults`.
     """
+    _shown.cache_clear()  # The working folder may have changed since the last file.
     start = Node(None, path, 1, 1)
     try:
         with open(path, "rb") as file:

@@ -70,7 +70,7 @@ class Program(Words):
         if isinstance(node.value, str) and (syntax := expressions.shell_syntax(node)):
             way_out = "write run: [sh, -ec, 'THE SCRIPT'], or quote what is meant as an argument"
             scope.flag(node.fault(f"`run` starts one program with no shell, and has {syntax}; {way_out}"))
-        return models.Program(words, os.path.dirname(node.path), node.place)
+        return models.Program(words, node.folder, node.place)
 
 
 class Environment(Named):
@@ -137,7 +137,7 @@ class References(Words):
         return models.Reference(word, node.place)
 
 
-class IdPattern(Scalar):
+class IdPattern(shapes.Regex):
     def convert(self, node: Node, scope: Scope) -> models.Reference:
         return models.Reference(super().convert(node, scope), node.place)
 

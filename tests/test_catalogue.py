@@ -60,7 +60,7 @@ def test_the_attributes_are_those_of_hip_python():
 
 
 def test_the_errors_are_those_of_hip_python():
-    ours = {name: number for name, number in catalogue.error_numbers().items() if name.startswith("hip")}
+    ours = {name: number for name, number in catalogue.error_numbers("amd").items() if name.startswith("hip")}
     assert ours == members_of("hipError_t")
 
 

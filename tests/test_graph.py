@@ -183,14 +183,15 @@ def test_every_planned_case_ends_with_exactly_one_result(folder, tests, jobs, re
             if isinstance(event, CasesPlanned):
                 planned.remove(event.instead_of)
                 planned.update(case.id for case in event.unfinished)
-                journal.write(Line(added=event.unfinished, removed=event.instead_of))
+                journal.add_pending(event.unfinished)
+                journal.write(Line(removed=event.instead_of))
             elif isinstance(event, CaseFinished):
                 finished[event.result.id] += 1
                 journal.write(Line(result=event.result))
             elif isinstance(event, RunEnding):
                 endings.append(event.reason)
 
-        journal.write(Line(planned=[case.unfinished() for case in plan.cases]))
+        journal.add_pending(case.unfinished() for case in plan.cases)
         leases = Leases([f"{name} {chance.random()}" for name in "abc"], 1)
         loop = Loop(world, Queue(Order(plan.cases, {}, 3).rank, 3, 1, leases, emit), jobs)
         Graph(plan, loop, world, world, ExecutionOptions(fail_fast=fail_fast), emit).run()

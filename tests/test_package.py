@@ -8,11 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT, need
+from harness import HAS_NVIDIA, ROOT, need
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FILE_BLOCK = re.compile(r"^```(?:yaml|cpp|jinja)\n((?:#|//|\{#) (\S+\.\w+)[^\n]*\n.*?)^```", re.MULTILINE | re.DOTALL)
-SKIPPED_EXAMPLES = {"spec.md": ["a call[device=3]"], "frameworks.md": ["unit[case=Devices.Peers]"]}
+SKIPPED_EXAMPLES = {
+    "tutorial.md": ["every element is doubled[n=1024]", "every element is doubled[n=1000]"],
+    "spec.md": ["a call[device=3]"],
+    "frameworks.md": ["unit[case=Devices.Peers]"],
+}
 
 
 def test_the_wheel_runs_its_own_specs(project):
@@ -54,6 +58,21 @@ def test_the_examples_on_a_page_pass(project, page):
         assert (result.code, set(result.statuses.values()) - {"passed", "skipped"}) == (0, set()), result
         skipped = [name for name, status in result.statuses.items() if status == "skipped"]
         assert skipped == SKIPPED_EXAMPLES.get(page.name, [])
+
+
+@pytest.mark.skipif(not HAS_NVIDIA, reason="needs an NVIDIA GPU")
+def test_the_tutorial_fails_and_is_fixed_as_it_says(project):
+    page = (ROOT / "docs/tutorial.md").read_text()
+    for text, name in FILE_BLOCK.findall(page):
+        project.write(name, text)
+    result = project.hitrun("specs")
+    assert [name for name, status in result.statuses.items() if status != "passed"] == [
+        "every element is doubled[n=1000]"
+    ]
+    assert result.cases["every element is doubled[n=1000]"]["stdout"].strip() in page
+    wrong, right = re.search(r"```diff\n-(.*)\n\+(.*)\n", page).groups()
+    project.write("specs/twice.cpp", (project.path / "specs/twice.cpp").read_text().replace(wrong, right))
+    assert project.hitrun("specs", "--last-failed").statuses == {"every element is doubled[n=1000]": "passed"}
 
 
 def test_every_link_in_the_docs_leads_somewhere():

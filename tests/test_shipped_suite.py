@@ -39,11 +39,11 @@ def test_a_sick_machine_turns_it_red(project, model, sickness, failing):
     assert (result.code, result.statuses[failing]) == (1, "failed")
 
 
-def test_compares_52_attributes_and_reports_110(project):
+def test_compares_52_attributes_and_reports_119(project):
     result = project.run("--tag", "attributes", path=SPECS, sim="mi300x:1")
     assert [status for name, status in result.statuses.items() if name.startswith("equals its")] == ["passed"] * 52
     lines = result.cases["report of every attribute"]["stdout"].splitlines()
-    assert len([line for line in lines if line.startswith("  ")]) == 110
+    assert len([line for line in lines if line.startswith("  ")]) == 119
     assert {"Common attributes", "CUDA-only attributes", "AMD-only attributes"} <= set(lines)
     assert any(line.endswith("unsupported") for line in lines)
 

@@ -9,7 +9,6 @@ from hitrun.process import inherited
 
 def console() -> None:
     """The `hitrun` command."""
-    inherited.open_closed_streams()
     inherited.unblock_signals()
     # A run makes few cycles and keeps most of what it makes, so frequent collections only cost time.
     gc.set_threshold(200_000)

@@ -24,6 +24,7 @@ from hitrun.errors import (
 )
 from hitrun.files import data_path, shown
 from hitrun.model.options import OutputOptions
+from hitrun.process.inherited import open_closed_streams
 from hitrun.process.supervisor import StoppedError
 from hitrun.report import text
 from hitrun.report.terminal import Terminal
@@ -35,7 +36,7 @@ _FREE_VALUES = ("--sbatch", "--wrap", "--only", "--tag", "--skip-tag", "-k")
 
 
 def dispatch(arguments: list[str] | None) -> int:
-    sys.stdout = sys.stdout or io.StringIO()  # It is None if the caller closed it.
+    open_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     terminal = Terminal()

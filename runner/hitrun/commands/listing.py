@@ -11,7 +11,7 @@ from hitrun.errors import EXIT_PASSED
 from hitrun.machine import detection
 from hitrun.machine.backend import Backend, choose_backend
 from hitrun.model.options import MachineOptions, Options
-from hitrun.plan.requirements import quarantine_reason
+from hitrun.plan.requirements import quarantine
 from hitrun.plan.selection import MOST_DEVICES
 from hitrun.plan.workload import NothingSelectedError, Workload
 from hitrun.platforms.catalogue import PLATFORMS
@@ -36,7 +36,7 @@ def listed_workload(options: Options, earlier: Earlier) -> Workload:
         loaded = specs.load(backend)
         targets.update((target.id, target) for target in loaded.targets if not target.skip)
         for test in loaded.tests:
-            quarantined[test] = quarantine_reason(test.spec.suite, [test.id], backend.platform, options.machine.arch)
+            quarantined[test], _ = quarantine(test.spec.suite, [test.id], backend.platform, options.machine.arch)
             known = tests.setdefault(test.id, test)
             if (known.skip or quarantined[known]) and not (test.skip or quarantined[test]):
                 tests[test.id] = test

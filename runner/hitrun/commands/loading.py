@@ -50,7 +50,7 @@ def recall_failures(options: Options) -> Earlier:
 class Specs:
     """The spec files under the given paths. Each is parsed once, however many platforms it is loaded for."""
 
-    def __init__(self, options: Options, earlier: Earlier) -> None:
+    def __init__(self, options: Options, earlier: Earlier, *, loads_once: bool = False) -> None:
         paths = options.selection.paths
         self.files: list[SpecFile] = find_specs(paths)
         if not self.files:
@@ -58,7 +58,7 @@ class Specs:
         self.roots = list(dict.fromkeys(file.root for file in self.files))
         self._options = options
         self._earlier = earlier
-        self._trees = Trees()
+        self._trees = Trees(keeps_tests=not loads_once)
 
     def loader(self, backend: Backend) -> Loader:
         return Loader(backend.platform, self._options.build.folder(backend.label), self._trees)
@@ -134,7 +134,7 @@ class LoadedSuite(Struct, frozen=True):
 def load_suite(
     options: Options, earlier: Earlier, count_devices: Callable[[Backend], int] = lambda _: 1
 ) -> LoadedSuite:
-    specs = Specs(options, earlier)
+    specs = Specs(options, earlier, loads_once=True)
     backend = specs.choose_backend()
     chosen = specs.select(specs.load(backend, lambda: count_devices(backend)))
     add_call_programs(chosen.tests)

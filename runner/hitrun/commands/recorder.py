@@ -40,7 +40,8 @@ class Recorder:
                 result.rerun = command_lines.for_rerun(options, path, result.base_id)
             self._journal.write(Line(result=result))
         elif isinstance(event, CasesPlanned):
-            self._journal.write(Line(added=event.unfinished, removed=event.instead_of))
+            self._journal.add_pending(event.unfinished)
+            self._journal.write(Line(removed=event.instead_of))
         elif isinstance(event, RunEnding):
             self._end(event.reason)
         elif isinstance(event, Notice) and event.lasting:
@@ -50,7 +51,8 @@ class Recorder:
 
     def _expect(self, cases: Iterable[Case]) -> None:
         """From here on, these are errors until their results come."""
-        self._journal.write(Line(self.run, [case.unfinished() for case in cases]))
+        self._journal.write(Line(self.run, replan=True))
+        self._journal.add_pending(case.unfinished() for case in cases)
 
     def loaded(self, suite: LoadedSuite) -> None:
         self._suite = suite

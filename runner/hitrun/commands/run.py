@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from hitrun.commands import endings, steps
 from hitrun.commands.destination import Destination
-from hitrun.commands.loading import Earlier, load_suite
+from hitrun.commands.loading import Earlier, LoadedSuite, load_suite
 from hitrun.commands.recorder import Recorder
 from hitrun.execute.assembly import execute
 from hitrun.machine.machine import Machine
@@ -12,6 +12,7 @@ from hitrun.model.options import Options
 from hitrun.process.supervisor import Supervisor
 from hitrun.report.terminal import Terminal
 from hitrun.store.journal import Journal
+from hitrun.store.output import OutputFolder
 
 
 def run(options: Options, terminal: Terminal) -> int:
@@ -31,19 +32,23 @@ def run(options: Options, terminal: Terminal) -> int:
 def _run_here(
     options: Options, earlier: Earlier, destination: Destination, supervisor: Supervisor, terminal: Terminal
 ) -> int:
-    folder, suite, built = destination.folder, None, []
-    with Journal.create(folder.path) as journal:
+    suite, built = None, []
+    with Journal.create(destination.folder.path) as journal:
         recorder = Recorder(options, journal, terminal)
         with recorder.noting_the_ending(supervisor):
             suite = load_suite(options, earlier, steps.device_counter(options, supervisor, recorder))
             recorder.loaded(suite)
             with Machine(suite.backend, options.machine, options.build, supervisor, recorder) as machine:
-                devices = machine.find_devices()
-                plan = steps.make_plan(suite, machine, devices)
-                recorder.planned(plan, devices)
-                execute(plan, machine, devices, options.execution, folder.last_runs.timings, folder.path, recorder)
-                recorder.used_compilers(machine.builder.compilers)
+                _plan_and_execute(suite, machine, destination.folder, recorder)
                 built = machine.built_ids()
         report = recorder.report()
         steps.conclude(report, suite, earlier, destination, terminal, built)
         return endings.exit_code(report, supervisor)
+
+
+def _plan_and_execute(suite: LoadedSuite, machine: Machine, folder: OutputFolder, recorder: Recorder) -> None:
+    devices = machine.find_devices()
+    plan = steps.make_plan(suite, machine, devices)
+    recorder.planned(plan, devices)
+    execute(plan, machine, devices, suite.options.execution, folder.last_runs.timings, folder.path, recorder)
+    recorder.used_compilers(machine.builder.compilers)

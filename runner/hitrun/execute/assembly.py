@@ -20,6 +20,15 @@ from hitrun.model.options import ExecutionOptions, cpu_count
 from hitrun.plan.plan import Plan
 
 
+def _room(plan: Plan, machine: Machine, device_count: int, slots: int) -> int:
+    """How many cases the limit on open files has room for. Each holds its locks, and all share the devices' files."""
+    most_locks = max((len(case.body.lock) for case in plan.cases), default=0)
+    if slots == 1:
+        return machine.supervisor.room(most_locks, besides=2 * device_count + most_locks)
+    widest = max((case.demand.count for case in plan.cases), default=0)
+    return machine.supervisor.room(most_locks + 2 * widest, besides=device_count + most_locks)
+
+
 def execute(
     plan: Plan,
     machine: Machine,
@@ -40,5 +49,6 @@ def execute(
     runner = Runner(machine, devices, options, scratch, os.path.join(out, "logs"), emit)
     with contextlib.closing(Leases(identities, slots)) as leases:
         queue = Queue(Order(plan.cases, timings, count).rank, count, slots, leases, emit)
-        loop = Loop(machine.supervisor, queue, options.jobs or max(cpu_count(), count * slots))
+        jobs = min(options.jobs or max(cpu_count(), count * slots), _room(plan, machine, count, slots))
+        loop = Loop(machine.supervisor, queue, jobs)
         Graph(plan, loop, machine, runner, options, emit).run()

@@ -20,7 +20,7 @@ def count_fault(body: Body, seen: Inventory) -> str:
     expected = body.expect.error
     if not seen.is_faulty or (expected and (not body.call or expected.holds(Observed(seen.error)))):
         return ""
-    return f"the runtime could not count the devices: {catalogue.describe_error(seen.error)}"
+    return f"the runtime could not count the devices: {catalogue.describe_error(seen.error, seen.platform)}"
 
 
 def judge_devices(case: Case, seen: Inventory, run: Inventory, verdict: Verdict) -> None:

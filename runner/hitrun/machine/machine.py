@@ -46,7 +46,7 @@ class Devices(Struct, frozen=True):
 def require_a_device(inventory: Inventory, inherited: Mapping[str, str]) -> None:
     if not inventory.devices:
         under = "".join(f" under {name}={value}" for name, value in inherited.items())
-        said = catalogue.describe_error(inventory.error)
+        said = catalogue.describe_error(inventory.error, inventory.platform)
         hint = display.stacked_masks_warning(inventory.platform, inherited) or detection.SIM_HINT
         raise MachineError(f"no device: the {inventory.platform} runtime answers {said}{under}. {hint}")
 

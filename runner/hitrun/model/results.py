@@ -140,11 +140,12 @@ class Stored(Struct, frozen=True, gc=False):
     status: Status
     duration: float
     order: tuple[int, int]
+    unfinished: bool
     offset: int
     size: int
 
 
-Entry = Stored | CaseResult  # A case that never finished has no output, and is kept whole.
+Entry = Stored | CaseResult  # The first release's journal has its plan in one line, which is kept whole.
 
 
 class Report:

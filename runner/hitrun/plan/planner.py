@@ -71,9 +71,9 @@ class Planner:
         cases = []
         for place, inner in enumerate(listed):
             case_id = structs.replace(program.id, inner=inner.name)
-            skip = inner.skip or self._quarantine(program.test, case_id)
+            skip, error = (inner.skip, "") if inner.skip else self._quarantine(program.test, case_id)
             index = program.index * MAX_CASES + place
-            cases.append(structs.replace(program, id=case_id, index=index, inner=inner, skip=skip))
+            cases.append(structs.replace(program, id=case_id, index=index, inner=inner, skip=skip, error=error))
         return list(filter(self._selection.takes_case, cases))
 
     def repeats(self, case: Case) -> list[Case]:
@@ -86,7 +86,7 @@ class Planner:
         if test.skip:
             return [Case(CaseId(test.id), test, test.body, skip=test.skip)]
         if test.fault:
-            skip = self._quarantine(test, CaseId(test.id))
+            skip, _ = self._quarantine(test, CaseId(test.id))
             return [Case(CaseId(test.id), test, test.body, skip=skip, error="" if skip else test.fault)]
         if not test.body.each:
             return [self._case(test, CaseId(test.id), 0)]
@@ -95,30 +95,37 @@ class Planner:
         return cases or [Case(CaseId(test.id), test, test.body, skip=requirements.too_few(2, count))]
 
     def _case(self, test: Test, case_id: CaseId, index: int) -> Case:
-        body, error = test.body, ""
+        body, fault, lacking = test.body, "", ""
         if test.bind:
             named: dict[str, Any] = dict(zip(EACH_NAMES.get(body.each, ()), case_id.devices, strict=True))
             named["device_count"] = len(self._inventory.devices)
             try:
                 body = test.bind(ChainMap(named, self._tools))  # type: ignore[arg-type]
-            except (SpecError, MachineError) as fault:
-                error = str(fault)
+            except SpecError as error:
+                fault = str(error)
+            except MachineError as error:
+                lacking = str(error)  # A compiler that it names. That matters only if it can run here.
         if self._overrides:
             body = structs.replace(body, **self._overrides)
-        if skip := self._quarantine(test, case_id) or ("" if error else body.skip):
-            return Case(case_id, test, body, index, skip=skip)
+        quarantined, doubt = self._quarantine(test, case_id)
+        if quarantined:
+            return Case(case_id, test, body, index, skip=quarantined)
+        if fault or doubt:
+            return Case(case_id, test, body, index, error=fault or doubt)
+        if body.skip and not lacking:
+            return Case(case_id, test, body, index, skip=body.skip)
         try:
             demand, mask = self._place(test, body, case_id.devices)
         except (_CannotRunError, UnsafeMaskError) as reason:
             return Case(case_id, test, body, index, skip=str(reason))
-        return Case(case_id, test, body, index, self._demands.setdefault(demand, demand), mask, error=error)
+        return Case(case_id, test, body, index, self._demands.setdefault(demand, demand), mask, error=lacking)
 
-    def _quarantine(self, test: Test, case_id: CaseId) -> str:
+    def _quarantine(self, test: Test, case_id: CaseId) -> tuple[str, str]:
         suite, devices = test.spec.suite, self._inventory.devices
         if not suite.quarantine:
-            return ""
+            return "", ""
         arches = [devices[ordinal].arch for ordinal in case_id.devices or range(len(devices))]
-        return requirements.quarantine_reason(suite, (str(case_id), test.id), self._inventory.platform, arches)
+        return requirements.quarantine(suite, (str(case_id), test.id), self._inventory.platform, arches)
 
     def _unfit_devices(self, test: Test, body: Body) -> dict[int, str]:
         """By ordinal, the reason why a device does not meet what the test and its targets require."""

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from hitrun.files import find_program
 from hitrun.platforms import catalogue
 from hitrun.platforms.inventory import Device, Inventory, dotted
+from hitrun.process import patterns
 from hitrun.spec.matchers import Observed
 from hitrun.spec.models import Requires, Suite
 
@@ -57,11 +57,15 @@ def lacks_on_device(requires: Requires, device: Device) -> str:
     return ""
 
 
-def quarantine_reason(suite: Suite, ids: Sequence[str], platform: str, arches: Sequence[str]) -> str:
+def quarantine(suite: Suite, ids: Sequence[str], platform: str, arches: Sequence[str]) -> tuple[str, str]:
+    """The reason to skip a case with one of these ids; or else the fault of an entry that may be meant for it."""
+    fault = ""
     for entry in suite.quarantine:
-        applies = (not entry.platform or platform in entry.platform) and (
-            not entry.arch or any(arch_is_among(arch, entry.arch) for arch in arches)
-        )
-        if applies and any(re.search(entry.match.name, each) for each in ids):
-            return f"quarantined: {entry.reason}"
-    return ""
+        if entry.platform and platform not in entry.platform:
+            continue
+        is_on_arch = not entry.arch or any(arch_is_among(arch, entry.arch) for arch in arches)
+        if (is_on_arch or entry.fault) and any(patterns.is_found(entry.match.name, each) for each in ids):
+            if not entry.fault:
+                return f"quarantined: {entry.reason}", ""
+            fault = fault or entry.fault
+    return "", fault

@@ -130,10 +130,15 @@ def property_spellings() -> dict[str, str]:
 
 
 @cache
-def error_numbers() -> dict[str, int]:
+def error_numbers(platform: str) -> dict[str, int]:
     named = {name: error.number for error in errors() for name in (error.hip, error.cuda) if name}
+    for entry in api():
+        if entry.kind == "error":  # CUDA has another number for it.
+            number = named[entry.hip] if BY_NAME[platform].hip_is_native else int(entry.definition)
+            named[entry.hip] = named[entry.cuda] = number
     return named | {"hipErrorMemoryAllocation": 2, "hipErrorInitializationError": 3}
 
 
-def describe_error(number: int) -> str:
-    return next((f"{error.hip} ({number})" for error in errors() if error.number == number), f"error {number}")
+def describe_error(number: int, platform: str = PLATFORMS[0]) -> str:
+    numbers = error_numbers(platform)
+    return next((f"{error.hip} ({number})" for error in errors() if numbers[error.hip] == number), f"error {number}")

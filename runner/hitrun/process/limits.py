@@ -16,6 +16,10 @@ _LEAST_FOR_A_PROGRAM = 32
 _SPARE = 12
 
 
+class ShortageError(MachineError):
+    """It ends the run, and is no case's error."""
+
+
 class OpenFiles:
     def __init__(self) -> None:
         self._users, self._most = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -59,4 +63,4 @@ def raise_if_shortage(error: OSError) -> None:
         errno.ENOMEM: "free some memory, raise its limit (ulimit -v), or lower -j",
     }.get(error.errno or 0)
     if way_out:
-        raise MachineError(f"cannot start another process: {error.strerror}; {way_out}") from None
+        raise ShortageError(f"cannot start another process: {error.strerror}; {way_out}") from None

@@ -2,8 +2,10 @@
 
 import re
 import signal
+from collections.abc import Callable
+from functools import partial
 from operator import attrgetter
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Struct
 
@@ -13,25 +15,25 @@ from hitrun.spec import matchers, shapes
 from hitrun.spec.expressions import Scope
 from hitrun.spec.kinds import CALL, DEVICE_CHECK, RUN
 from hitrun.spec.matchers import Matcher, MatcherShape, VersionRule
-from hitrun.spec.shapes import Key, ListOf, Merge, Named, Record, Scalar, Shape, whole_number
+from hitrun.spec.shapes import Key, ListOf, Merge, Named, Record, Scalar, Schema, Shape, whole_number
 from hitrun.spec.tree import Node
 
 ANY_EXIT = Matcher("min", 0)
 
 
-def _error_number(text: str) -> int:
+def _error_number(text: str, platform: str) -> int:
     if text.isascii() and text.isdigit():
         return whole_number(0)(text)
-    by_lower = {name.lower(): number for name, number in catalogue.error_numbers().items()}
+    by_lower = {name.lower(): number for name, number in catalogue.error_numbers(platform).items()}
     if text.lower() not in by_lower:
-        hint = did_you_mean(text, catalogue.error_numbers()).removeprefix("; ")
+        hint = did_you_mean(text, catalogue.error_numbers(platform)).removeprefix("; ")
         raise ValueError(f"an error's name ({hint or 'such as hipErrorInvalidValue'})")
     return by_lower[text.lower()]
 
 
-def _exit_code(text: str) -> int:
+def _exit_code(text: str, platform: str) -> int:
     if text[:1].isalpha():
-        return _error_number(text) % 256
+        return _error_number(text, platform) % 256
     return whole_number(0, 255)(str(shapes.parse_number(text)))
 
 
@@ -49,6 +51,19 @@ def _metric_pattern(text: str) -> str:
     return text
 
 
+class _ByPlatform(Shape):
+    """A few errors have other numbers in CUDA than in HIP."""
+
+    def __init__(self, parse: Callable[..., int]) -> None:
+        self._scalars = {name: Scalar(partial(parse, platform=name)) for name in catalogue.PLATFORMS}
+
+    def convert(self, node: Node, scope: Scope) -> Any:
+        return self._scalars[scope.names["platform"]].convert(node, scope)
+
+    def describe(self) -> Schema:
+        return shapes.SCALAR
+
+
 class _ExitCodeMatcher(MatcherShape):
     def convert(self, node: Node, scope: Scope) -> Matcher:
         if isinstance(node.value, str) and node.value.lower() == "any":
@@ -56,7 +71,7 @@ class _ExitCodeMatcher(MatcherShape):
         return super().convert(node, scope)
 
 
-EXIT_CODE = Scalar(_exit_code)
+EXIT_CODE = _ByPlatform(_exit_code)
 
 
 class MetricRule(Struct, frozen=True):
@@ -108,7 +123,7 @@ class Expect(Struct, frozen=True):
     error: Annotated[
         Matcher | None,
         Key(
-            MatcherShape(Scalar(_error_number), "one_of not"),
+            MatcherShape(_ByPlatform(_error_number), "one_of not"),
             "The call's result. Default hipSuccess.",
             kinds=(CALL, DEVICE_CHECK),
         ),

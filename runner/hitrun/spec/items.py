@@ -12,6 +12,7 @@ from msgspec import Struct, field
 
 from hitrun.errors import SpecError
 from hitrun.files import slug
+from hitrun.platforms import BY_NAME
 from hitrun.spec import expressions, grammar, matrix, shapes
 from hitrun.spec.budget import Budget, OverBudgetError, measure
 from hitrun.spec.expectations import EXPECT
@@ -118,11 +119,9 @@ def _is_skip_in_doubt(node: Node) -> bool:
 class TestDraft:
     """A test with its defaults merged, before its matrix is expanded."""
 
-    __slots__ = ("absent", "each", "location", "matrix", "names", "node", "reading", "size", "spec", "yaml_faults")
-
     def __init__(self, node: Node, spec: Spec, names: dict[str, Any], reading: Reading) -> None:
         self.spec, self.names, self.reading = spec, names, reading
-        self.location = f"{node.file}:{node.line}"
+        self.place = node.place
         entries = shapes.entries_of(node, "a test, which is a mapping with a name")
         fixed = Scope(names, {}, reading.budget)
         self.each = grammar.EACH.read(entries["each"], fixed) if _has(node, "each") else ""
@@ -190,7 +189,7 @@ class TestDraft:
             f"{self.spec.name}::{name}",
             name,
             self.spec,
-            self.location,
+            self.place,
             body,
             skip,
             bind=bind,
@@ -281,7 +280,7 @@ def read_target(name: str, node: Node, spec: Spec, names: dict[str, Any], readin
         scope.flag(error)
     elif recipe.kind in ("object", "code_object") and len(recipe.sources) + bool(recipe.template) > 1:
         raise node.value["kind"].fault(f"a target of kind {recipe.kind} has one source")
-    if recipe.compiler == "nvcc" and platform != "nvidia":
+    if recipe.compiler == "nvcc" and BY_NAME[platform].compiler != "nvcc":
         skip = skip or "is built by nvcc, which needs nvidia"
     if recipe.kind == "code_object" and (recipe.host_only or recipe.compiler in ("cxx", "cc")):
         raise node.value["kind"].fault("a code object needs hipcc or nvcc")

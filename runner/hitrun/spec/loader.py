@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import graphlib
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -32,9 +31,10 @@ class Loaded(Struct):
 
 
 class Trees:
-    """Each file is parsed once, however many platforms it is loaded for."""
+    """Each file is parsed once, however many platforms it is loaded for. For just one, its tests need not be kept."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, keeps_tests: bool = True) -> None:
+        self._keeps_tests = keeps_tests
         self._known: dict[str, tuple[Node | None, list[str]]] = {}
         self.local_faults: dict[str, list[str]] = {}  # Of each file that was read, whether or not they reach an item.
 
@@ -60,7 +60,19 @@ class Trees:
                 chosen = layers.for_platform(child, platform, faults, record.keys[key])
                 if chosen:
                     entries[key] = chosen
+        if "tests" in entries and not self._keeps_tests:
+            del root.value["tests"]
         return entries
+
+    def each_of(self, tests: list[Node]) -> Iterator[Node]:
+        """Unless they are kept, each is freed once it has been read."""
+        if self._keeps_tests:
+            yield from tests
+            return
+        rest = tests[::-1]
+        tests.clear()
+        while rest:
+            yield rest.pop()
 
     def root_faults(self, path: str) -> tuple[str, ...]:
         """The local faults of a file's outermost mapping, which reach all that is in it."""
@@ -101,13 +113,6 @@ def _carrying(node: Node, faults: tuple[str, ...]) -> Node:
     return copy
 
 
-def _quarantine_fault(test: Test, platform: str) -> str:
-    for entry in test.spec.suite.quarantine:
-        if entry.fault and (not entry.platform or platform in entry.platform) and re.search(entry.match.name, test.id):
-            return entry.fault
-    return ""
-
-
 class Loader:
     def __init__(self, platform: str, build_dir: str, trees: Trees | None = None) -> None:
         self.platform = platform
@@ -137,23 +142,21 @@ class Loader:
             return Loaded([], [])
 
     def _load(self, files: Sequence[SpecFile]) -> Loaded:
-        opened = [self._open(file) for file in files]
-        drafts = self._count([(file, draft) for file in opened for draft in self._drafts(file)])
+        items = [item for file in map(self._open, files) for item in self._items(file)]
         tests: dict[str, Test] = {}
-        for file, draft in drafts:
-            for test in draft.tests():
+        for item in self._within_limits(items):
+            for test in item.tests() if isinstance(item, TestDraft) else [item]:
                 if (first := tests.setdefault(test.id, test)) is not test:
-                    message = f"duplicate id '{test.id}'; the first is at {first.location}"
-                    self.faults += draft.node.fault(message).faults
-                self._link_test(test, file)
+                    self.faults.append(f"{test.place}: duplicate id '{test.id}'; the first is at {first.location}")
+                self._link_test(test, self._files[test.spec.path])
         self._link_targets()
         for order, test in enumerate(tests.values()):
             test.order = order
-            if test.spec.suite.quarantine and not test.fault:
-                test.fault = _quarantine_fault(test, self.platform)
             if test.needs and not test.skip:
                 test.skip = next((need.skip for need in test.needs if need.skip), "")
-        return Loaded(list(tests.values()), [each for file in opened for each in file.targets.values() if each])
+        return Loaded(
+            list(tests.values()), [each for file in map(self._open, files) for each in file.targets.values() if each]
+        )
 
     @contextmanager
     def _noting_faults(self) -> Iterator[None]:
@@ -222,33 +225,36 @@ class Loader:
             self._maybe_skipped.add(target)
         return target
 
-    def _drafts(self, file: _File) -> list[TestDraft]:
-        tests, drafts = file.entries.get("tests"), []
+    def _items(self, file: _File) -> Iterator[Test | TestDraft]:
+        """A matrix has to wait until the run's cases are counted. Any other test lets go of its YAML at once."""
+        tests = file.entries.pop("tests", None)
         if tests and not isinstance(tests.value, list):
             self.faults += shapes.mismatch(tests, "a list of tests, each starting with '- name:'").faults
         elif tests:
-            for node in tests.value:
+            for node in self.trees.each_of(tests.value):
                 try:
                     merged = _carrying(layers.merge(file.defaults, node, grammar.TEST), file.faults + tests.faults)
-                    drafts.append(TestDraft(merged, file.spec, file.names, self._reading))
+                    draft = TestDraft(merged, file.spec, file.names, self._reading)
                 except SpecError as error:
                     self.faults += error.faults
-        return drafts
+                else:
+                    yield from [draft] if len(draft.matrix) > 1 else draft.tests()
 
-    def _count(self, drafts: list[tuple[_File, TestDraft]]) -> list[tuple[_File, TestDraft]]:
-        """The drafts, or none if expanding them would be past a limit."""
-        rows = [len(draft.matrix) for _, draft in drafts]
+    def _within_limits(self, items: list[Test | TestDraft]) -> list[Test | TestDraft]:
+        """The items, or none if expanding them would be past a limit."""
+        rows = [len(item.matrix) if isinstance(item, TestDraft) else 1 for item in items]
         is_large = _QUICK_TO_LOAD < sum(rows) <= MAX_CASES
         total = 0
-        for (_, draft), count in zip(drafts, rows, strict=True):
-            total += count * (self.cases_per_test(draft.each) if is_large else 1)
+        for item, count in zip(items, rows, strict=True):
+            each = item.each if isinstance(item, TestDraft) else item.body.each
+            total += count * (self.cases_per_test(each) if is_large else 1)
             if total > MAX_CASES:
-                self.faults += draft.node.fault("with this matrix the run is past the limit of 1 million cases").faults
+                self.faults.append(f"{item.place}: with this matrix the run is past the limit of 1 million cases")
                 return []
-        for (_, draft), count in zip(drafts, rows, strict=True):
-            if count > 1:  # Its first row was paid for when it was read.
-                self._reading.budget.spend(draft.size * (count - 1), draft.node)
-        return drafts
+        for item, count in zip(items, rows, strict=True):
+            if isinstance(item, TestDraft):  # Its first row was paid for when it was read.
+                self._reading.budget.spend(item.size * (count - 1), item.node)
+        return items
 
     def _find_target(self, reference: Reference, file: _File, *, required: bool) -> Target | None:
         name = reference.name

@@ -12,6 +12,7 @@ from msgspec import Struct
 from hitrun.errors import did_you_mean
 from hitrun.platforms import catalogue
 from hitrun.platforms.inventory import Device, Version
+from hitrun.process import patterns
 from hitrun.spec import shapes
 from hitrun.spec.expressions import Scope, has_expression
 from hitrun.spec.shapes import Key, ListOf, Named, Record, Scalar, Schema, Shape
@@ -56,7 +57,7 @@ class Matcher(Struct, frozen=True):
 
     def _accepts(self, value: int | float | str) -> bool:
         if self.kind == "matches":
-            return re.search(self.operand, str(value)) is not None
+            return patterns.is_found(self.operand, str(value))
         if self.kind == "equals":
             # `gfx942` is `gfx942:sramecc+:xnack-` too.
             return bool(value == self.operand or (str(value).startswith(f"{self.operand}:") and "gfx" in str(value)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 from msgspec import Struct
@@ -34,7 +35,7 @@ class SkipOn(Struct, frozen=True):
     output: Matcher | None = None
 
 
-class Program(Struct, frozen=True):
+class Program(Struct, frozen=True, gc=False):
     words: tuple[str, ...]
     folder: str  # Of the file that `run` stands in.
     place: str
@@ -45,7 +46,7 @@ class Reference(Struct, frozen=True):
     place: str
 
 
-class Body(Struct, frozen=True):
+class Body(Struct, frozen=True, gc=False):
     """What a test's keys say."""
 
     name: str = ""
@@ -59,7 +60,7 @@ class Body(Struct, frozen=True):
     gpus: int | None = None
     lock: tuple[str, ...] = ()
     ranks: int = 0
-    env: dict[str, str | None] = {}
+    env: Mapping[str, str | None] = MappingProxyType({})  # An empty dict would be made anew for each test.
     inherit_env: tuple[str, ...] = ()
     cwd: InputPath | None = None
     stdin: InputPath | None = None
@@ -155,7 +156,7 @@ class Test(Struct, eq=False):
     id: str
     name: str
     spec: Spec
-    location: str
+    place: str  # As file:line:column.
     body: Body
     skip: str = ""  # The reason known without devices.
     program: Target | None = None
@@ -164,6 +165,10 @@ class Test(Struct, eq=False):
     uses_device_count: bool = False
     order: int = 0
     fault: str = ""  # A mistake in its keys, with its place, that makes only this test an error.
+
+    @property
+    def location(self) -> str:
+        return self.place.rpartition(":")[0]
 
 
 def fault_text(faults: Sequence[str]) -> str:

@@ -11,6 +11,7 @@ from typing import Any, get_type_hints
 from msgspec import Struct
 
 from hitrun.errors import SpecError, did_you_mean
+from hitrun.process import patterns
 from hitrun.spec import expressions
 from hitrun.spec.expressions import Scope, expand
 from hitrun.spec.tree import Joined, Node
@@ -182,7 +183,7 @@ class Regex(Scalar):
         pattern = super().convert(node, scope)
         has_empty_choice = "" in pattern.split("|")
         # A match between two NULs shows that the bar is not escaped or in a group that needs more.
-        if has_empty_choice and re.compile(pattern).match("\0\0", 1):
+        if has_empty_choice and patterns.bounded(pattern, "", lambda: bool(re.compile(pattern).match("\0\0", 1))):
             way_out = "for a bar itself write \\|, and for no output {not: {matches: .}}"
             scope.flag(node.fault(f"an empty pattern or alternative is found in any text; {way_out}"))
         return pattern

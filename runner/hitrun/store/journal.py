@@ -6,9 +6,10 @@ Results stay in the file. Memory holds only the status of each, and where its li
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 import msgspec
@@ -17,13 +18,15 @@ from msgspec import Struct
 from hitrun.model.results import CaseResult, Entry, Report, RunInfo, Stored
 
 JOURNAL = "journal.jsonl"
+_LINES_AT_ONCE = 1000
 
 
 class Line(Struct, omit_defaults=True):
     run: RunInfo | None = None
-    planned: list[CaseResult] | None = None  # Replaces the plan before it: first the tests, later their cases.
-    added: list[CaseResult] = []  # To the plan.
-    removed: str = ""  # The id of the case that stood for those.
+    replan: bool = False  # Drops the plan so far: first the tests are planned, later their cases.
+    planned: list[CaseResult] | None = None  # A whole new plan, as the first release wrote it.
+    pending: CaseResult | None = None  # One case of the plan, as it stands until its result comes.
+    removed: str = ""  # The id of a pending case that has become others.
     result: CaseResult | None = None
 
 
@@ -41,17 +44,16 @@ class _Index:
 
     def apply(self, line: Line, size: int) -> None:
         self.run = line.run or self.run
-        if line.planned is not None:
-            self.entries = {case.id: case for case in line.planned}
+        if line.replan or line.planned is not None:
+            self.entries = {case.id: case for case in line.planned or ()}
         # A repeat of another test may print as the removed case did, and have its result by now.
-        if isinstance(self.entries.get(line.removed), CaseResult):
+        if line.removed in self.entries and self.entries[line.removed].unfinished:
             del self.entries[line.removed]
-        for case in line.added:
-            self.entries[case.id] = case
-        if case_result := line.result:
-            spec = sys.intern(case_result.spec)
-            stored = Stored(spec, case_result.status, case_result.duration, case_result.order, self.size, size)
-            self.entries[case_result.id] = stored
+        if case := line.result or line.pending:
+            spec = sys.intern(case.spec)
+            self.entries[case.id] = Stored(
+                spec, case.status, case.duration, case.order, case.unfinished, self.size, size
+            )
         self.size += size
 
     def read_from(self, file: BinaryIO) -> Iterator[CaseResult]:
@@ -108,10 +110,10 @@ class Journal(_Index):
     def __exit__(self, *_: object) -> None:
         self._file.close()
 
-    def write(self, line: Line) -> None:
+    def write(self, *lines: Line) -> None:
         """After one failure every write fails, since the file ends in half a line."""
-        data = _encode(line) + b"\n"
-        rest = memoryview(data)
+        encoded = [_encode(line) + b"\n" for line in lines]
+        rest = memoryview(b"".join(encoded))
         try:
             while rest and not self._failure:
                 rest = rest[self._file.write(rest) :]
@@ -119,7 +121,13 @@ class Journal(_Index):
             self._failure = OSError(error.errno, error.strerror, self._file.name)
         if self._failure:
             raise self._failure
-        self.apply(line, len(data))
+        for line, data in zip(lines, encoded, strict=True):
+            self.apply(line, len(data))
+
+    def add_pending(self, pending: Iterable[CaseResult]) -> None:
+        lines = (Line(pending=case) for case in pending)
+        while some := list(itertools.islice(lines, _LINES_AT_ONCE)):
+            self.write(*some)
 
     def replay(self) -> Iterator[CaseResult]:
         return self.read_from(self._file)
@@ -136,6 +144,7 @@ class Journal(_Index):
         return Report(run, list(self.entries.values()), read)
 
     def _result_at(self, entry: Stored) -> CaseResult:
-        result = _decode(os.pread(self._file.fileno(), entry.size, entry.offset)).result
-        assert result
-        return result
+        line = _decode(os.pread(self._file.fileno(), entry.size, entry.offset))
+        case = line.result or line.pending
+        assert case
+        return case

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import fcntl
 import hashlib
 import os
@@ -12,6 +13,8 @@ from typing import TypeVar
 
 import msgspec
 
+from hitrun.errors import MachineError
+
 State = TypeVar("State")
 
 # Output and build folders keep their state here, and a folder that has it is never searched for specs.
@@ -19,6 +22,10 @@ STATE_DIR = ".hitrun"
 
 _PACKAGE = os.path.dirname(os.path.abspath(__file__))
 _DATA = f"{_PACKAGE}/data" if os.path.isdir(f"{_PACKAGE}/data") else os.path.dirname(os.path.dirname(_PACKAGE))
+
+
+class NoLocksError(MachineError):
+    """The file system refuses to lock a file."""
 
 
 def data_path(*parts: str) -> str:
@@ -30,14 +37,33 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()[:16]
 
 
+def readable(text: str) -> str:
+    """The end of the text, in characters that every tool takes in a file name."""
+    plain = re.sub(r"[^A-Za-z0-9_]+", "-", text).strip("-")
+    return plain[-60:].lstrip("-") or "x"
+
+
 def slug(text: str) -> str:
     """A file name for any text: readable, safe in every tool, and different for different texts."""
-    return f"{re.sub(r'[^A-Za-z0-9_]+', '-', text).strip('-')[-60:].lstrip('-') or 'x'}-{digest(text)[:10]}"
+    return f"{readable(text)}-{digest(text)[:10]}"
 
 
 def shown(path: str) -> str:
     """A path as messages give it: relative if it lies below the current folder."""
     return path.removeprefix(os.path.join(os.getcwd(), ""))
+
+
+def tidy(path: str) -> str:
+    """An absolute path as `normpath` gives it, except that `..` stays after a link, where it leads somewhere else."""
+    if ".." not in path:
+        return os.path.normpath(path)
+    result = "/"
+    for name in path.split("/"):
+        if name == ".." and not os.path.islink(result) and not result.endswith("/.."):
+            result = os.path.dirname(result)
+        elif name not in ("", "."):
+            result = os.path.join(result, name)
+    return result
 
 
 def stamp(path: str) -> tuple[int, int, int] | None:
@@ -94,11 +120,18 @@ def remove_tree(path: str) -> None:
         shutil.rmtree(path, ignore_errors=True)
 
 
-def try_lock(descriptor: int, mode: int = fcntl.LOCK_EX) -> bool:
+def try_lock(descriptor: int, mode: int = fcntl.LOCK_EX, way_out: str = "choose a folder on a local disk") -> bool:
+    """False if another holds it. On NFS an exclusive lock needs a writable descriptor, and a shared a readable one."""
     try:
         fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
+    except OSError as error:
+        path = shown(os.readlink(f"/proc/self/fd/{descriptor}"))
+        cause = f"its file system refuses flock ({error.strerror})"
+        if error.errno == errno.EBADF:
+            cause = "its file system locks only files that this user may write"
+        raise NoLocksError(f"cannot lock {path}: {cause}; {way_out}") from None
     return True
 
 

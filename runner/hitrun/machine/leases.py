@@ -20,6 +20,7 @@ from hitrun.files import slug, try_lock
 FOLDER_VARIABLE = "HITRUN_LEASE_DIR"
 # Not under TMPDIR: Jenkins and Slurm give each job its own.
 _DEFAULT_FOLDER = "/tmp/hitrun-leases"
+_WAY_OUT = f"set {FOLDER_VARIABLE} to a folder on a local disk that all users of this host can write"
 
 
 class Lease(Struct):
@@ -48,30 +49,25 @@ class Leases:
     def _open(self, name: str) -> int:
         path = f"{self._folder}/{name}"
         try:
-            try:
-                # Without O_CREAT first, which a sticky folder refuses on another user's file.
-                return os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-            except FileNotFoundError:
+            # Without O_CREAT, which a sticky folder refuses on another user's file.
+            if not os.path.lexists(path):
                 self._create(path)
-                return os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            return _open_existing(path)
         except OSError as error:
-            raise MachineError(
-                f"cannot lease devices through {path}: {error.strerror}; set {FOLDER_VARIABLE} to a folder that all "
-                "users of this host can write"
-            ) from None
+            raise MachineError(f"cannot lease devices through {path}: {error.strerror}; {_WAY_OUT}") from None
 
     def _create(self, path: str) -> None:
         umask = os.umask(0)
         try:
             os.makedirs(self._folder, 0o1777, exist_ok=True)
             with contextlib.suppress(FileExistsError):
-                os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o644))
+                os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o666))
         finally:
             os.umask(umask)
 
     def _lock(self, name: str, mode: int = fcntl.LOCK_EX) -> list[int]:
         descriptor = self._open(name)
-        if try_lock(descriptor, mode):
+        if try_lock(descriptor, mode, _WAY_OUT):
             return [descriptor]
         os.close(descriptor)
         return []
@@ -84,7 +80,7 @@ class Leases:
     def _take(self, name: str, slots: int) -> list[int]:
         if name not in self._claimed:
             claim = self._claim_file(name)
-            unclaimed = try_lock(claim, fcntl.LOCK_SH)
+            unclaimed = try_lock(claim, fcntl.LOCK_SH, _WAY_OUT)
             if name.startswith("lock-"):
                 os.close(self._claim_files.pop(name))  # There may be more locks than descriptors.
             else:
@@ -95,13 +91,14 @@ class Leases:
             return self._lock(name)
         # Shared, so that a run which wants the device to itself still gets that.
         if shared := self._lock(name, fcntl.LOCK_SH):
-            if slot := next(filter(None, (self._lock(f"{name}.{index}") for index in range(slots))), None):
-                return shared + slot
+            for index in range(slots):
+                if slot := self._lock(f"{name}.{index}"):
+                    return shared + slot
             os.close(shared[0])
         return []
 
     def take(self, count: int, candidates: Iterable[int], locks: Iterable[str]) -> Lease | str | None:
-        """The lease; or the name of a lock that another run holds; or None if it has the devices."""
+        """The lease; or the name of a lock that another run holds; or None if other runs hold the devices."""
         lease = Lease()
         devices: list[int] = []
         for lock in locks:
@@ -127,7 +124,7 @@ class Leases:
         while self._claimed != wanted[: len(self._claimed)]:
             fcntl.flock(self._claim_files[self._claimed.pop()], fcntl.LOCK_UN)
         for name in wanted[len(self._claimed) :]:
-            if not try_lock(self._claim_file(name)):
+            if not try_lock(self._claim_file(name), fcntl.LOCK_EX, _WAY_OUT):
                 break
             self._claimed.append(name)
 
@@ -135,6 +132,12 @@ class Leases:
         self._claimed.clear()
         while self._claim_files:
             os.close(self._claim_files.popitem()[1])
+
+
+def _open_existing(path: str) -> int:
+    """For writing if this user may, which NFS needs for an exclusive lock. Nothing is ever written."""
+    flags = os.O_NOFOLLOW | os.O_NONBLOCK
+    return os.open(path, flags | (os.O_RDWR if os.access(path, os.W_OK) else os.O_RDONLY))
 
 
 def _lock_file(name: str) -> str:

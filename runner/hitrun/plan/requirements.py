@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from hitrun.files import find_program
-from hitrun.platforms import catalogue
+from hitrun.platforms import catalogue, owner_of_arch, processor
 from hitrun.platforms.inventory import Device, Inventory, dotted
 from hitrun.process import patterns
 from hitrun.spec.matchers import Observed
@@ -24,7 +24,13 @@ def observe_property(device: Device, name: str) -> Observed:
 
 
 def arch_is_among(arch: str, patterns: Sequence[str]) -> bool:
-    return any(fnmatchcase(form, each.lower()) for each in patterns for form in (arch, arch.partition(":")[0]))
+    owner = owner_of_arch(arch)
+    for pattern in map(str.lower, patterns):
+        if fnmatchcase(arch, pattern) or fnmatchcase(processor(arch), pattern):
+            return True
+        if owner and owner.meets(arch, pattern):
+            return True
+    return False
 
 
 def lacks_on_host(requires: Requires, *, simulated: bool) -> str:

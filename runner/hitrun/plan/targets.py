@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 
 from hitrun.plan import requirements
+from hitrun.platforms import processors_for
 from hitrun.platforms.inventory import Inventory
 from hitrun.spec.models import Body, Requires, Target, with_needs
 
@@ -22,8 +23,10 @@ def may_be_met(requires: Requires, arches: Sequence[str], *, simulated: bool) ->
         return not requires.hardware
     if not (requires.arch and arches):
         return True
-    processors = [each.partition(":")[0] for each in requires.arch]
-    return any(requirements.arch_is_among(arch, processors) for arch in arches)
+    # Features after a colon are settings of a device, which only the run can read.
+    wanted = [each.partition(":")[0] for each in requires.arch]
+    served = [processor for arch in arches for processor in processors_for(arch)]
+    return any(requirements.arch_is_among(arch, wanted) for arch in (*arches, *served))
 
 
 def names_build_folder(body: Body, build_dir: str) -> bool:

@@ -20,3 +20,9 @@ def processor(arch: str) -> str:
     """`sm_90a` and `gfx942:xnack-` name features of the processors `sm_90` and `gfx942`."""
     owner = owner_of_arch(arch)
     return owner.processor(arch) if owner else arch
+
+
+def processors_for(arch: str) -> list[str]:
+    """The processors that run code which was built for this architecture."""
+    owner = owner_of_arch(arch)
+    return owner.processors_for(arch) if owner else [arch]

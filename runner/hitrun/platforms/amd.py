@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import fnmatch
 import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -15,6 +17,10 @@ if TYPE_CHECKING:
 
 # Every hipcc knows this one, so it serves where no kernel will run.
 COMMON_ARCH = "gfx90a"
+
+
+def _feature_names(arch: str) -> set[str]:
+    return {feature.rstrip("+-") for feature in arch.split(":")[1:]}
 
 
 class Amd(Platform):
@@ -40,6 +46,12 @@ class Amd(Platform):
 
     def processor(self, arch: str) -> str:
         return arch.partition(":")[0]
+
+    def meets(self, arch: str, wanted: str) -> bool:
+        processor, *features = arch.split(":")
+        wanted_processor, *wanted_features = wanted.split(":")
+        has_features = all(fnmatch.filter(features, each) for each in wanted_features)
+        return has_features and fnmatch.fnmatchcase(processor, wanted_processor)
 
     def arch_properties(self, arch: str) -> dict[str, str]:
         return {"gcnArchName": arch}
@@ -75,6 +87,17 @@ class Amd(Platform):
         if hipcc := find_program("hipcc"):
             roots.insert(0, os.path.dirname(os.path.dirname(os.path.realpath(hipcc))))
         return roots
+
+    def arches_to_add(self, arches: Sequence[str], flags: Sequence[str], required: Sequence[str]) -> list[str]:
+        lists = re.findall(r"--(?:offload-arch|amdgpu-target|cuda-gpu-arch)=(\S+)", " ".join(flags))
+        own = ",".join(lists).split(",")
+
+        def clashes(arch: str) -> bool:
+            """hipcc takes a processor twice only if both name the same features."""
+            alike = [each for each in own if self.processor(each) == self.processor(arch)]
+            return any(_feature_names(each) != _feature_names(arch) for each in alike)
+
+        return [arch for arch in arches if not clashes(arch)]
 
     def arch_flags(self, arches: Sequence[str]) -> list[str]:
         return [f"--offload-arch={arch}" for arch in arches]

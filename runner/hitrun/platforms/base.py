@@ -58,6 +58,14 @@ class Platform(ABC):
     def processor(self, arch: str) -> str:
         """The architecture without its features."""
 
+    def processors_for(self, arch: str) -> list[str]:
+        """The processors that run code which was built for this architecture."""
+        return [self.processor(arch)]
+
+    @abstractmethod
+    def meets(self, arch: str, wanted: str) -> bool:
+        """Whether a device of this architecture has the processor and the features that a spec asks for."""
+
     @abstractmethod
     def arch_properties(self, arch: str) -> dict[str, str]:
         """The device properties by which the runtime tells this architecture."""
@@ -83,6 +91,10 @@ class Platform(ABC):
     @abstractmethod
     def hip_roots(self) -> list[str]:
         """Where to look for HIP if no variable names it."""
+
+    @abstractmethod
+    def arches_to_add(self, arches: Sequence[str], flags: Sequence[str], required: Sequence[str]) -> list[str]:
+        """The run's architectures, fitted to a target that has these flags and requires these architectures."""
 
     @abstractmethod
     def arch_flags(self, arches: Sequence[str]) -> list[str]: ...

@@ -13,6 +13,8 @@ from hitrun.platforms.variables import CUDA, entries, is_uuid, uuid_of
 if TYPE_CHECKING:
     from hitrun.platforms.inventory import Device
 
+_OWN_FAMILY = "sm_101"  # Despite its number. CUDA 13 calls it sm_110.
+
 
 def _library_folders(toolkit: Toolkit) -> list[str]:
     named = [os.path.normpath(word[2:]) for word in toolkit.nvcc_setting("LIBRARIES") if word.startswith("-L")]
@@ -42,6 +44,18 @@ class Nvidia(Platform):
     def processor(self, arch: str) -> str:
         return arch.rstrip("af")
 
+    def processors_for(self, arch: str) -> list[str]:
+        processor = self.processor(arch)
+        if not arch.endswith("f") or processor == _OWN_FAMILY:
+            return [processor]
+        # Code for a family runs on the later minor versions too.
+        family = [f"{processor[:-1]}{minor}" for minor in range(int(processor[-1]), 10)]
+        return [each for each in family if each != _OWN_FAMILY]
+
+    def meets(self, arch: str, wanted: str) -> bool:
+        # No device reports a suffix: every sm_90 has the features of sm_90a.
+        return self.is_arch(wanted) and self.processor(arch) in self.processors_for(wanted)
+
     def arch_properties(self, arch: str) -> dict[str, str]:
         digits = re.sub(r"\D", "", arch)
         return {"major": digits[:-1], "minor": digits[-1]}
@@ -68,6 +82,17 @@ class Nvidia(Platform):
     def hip_roots(self) -> list[str]:
         # A distribution's copy, under /usr, is not trusted with today's CUDA.
         return [DEFAULT_ROCM]
+
+    def arches_to_add(self, arches: Sequence[str], flags: Sequence[str], required: Sequence[str]) -> list[str]:
+        # Code that uses the features of sm_90a does not compile for plain sm_90.
+        own = re.findall(r"(?:arch|code|architecture)[= ]\S*?(sm_\d+[af])\b", " ".join(flags))
+        fitted = []
+        for arch in arches:
+            if arch != self.processor(arch):
+                fitted.append(arch)
+            elif not any(self.meets(arch, each) for each in own):
+                fitted.append(next((each for each in required if self.meets(arch, each)), arch))
+        return list(dict.fromkeys(fitted))
 
     def arch_flags(self, arches: Sequence[str]) -> list[str]:
         return [f"-gencode=arch={arch.replace('sm_', 'compute_')},code={arch}" for arch in arches]

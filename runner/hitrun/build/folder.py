@@ -4,23 +4,35 @@ from __future__ import annotations
 
 import fcntl
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from hitrun import platforms
+from hitrun.build import holds
 from hitrun.errors import MachineError
-from hitrun.files import STATE_DIR, shown, try_lock
+from hitrun.files import STATE_DIR, NoLocksError, shown, stamp, try_lock
 from hitrun.model.events import Emit, Notice
 from hitrun.process.supervisor import Supervisor
 
+_WAY_OUT = "give --build-dir a folder on a file system that has locks, such as a local disk"
+_POLL = 0.025
+_SILENT_POLLS = 20
+
 
 class BuildFolder:
+    """Builds take turns through the lock `building`. Every run shares the lock `using`, whose file has the label."""
+
     def __init__(self, path: str, label: str, supervisor: Supervisor, emit: Emit, *, read_only: bool) -> None:
         self.path = path
         self.label = label
         self._supervisor = supervisor
         self._emit = emit
         self._read_only = read_only
+        self._holds = holds.Holds(path)
+        self._user = ("", "")  # The list of the run that was last in the way, and the output that it uses.
+        self._has_locks = True
+        self._keeps_builds_out = False
+        self._unguarded: dict[str, object] = {}  # Where there are no locks, the stamp of each output in use.
         try:
             if not read_only:
                 os.makedirs(os.path.join(path, STATE_DIR), exist_ok=True)
@@ -32,7 +44,14 @@ class BuildFolder:
             if read_only:
                 raise MachineError(f"--no-build: {self._describe_absence(label)}") from None
             raise MachineError(f"the build folder {shown(path)} is not writable: {error.strerror}") from None
-        with self.locked():
+        try:
+            with self.locked():
+                self._claim(label)
+        except NoLocksError:
+            if not read_only:
+                raise
+            # Reading is safe if a build from another host is noticed, which `close` does.
+            self._has_locks = False
             self._claim(label)
 
     def _describe_absence(self, label: str) -> str:
@@ -52,21 +71,60 @@ class BuildFolder:
                 raise MachineError(f"the build folder {shown(self.path)} is in use by a run on {holder}")
             os.ftruncate(self._using, 0)
             os.pwrite(self._using, label.encode(), 0)
-        fcntl.flock(self._using, fcntl.LOCK_SH)
+        if self._has_locks:
+            fcntl.flock(self._using, fcntl.LOCK_SH)
 
     @contextmanager
     def locked(self) -> Iterator[int]:
         mode = fcntl.LOCK_SH if self._read_only else fcntl.LOCK_EX
-        waits = 0
-        while not try_lock(self._building, mode):
-            if (waits := waits + 1) == 20:
+        polls = 0
+        while self._has_locks and not try_lock(self._building, mode, _WAY_OUT):
+            polls += 1
+            if polls == _SILENT_POLLS:
                 self._emit(Notice(f"waiting for another build in {shown(self.path)}"))
-            self._supervisor.sleep(0.025)
+            self._supervisor.sleep(_POLL)
         try:
             yield self._building
         finally:
-            fcntl.flock(self._building, fcntl.LOCK_UN)
+            if self._has_locks and not self._keeps_builds_out:
+                fcntl.flock(self._building, fcntl.LOCK_UN)
+
+    def hold(self, outputs: Sequence[str]) -> None:
+        """Under the lock: keep other runs from replacing these until this one ends."""
+        if not self._has_locks:
+            for path in outputs:
+                self._unguarded.setdefault(path, stamp(os.path.join(self.path, path)))
+            return
+        try:
+            self._holds.add(outputs)
+        except OSError:
+            # A user who cannot write the folder cannot list what they use.
+            self._keeps_builds_out = True
+
+    def may_write(self, outputs: Sequence[str]) -> bool:
+        """Under the lock: whether no other run holds any of these."""
+        user = self._holds.find_user(outputs) if outputs else None
+        if user:
+            self._user = user
+        return not user
+
+    def release_and_wait(self) -> None:
+        """Give up what this run holds, and wait for the run that `may_write` found in the way."""
+        self._holds.release()
+        user, output = self._user
+        who = f"another run ({holds.describe(user)})"
+        what = shown(os.path.join(self.path, output))
+        self._emit(Notice(f"waiting to rebuild {what}, which {who} is using; --build-dir avoids this", lasting=True))
+        while holds.is_live(user):
+            self._supervisor.sleep(_POLL)
 
     def close(self) -> None:
+        self._holds.release()
         os.close(self._building)
         os.close(self._using)
+        for path, before in self._unguarded.items():
+            if stamp(os.path.join(self.path, path)) != before:
+                raise MachineError(
+                    f"{shown(os.path.join(self.path, path))} was replaced during the run, as its file system has no "
+                    "locks to keep a build out; run again"
+                )

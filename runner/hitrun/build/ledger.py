@@ -12,13 +12,23 @@ from collections.abc import Iterable
 import msgspec
 from msgspec import Struct, field
 
-from hitrun.files import STATE_DIR, digest, read_state, remove, stamp, write_atomically
+from hitrun.files import STATE_DIR, digest, read_state, remove, write_atomically
 
 STEPS_DIR = os.path.join(STATE_DIR, "steps")
+_SHARED_BY_MOST_STEPS = ("/usr/", "/opt/", "/lib")
+
+
+def state_of(path: str) -> tuple[int, ...] | None:
+    """With the inode, because a link may be pointed at another file of the same size and times."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino
 
 
 class Entry(Struct, frozen=True):
-    signature: str = field(name="recipe")
+    signature: str = field(name="recipe")  # Empty if it is not known for sure what the step read.
     # The system's headers, then the rest; NUL-separated. Most steps share the first, so it is checked once.
     files: tuple[str, str]
     stamps: tuple[str, ...]
@@ -42,7 +52,7 @@ class Ledger:
             paths = (
                 path if path.startswith("/") else f"{self._build_dir}/{path}" for path in group.split("\0") if path
             )
-            self._stamps[group] = digest(*map(stamp, paths))
+            self._stamps[group] = digest(*map(state_of, paths))
         return self._stamps[group]
 
     def entry(self, key: str) -> Entry | None:
@@ -68,8 +78,8 @@ class Ledger:
     def record(self, key: str, signature: str, paths: Iterable[str]) -> None:
         """`paths` are the inputs and outputs, absolute or from the build folder."""
         unique = sorted(set(paths))
-        system = "\0".join(path for path in unique if path.startswith(("/usr/", "/opt/")))
-        own = "\0".join(path for path in unique if not path.startswith(("/usr/", "/opt/")))
+        system = "\0".join(path for path in unique if path.startswith(_SHARED_BY_MOST_STEPS))
+        own = "\0".join(path for path in unique if not path.startswith(_SHARED_BY_MOST_STEPS))
         self._stamps.pop(own, None)
         entry = self._entries[key] = Entry(signature, (system, own), (self._stamp_of(system), self._stamp_of(own)))
         write_atomically(self._path(key), msgspec.json.encode(entry))

@@ -1,4 +1,4 @@
-"""What became of each target. This is all that `--no-build` trusts, so it names nothing by an absolute path."""
+"""What became of each target. This is all that `--no-build` trusts, so it names sources from the suite's root."""
 
 from __future__ import annotations
 
@@ -12,13 +12,14 @@ import msgspec
 from msgspec import Struct, field
 
 from hitrun import __version__
+from hitrun.build.launchers import CACHES
 from hitrun.build.runtime import BUILT_IN
 from hitrun.files import STATE_DIR, digest, read_bytes, read_state, remove, slug, write_atomically
-from hitrun.platforms import processor
-from hitrun.spec.models import Target
+from hitrun.platforms import processor, processors_for
+from hitrun.spec.models import Target, with_needs
 from hitrun.spec.shapes import InputPath
 
-_NOT_BUILD_KEYS = frozenset(("description", "requires", "skip", "needs", "compiler_launcher"))
+_NOT_BUILD_KEYS = frozenset(("description", "requires", "skip", "needs"))
 
 
 class Outcome(Struct, frozen=True):
@@ -36,9 +37,12 @@ class BuildRecord(Struct, frozen=True):
     revision: str  # Of the steps that made it.
     sources: dict[str, str]  # By path from the suite's root, a digest of the content.
     compiler: str
+    fingerprint_of_needs: str = ""
+    knows_its_sources: bool = True
+    library_dirs: tuple[str, ...] = ()  # Those of its MPI; absolute, or from the build folder.
 
 
-def fingerprint(target: Target, build_dir: str) -> str:
+def _fingerprint(target: Target, build_dir: str) -> str:
     """A digest of what the spec says to build, which stays the same when the suite and the build folder move."""
     root = target.spec.suite.root
 
@@ -58,6 +62,7 @@ def fingerprint(target: Target, build_dir: str) -> str:
         return [portable(item) for item in value] if isinstance(value, tuple | list) else value
 
     keys = msgspec.structs.asdict(target.recipe)
+    keys["compiler_launcher"] = [word for word in keys["compiler_launcher"] if os.path.basename(word) not in CACHES]
     said = [(key, portable(value)) for key, value in keys.items() if value and key not in _NOT_BUILD_KEYS]
     return digest(said, __version__ if target.spec is BUILT_IN else [need.id for need in target.needs])
 
@@ -68,21 +73,41 @@ class Manifest:
     def __init__(self, build_dir: str) -> None:
         self._build_dir = build_dir
         self._content_digest = cache(_content_digest)
+        self._fingerprints: dict[Target, str] = {}
 
-    def _path(self, target: Target) -> str:
-        return os.path.join(self._build_dir, STATE_DIR, "targets", f"{slug(target.id)}.json")
+    def fingerprint(self, target: Target) -> str:
+        if target not in self._fingerprints:
+            self._fingerprints[target] = _fingerprint(target, self._build_dir)
+        return self._fingerprints[target]
+
+    def fingerprint_of_needs(self, target: Target) -> str:
+        return digest(*map(self.fingerprint, with_needs(target.needs))) if target.needs else ""
+
+    def _path(self, target_id: str) -> str:
+        return os.path.join(self._build_dir, STATE_DIR, "targets", f"{slug(target_id)}.json")
 
     def get(self, target: Target) -> BuildRecord | None:
-        return read_state(self._path(target), BuildRecord)
+        return read_state(self._path(target.id), BuildRecord)
 
     def put(self, target: Target, record: BuildRecord) -> None:
-        write_atomically(self._path(target), msgspec.json.encode(record))
+        write_atomically(self._path(target.id), msgspec.json.encode(record))
 
-    def forget(self, target: Target) -> None:
-        remove(self._path(target))
+    def begin_build(self, target: Target) -> None:
+        """Drop its record, and that of any target of another suite that wrote one of the same outputs."""
+        self._content_digest.cache_clear()
+        remove(self._path(target.id))
+        if target.spec is BUILT_IN:
+            return
+        for output in target.outputs:
+            note = os.path.join(self._build_dir, STATE_DIR, "writers", f"{slug(output)}.json")
+            writer = read_state(note, str)
+            if writer != target.id:
+                if writer:
+                    remove(self._path(writer))
+                write_atomically(note, msgspec.json.encode(target.id))
 
     def digests(self, target: Target, paths: Iterable[str]) -> dict[str, str]:
-        return {os.path.relpath(path, target.spec.suite.root): self._content_digest(path) for path in paths}
+        return {_from_root(path, target.spec.suite.root): self._content_digest(path) for path in paths}
 
     def why_unfit(self, target: Target, record: BuildRecord | None, label: str, arches: Iterable[str]) -> str:
         """Why what is in the build folder cannot stand for this target on this machine, if it cannot."""
@@ -90,20 +115,37 @@ class Manifest:
             return "has not been built"
         if record.label != label:
             return f"was built for {record.label}, and this run is on {label}"
-        built_for = {processor(arch) for arch in record.arches}
+        built_for = {each for arch in record.arches for each in processors_for(arch)}
         if built_for and (lacking := [arch for arch in arches if processor(arch) not in built_for]):
             return f"was built for {', '.join(record.arches)}, and this machine has {', '.join(lacking)}"
-        if record.fingerprint != fingerprint(target, self._build_dir):
+        if record.fingerprint != self.fingerprint(target):
             return (
                 "was built by another hitrun" if target.spec is BUILT_IN else "has changed in its spec since the build"
             )
+        if record.fingerprint_of_needs not in ("", self.fingerprint_of_needs(target)):
+            return "is older than a target that it needs"
+        if not record.knows_its_sources:
+            return "read a file that changed during the build, or that the compiler did not name clearly"
         for path, built_from in record.sources.items():
             # Sources need not travel with the build, but those that are here must be the ones that were built.
-            now = self._content_digest(os.path.normpath(os.path.join(target.spec.suite.root, path)))
+            now = self._content_digest(_under_root(path, target.spec.suite.root))
             if now and now != built_from:
                 return f"is older than its source {path}"
         present = (os.path.exists(os.path.join(self._build_dir, path)) for path in target.outputs)
         return "is missing from the build folder" if record.outcome.status == "built" and not all(present) else ""
+
+
+def _from_root(path: str, root: str) -> str:
+    """A `..` that follows a link must not be folded away, so a double slash sets it and the rest apart."""
+    plain, goes_up, rest = path.partition("/../")
+    name = os.path.relpath(plain, root)
+    return f"{name}//../{rest}" if goes_up else name
+
+
+def _under_root(name: str, root: str) -> str:
+    plain, _, rest = name.partition("//")
+    path = os.path.normpath(os.path.join(root, plain))
+    return os.path.join(path, rest) if rest else path
 
 
 def _content_digest(path: str) -> str:

@@ -12,7 +12,7 @@ from hitrun.build.ledger import STEPS_DIR
 from hitrun.build.steps import Step
 from hitrun.build.workspace import Workspace
 from hitrun.errors import MachineError
-from hitrun.files import STATE_DIR, find_program, read_bytes, remove, write_atomically
+from hitrun.files import STATE_DIR, find_program, remove, write_atomically
 from hitrun.model.events import BuildProgress, CommandStarted, Emit
 from hitrun.process.supervisor import StoppedError, Supervisor
 from hitrun.process.tasks import Future
@@ -31,13 +31,15 @@ def log_of(step: Step) -> str:
 
 
 def _edge(step: Step, stale: set[Step], workspace: Workspace) -> str:
-    checks = (
-        f"{{ test -e {shlex.quote(path)} || {{ echo {shlex.quote(f'the command did not write {path}')}; false; }}; }}"
-        for path in step.outputs
-    )
-    command = f"{{ {' && '.join((step.command, *checks))}; }} >{log_of(step)} 2>&1 && touch {done_mark(step)}"
+    commands = [step.command]
+    for path in step.outputs:
+        complaint = shlex.quote(f"the command did not write {path}")
+        commands.append(f"{{ test -e {shlex.quote(path)} || {{ echo {complaint}; false; }}; }}")
+    logged = f"{{ {' && '.join(commands)}; }} >{log_of(step)} 2>&1"
+    # Ninja takes a step's exit 130, or its death by one of these signals, for an interrupt of the whole build.
+    command = f"trap 'exit 1' INT TERM HUP; {logged} && touch {done_mark(step)} || exit 1"
     if re.search(r"[\n\r]", command):
-        command = "sh " + workspace.write(f"{STEPS_DIR}/{step.key}.edge.sh", command + "\n")
+        command = "exec sh " + workspace.write(f"{STEPS_DIR}/{step.key}.edge.sh", command + "\n")
     after = " ".join(dict.fromkeys(done_mark(each) for each in step.after if each in stale))
     return f"build {done_mark(step)}: step {after}\n  key = {step.key}\n  run = {command.replace('$', '$$')}\n"
 
@@ -67,7 +69,7 @@ class Ninja:
         """The old outputs go first, so that no test can start one of them."""
         workspace, steps = self._workspace, self._steps.values()
         for step in steps:
-            for path in (done_mark(step), log_of(step), *step.outputs):
+            for path in filter(None, (done_mark(step), log_of(step), step.trace, *step.outputs)):
                 if not os.path.isdir(absolute := workspace.absolute(path)):
                     remove(absolute)
                 os.makedirs(os.path.dirname(absolute), exist_ok=True)
@@ -109,13 +111,3 @@ class Ninja:
             said = self._output[-2000:].decode(errors="replace")
             raise MachineError(f"ninja could not build in {self._workspace.build_dir}:\n{said}")
         return []
-
-
-def read_depfile(path: str) -> list[str]:
-    """The prerequisites in a compiler's make rule."""
-    try:
-        text = os.fsdecode(read_bytes(path))
-    except OSError:
-        return []
-    words = re.findall(r"(?:\\[ #]|\S)+", text.replace("\\\n", " "))
-    return [re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words if not word.endswith(":")]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -58,8 +59,9 @@ def simulator_target(platform: Platform, *, with_installed_headers: bool) -> Tar
 
 
 def title_of(target: Target) -> str:
-    call = target.spec is BUILT_IN and target.recipe.vars.get("call")
-    return f"the driver for `{' '.join(call.split())}`" if call else target.id
+    if target.spec is BUILT_IN and (call := target.recipe.vars.get("call")):
+        return f"the program for `{' '.join(call.split())}`"
+    return target.id
 
 
 def is_simulator_part(target: Target) -> bool:
@@ -97,11 +99,14 @@ class Runtime:
             return False
         return bool(tools.hip_root)
 
-    def compile_flags(self, target: Target, family: str) -> list[str]:
+    def _arch_flags(self, target: Target, own_flags: Sequence[str]) -> list[str]:
+        return self.tools.arch_flags_beside(own_flags, target.recipe.requires.arch)
+
+    def compile_flags(self, target: Target, family: str, own_flags: Sequence[str]) -> list[str]:
         tools, platform = self.tools, self.tools.platform
         flags = [f"-I{data_path('drivers', 'include')}"]
         if family == "hipcc":
-            return flags + tools.arch_flags
+            return flags + self._arch_flags(target, own_flags)
         if tools.simulated and "HITRUN_INSTALLED_HEADERS" not in target.recipe.defines:
             flags += self._simulator_includes
         elif family == "host":
@@ -111,15 +116,15 @@ class Runtime:
         elif not platform.hip_is_native:
             flags += self._bare_cuda
         flags.append(f"-D{platform.hip_macro}")
-        return flags + tools.arch_flags if family == "nvcc" else flags
+        return flags + self._arch_flags(target, own_flags) if family == "nvcc" else flags
 
-    def link_flags(self, target: Target, family: str) -> list[str]:
+    def link_flags(self, target: Target, family: str, own_flags: Sequence[str]) -> list[str]:
         tools, platform = self.tools, self.tools.platform
         if family == "hipcc":
-            return tools.arch_flags
+            return self._arch_flags(target, own_flags)
         if is_simulator_part(target):
             return []
         if tools.simulated:
             return [f"-L{SIM_ROOT}/lib", f"-l:{platform.simulator_library}", "-pthread"]
-        flags = tools.arch_flags if family == "nvcc" else platform.host_link_flags(tools)
+        flags = self._arch_flags(target, own_flags) if family == "nvcc" else platform.host_link_flags(tools)
         return flags + platform.hip_link_flags(tools) if self._uses_hip_layer(target) else flags

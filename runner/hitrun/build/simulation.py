@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from functools import cache
 
+from hitrun.build.manifest import Manifest
 from hitrun.build.runtime import SIM_ROOT
 from hitrun.build.toolchain import MissingToolError, Toolchain
 from hitrun.files import find_program
@@ -39,9 +40,13 @@ def why_not_built(target: Target, toolchain: Toolchain) -> str:
 def library_dirs(targets: Sequence[Target], build_dir: str, *, simulated: bool) -> list[str]:
     """Where a program that uses these targets finds its libraries. No path is linked in, so the build can move."""
     folders = [f"{SIM_ROOT}/lib"] if simulated else []
-    for target in with_needs(targets) if targets else ():
+    mpi_folders: list[str] = []
+    for target in with_needs(targets):
+        if target.recipe.mpi and (record := Manifest(build_dir).get(target)):
+            mpi_folders += record.library_dirs
         if target.recipe.kind == "shared" and not target.recipe.command:
             folders.append(os.path.dirname(target.outputs[0]))
+    folders += mpi_folders
     return [_for_loader(os.path.normpath(os.path.join(build_dir, folder))) for folder in dict.fromkeys(folders)]
 
 

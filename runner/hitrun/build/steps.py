@@ -5,21 +5,22 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Sequence
+from typing import Literal
 
 from msgspec import Struct
 
-from hitrun.build import runtime
+from hitrun.build import mpi, runtime
 from hitrun.build.ledger import STEPS_DIR
 from hitrun.build.toolchain import Compiler, Toolchain, ToolNames
 from hitrun.build.workspace import PlanError, Workspace, is_tame
 from hitrun.errors import SpecError
-from hitrun.files import STATE_DIR, digest, shown, slug
-from hitrun.spec.includes import flag_values
+from hitrun.files import STATE_DIR, digest, readable, shown, slug
 from hitrun.spec.models import Recipe, Target, with_needs
 
 _LINKED_AS_IS = (".o", ".a", ".so")
 _ONLY_LINKING = ("-l", "-L", "-Wl,", "-Xlinker")
 _TAKE_NEXT_WORD = ("-l", "-L", "-Xlinker", "-x", "-D", "-I")
+_HOST_COMPILER_FLAGS = ("-ccbin", "--compiler-bindir")
 
 
 class Step(Struct, eq=False):
@@ -30,9 +31,11 @@ class Step(Struct, eq=False):
     inputs: list[str]
     outputs: list[str]
     after: list[Step]
+    kind: Literal["command", "copy", "link", "host", "hipcc", "nvcc"] = "copy"  # The last three compile.
+    arguments: Sequence[str] = ()  # The words that may name more files for it to read.
+    programs: Sequence[str] = ()  # Its compilers and launchers.
     depfile: str = ""
-    # Folders to follow the inputs' #include lines in, where no depfile tells all; None for no search.
-    include_dirs: list[str] | None = None
+    trace: str = ""  # Where the linker lists the files that it read.
 
     @property
     def signature(self) -> str:
@@ -52,12 +55,36 @@ def _without(words: Sequence[str], prefixes: tuple[str, ...]) -> list[str]:
     return kept
 
 
+def _host_compilers(flags: Sequence[str]) -> list[str]:
+    """Those that the flags tell nvcc to use. A folder stands for the gcc in it."""
+    named = []
+    for word, following in zip(flags, [*flags[1:], ""], strict=False):
+        flag, _, value = word.partition("=")
+        if flag in _HOST_COMPILER_FLAGS:
+            named.append(value or following)
+    return [os.path.join(each, "gcc") if os.path.isdir(each) else each for each in named]
+
+
+def _language_flags(source: str, family: str) -> list[str]:
+    if family == "nvcc" and not source.endswith(".c"):
+        return ["-x", "cu"]
+    if family == "host" and source.endswith((".cu", ".hip")):
+        return ["-x", "c++"]
+    return []
+
+
+def _mode_flag(kind: str, family: str) -> str:
+    if kind != "code_object":
+        return "-c"
+    return "--genco" if family == "hipcc" else "--fatbin"
+
+
 def missing_inputs(target: Target, recipe: Recipe, build_dir: str) -> list[str]:
     """A fault for each file that the target names and that neither exists nor is built for it."""
     absent = [each for each in recipe.named_files if not os.path.isfile(each.path)]
-    made = {
-        os.path.join(build_dir, path) for need in with_needs(target.needs if absent else ()) for path in need.outputs
-    }
+    if not absent:
+        return []
+    made = {os.path.join(build_dir, path) for need in with_needs(target.needs) for path in need.outputs}
     return [f"{each.place}: no such file: {shown(each.path)}" for each in absent if each.path not in made]
 
 
@@ -91,20 +118,19 @@ class StepPlanner:
             words = shlex.split(recipe.command, comments=True)
         except ValueError:
             words = []
-        identity = digest(
-            *map(self.tools.identity_of, sorted(target.tools)), "hipcc" in target.tools and self.tools.arches
-        )
-        after = self._last_steps(target.needs)
+        tools = sorted(target.tools)
+        arches = self.tools.arches if "hipcc" in tools else ()
         return Step(
-            key,
-            target.id,
-            f"sh -e {script}",
-            identity,
-            inputs,
-            list(target.outputs),
-            after,
-            "",
-            flag_values(words, "-I"),
+            key=key,
+            title=target.id,
+            command=f"sh -e {script}",
+            identity=digest(*map(self.tools.identity_of, tools), arches),
+            inputs=inputs,
+            outputs=list(target.outputs),
+            after=self._last_steps(target.needs),
+            kind="command",
+            arguments=words,
+            programs=[path for tool in tools for path in self.tools.programs_of(tool)],
         )
 
     def _compiler(self, recipe: Recipe, source: str = "") -> Compiler:
@@ -124,7 +150,8 @@ class StepPlanner:
             name = os.path.basename(recipe.template.path).removesuffix(".j2").removesuffix(".jinja")
             extension = next((each for each in (".c", ".cu", ".hip") if name.endswith(each)), ".cpp")
             path = f"{STATE_DIR}/rendered/{slug(target.id)}{extension}"
-            sources.append(self.workspace.render(recipe.template.path, path, recipe.vars))
+            is_users = target.spec is not runtime.BUILT_IN
+            sources.append(self.workspace.render(recipe.template.path, path, recipe.vars, is_users=is_users))
             # Its quoted includes were written to be found beside the template.
             include_dirs.append(os.path.dirname(recipe.template.path))
         ready_made = [source for source in sources if source.endswith(_LINKED_AS_IS)]
@@ -136,44 +163,50 @@ class StepPlanner:
             return [*objects, Step(slug(target.id), target.id, copy, "", list(made), list(target.outputs), after)]
         return [*objects, self._link(target, recipe, objects, ready_made)]
 
-    def _compile(self, target: Target, recipe: Recipe, source: str, include_dirs: list[str]) -> Step:
-        compiler = self._compiler(recipe, source)
+    def _compile_flags(self, target: Target, recipe: Recipe, family: str, include_dirs: list[str]) -> list[str]:
         flags = [*_without(recipe.flags, _ONLY_LINKING), *(f"-D{each}" for each in recipe.defines)]
         flags += [f"-I{folder}" for folder in include_dirs]
         if self._calls_runtime(recipe):
-            flags += self.runtime.compile_flags(target, compiler.family)
+            flags += self.runtime.compile_flags(target, family, recipe.flags)
         if recipe.mpi:
-            flags += [flag for flag in self.tools.mpi_flags if flag.startswith(("-I", "-D"))]
+            flags += mpi.compile_flags(self.tools.mpi_flags)
         if recipe.kind in ("shared", "object"):
-            flags += ["-Xcompiler", "-fPIC"] if compiler.family == "nvcc" else ["-fPIC"]
-        is_c, is_gpu = source.endswith(".c"), source.endswith((".cu", ".hip"))
-        if "-x" not in flags and not is_c and (compiler.family == "nvcc" or (is_gpu and compiler.family == "host")):
-            flags += ["-x", "cu" if compiler.family == "nvcc" else "c++"]
-        mode = "-c" if recipe.kind != "code_object" else "--genco" if compiler.family == "hipcc" else "--fatbin"
+            flags += ["-Xcompiler", "-fPIC"] if family == "nvcc" else ["-fPIC"]
+        return flags
+
+    def _compile(self, target: Target, recipe: Recipe, source: str, include_dirs: list[str]) -> Step:
+        compiler = self._compiler(recipe, source)
+        flags = self._compile_flags(target, recipe, compiler.family, include_dirs)
+        if "-x" not in flags:
+            flags += _language_flags(source, compiler.family)
+        words = [*flags, _mode_flag(recipe.kind, compiler.family), source]
+        start = [*recipe.compiler_launcher, *compiler.command]
         # A command may write headers, so compiling waits for it. Other needs matter only to the link.
         generators = [need for need in with_needs(target.needs) if need.recipe.command]
-        unique = digest(compiler.command, source, flags, mode, [need.id for need in generators])
-        key = f"{slug(os.path.basename(source))[:-11]}-{unique}"
-        if key not in self._by_key:
-            output, depfile = f"{STEPS_DIR}/{key}.o", f"{STEPS_DIR}/{key}.d"
-            searched = flag_values(flags, "-I") if compiler.family == "hipcc" else None
-            words = [*flags, mode, source]
-            if compiler.family != "host":
-                words = self._tamed(key, [*words, f"-I{os.path.dirname(source)}"] if not is_tame(source) else words)
-            command = [*recipe.compiler_launcher, *compiler.command, *words, "-MD", "-MF", depfile, "-o", output]
-            is_users_file = os.path.isabs(source) and target.spec is not runtime.BUILT_IN
-            self._by_key[key] = Step(
-                key,
-                shown(source) if is_users_file else runtime.title_of(target),
-                shlex.join(command),
-                compiler.identity,
-                [source],
-                [output],
-                self._last_steps(generators),
-                depfile,
-                searched,
-            )
-        return self._by_key[key]
+        key = f"{readable(os.path.basename(source))}-{digest(start, words, [need.id for need in generators])}"
+        if key in self._by_key:
+            return self._by_key[key]
+        if compiler.family != "host":
+            if not is_tame(source):
+                words.append(f"-I{os.path.dirname(source)}")
+            words = self._tamed(key, words)
+        output, depfile = f"{STEPS_DIR}/{key}.o", f"{STEPS_DIR}/{key}.d"
+        launchers, launchers_identity = self.tools.launcher((*recipe.compiler_launcher, *_host_compilers(flags)))
+        is_users_file = os.path.isabs(source) and target.spec is not runtime.BUILT_IN
+        step = self._by_key[key] = Step(
+            key=key,
+            title=shown(source) if is_users_file else runtime.title_of(target),
+            command=shlex.join([*start, *words, "-MD", "-MF", depfile, "-o", output]),
+            identity=digest(compiler.identity, launchers_identity),
+            inputs=[source],
+            outputs=[output],
+            after=self._last_steps(generators),
+            kind=compiler.family,
+            arguments=[*compiler.flags, *flags],
+            programs=[*launchers, *compiler.programs],
+            depfile=depfile,
+        )
+        return step
 
     def _tamed(self, key: str, words: Sequence[str]) -> list[str]:
         """The same flags, with paths and macros that the vendors' compilers would mangle given another way."""
@@ -185,14 +218,18 @@ class StepPlanner:
                 tamed.append(word[:2] + self.workspace.tame(word[2:]))
             elif word.startswith("-D"):
                 name, has_value, value = word[2:].partition("=")
-                macros.append(f"#define {name} {value if has_value else 1}\n".replace("\n", "\\\n", value.count("\n")))
+                body = value.replace("\n", "\\\n") if has_value else "1"
+                macros.append(f"#define {name} {body}\n")
             else:
                 tamed.append(self.workspace.tame(word) if os.path.exists(self.workspace.absolute(word)) else word)
-        return tamed + (["-include", self.workspace.write(f"{STEPS_DIR}/{key}.h", "".join(macros))] if macros else [])
+        if macros:
+            tamed += ["-include", self.workspace.write(f"{STEPS_DIR}/{key}.h", "".join(macros))]
+        return tamed
 
     def _link(self, target: Target, recipe: Recipe, objects: list[Step], ready_made: list[str]) -> Step:
         compiler, key, output = self._compiler(recipe), slug(target.id), target.outputs[0]
-        flags = [*_without(recipe.flags, ("-x", "-D", "-I")), *recipe.link_flags]
+        own_flags = [*_without(recipe.flags, ("-x", "-D", "-I")), *recipe.link_flags]
+        flags = list(own_flags)
         named = {self.workspace.local(word) for word in (*flags, *ready_made)}
         files = [*(step.outputs[0] for step in objects), *ready_made]
         files += [each for each in self._objects_needed(target) if each not in named]
@@ -201,35 +238,33 @@ class StepPlanner:
                 folder, name = os.path.split(need.outputs[0])
                 flags += [f"-L{folder or '.'}", f"-l:{name}"]
         if recipe.mpi:
-            flags += [flag for flag in self.tools.mpi_flags if flag.startswith(("-L", "-l"))]
+            flags = [*mpi.folder_flags(self.tools.mpi_flags), *flags, *mpi.link_flags(self.tools.mpi_flags)]
         if recipe.kind == "shared":
             flags += ["-shared", "-Xlinker", f"-soname={os.path.basename(output)}"]
-        inputs = [*files, *self._libraries(flags)]
+        arguments = list(flags)
         after = [*objects, *self._last_steps(target.needs)]
         if self._calls_runtime(recipe):
-            flags += self.runtime.link_flags(target, compiler.family)
+            flags += self.runtime.link_flags(target, compiler.family, own_flags)
             if self.simulator and recipe.host_only and not runtime.is_simulator_part(target):
                 after += self._last_steps([self.simulator])
         words = [*files, *flags] if compiler.family == "host" else self._tamed(key, [*files, *flags])
-        partial = f"{STEPS_DIR}/{key}.out"
-        command = (
-            f"{shlex.join([*compiler.command, *words, '-o', partial])} && {shlex.join(['mv', '--', partial, output])}"
+        partial, trace = f"{STEPS_DIR}/{key}.out", f"{STEPS_DIR}/{key}.trace"
+        link = shlex.join([*compiler.command, *words, "-Xlinker", "--trace", "-o", partial])
+        return Step(
+            key=key,
+            title=f"{runtime.title_of(target)} (link)",
+            command=f"{link} >{trace} && {shlex.join(['mv', '--', partial, output])}",
+            identity=compiler.identity,
+            inputs=files,
+            outputs=[output],
+            after=after,
+            kind="link",
+            arguments=[*compiler.flags, *arguments],
+            programs=compiler.programs,
+            trace=trace,
         )
-        return Step(key, f"{runtime.title_of(target)} (link)", command, compiler.identity, inputs, [output], after)
 
     def _objects_needed(self, target: Target) -> list[str]:
         """Through other objects too, but not those that are already inside a library or a program."""
         objects = [need for need in target.needs if need.recipe.kind == "object" and not need.recipe.command]
         return list(dict.fromkeys(path for need in objects for path in (need.outputs[0], *self._objects_needed(need))))
-
-    def _libraries(self, flags: Sequence[str]) -> list[str]:
-        """The files that the link flags may name, so that a rebuilt library relinks its users."""
-        names = [
-            file
-            for name in flag_values(flags, "-l")
-            for file in ([name[1:]] if name.startswith(":") else [f"lib{name}.a", f"lib{name}.so"])
-        ]
-        folders = [*flag_values(flags, "-L"), *filter(None, os.environ.get("LIBRARY_PATH", "").split(":"))]
-        words = [part for flag in flags for part in flag.split(",") if not part.startswith("-")]
-        named = [word for word in words if "." in word and not os.path.isdir(self.workspace.absolute(word))]
-        return named + [f"{folder}/{name}" for folder in folders for name in names]

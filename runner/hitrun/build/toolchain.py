@@ -7,13 +7,16 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
+from hitrun.build.arguments import Arguments, split_response_file
+from hitrun.build.launchers import is_script, programs_in
+from hitrun.build.ledger import state_of
 from hitrun.errors import MachineError
-from hitrun.files import STATE_DIR, digest, find_program, read_state, stamp, write_atomically
+from hitrun.files import STATE_DIR, digest, find_program, read_state, write_atomically
 from hitrun.platforms.amd import COMMON_ARCH
 from hitrun.platforms.base import DEFAULT_ROCM, Platform
 from hitrun.process.supervisor import Supervisor
@@ -21,7 +24,12 @@ from hitrun.spec.expressions import TOOL_STAND_INS
 
 _AFFECTS_BUILDS = re.compile(
     r"HIP_(CLANG|PATH|COMPILE)|HIPCC_|ROCM_PATH|NVCC_|CUDA_PATH|CPATH|LIBRARY_PATH|.*INCLUDE_PATH"
+    r"|COMPILER_PATH|GCC_EXEC_PREFIX|CCC_OVERRIDE|CCACHE_(COMPILER|CC|PATH|PREFIX)$|LD_RUN_PATH"
+    r"|(OMPI|MPICH)_(CC|CXX|\w+FLAGS|LIBS)$"
 )
+_COMPILER_NAMES = ("hipcc", "nvcc", "cc", "cxx")
+
+Family = Literal["host", "hipcc", "nvcc"]
 
 
 class MissingToolError(MachineError):
@@ -37,10 +45,23 @@ class _Answer(Struct):
 
 
 class Compiler(Struct, frozen=True):
-    family: str  # host, hipcc or nvcc
+    family: Family
     command: tuple[str, ...]
     version: str
     identity: str
+    programs: tuple[str, ...]  # Its launchers too.
+
+    @property
+    def flags(self) -> list[str]:
+        """The words of its command that name no program."""
+        return [word for word in self.command if word not in self.programs]
+
+
+def _compilers_behind(output: str) -> list[str]:
+    """hipcc and some installs of nvcc are scripts, which stay the same when the real compiler changes."""
+    folders = re.findall(r"^(?:InstalledDir: |#\$ _HERE_=)(.+)$", output, re.MULTILINE)
+    names = ["clang", "nvcc", *(f"clang-{major}" for major in re.findall(r"clang version (\d+)", output))]
+    return [os.path.join(folder, name) for folder in folders for name in names]
 
 
 class Toolchain:
@@ -51,9 +72,14 @@ class Toolchain:
         self.arches: tuple[str, ...] = ()
         self.used: dict[str, None] = {}
         self._supervisor = supervisor
+        self._compiler_folders: dict[str, None] = {}
+        self._launchers: dict[tuple[str, ...], tuple[list[str], str]] = {}
 
     def _host_command(self, variable: str, names: Sequence[str], what: str) -> tuple[str, ...]:
-        words = shlex.split(os.environ.get(variable, ""))
+        try:
+            words = shlex.split(os.environ.get(variable, ""))
+        except ValueError as error:
+            raise MachineError(f"{variable} is not a command: {error}") from None
         found = next(filter(None, map(find_program, words[:1] or names)), None)
         if not found:
             tried = f"{variable} names '{words[0]}', which is" if words else f"{', '.join(names)} are"
@@ -84,31 +110,57 @@ class Toolchain:
     def nvcc_path(self) -> str:
         return self._vendor_program("nvcc", ("CUDA_PATH", "CUDA_HOME"), "/usr/local/cuda")
 
+    @cached_property
+    def _settings(self) -> list[tuple[str, str]]:
+        return sorted(item for item in os.environ.items() if _AFFECTS_BUILDS.match(item[0]))
+
+    def launcher(self, command: tuple[str, ...]) -> tuple[list[str], str]:
+        """The programs that these words may start, and a digest that changes with them and the files they name."""
+        if command not in self._launchers:
+            programs = programs_in(command)
+            added_flags = [word for name, value in self._settings if "FLAGS" in name for word in value.split()]
+            named = Arguments([*command[1:], *added_flags], self.build_dir).named_files(only_after_flags=True)
+            # A link's name counts too, as one program may act by it.
+            states = [(os.path.realpath(path), state_of(path)) for path in (*programs, *named)]
+            self._launchers[command] = (programs, digest(states))
+        return self._launchers[command]
+
     def _ask(self, command: Sequence[str]) -> _Answer:
         """Remembered in the build folder, so that a run with nothing to build starts no compiler."""
-        settings = sorted(item for item in os.environ.items() if _AFFECTS_BUILDS.match(item[0]))
-        path = os.path.join(self.build_dir, STATE_DIR, "tools", f"{digest(command, self.platform.name, settings)}.json")
+        _, identity = self.launcher(tuple(command))
+        question = digest(command, self.platform.name, self._settings)
+        path = os.path.join(self.build_dir, STATE_DIR, "tools", f"{question}.json")
         answer = read_state(path, _Answer)
-        if answer and answer.stamps == digest(settings, *map(stamp, answer.files)):
-            return answer
-        process, output = self._supervisor.run(command, {**os.environ, "HIP_PLATFORM": self.platform.name}, timeout=120)
+        if not answer or answer.stamps != digest(question, identity, *map(state_of, answer.files)):
+            text = self._output_of(command)
+            files = _compilers_behind(text)
+            answer = _Answer(text, files, digest(question, identity, *map(state_of, files)))
+            write_atomically(path, msgspec.json.encode(answer))
+        self._compiler_folders.update(dict.fromkeys(map(os.path.dirname, answer.files)))
+        return answer
+
+    def _output_of(self, command: Sequence[str]) -> str:
+        environment = {**os.environ, "HIP_PLATFORM": self.platform.name}
+        try:
+            process, output = self._supervisor.run(command, environment, timeout=120)
+        except OSError as error:
+            raise MissingToolError(f"the compiler does not start: {command[0]}: {error.strerror}") from None
         text = output.stdout + output.stderr
         if process.returncode != 0:
             raise MissingToolError(f"the compiler does not work: `{shlex.join(command)}` failed:\n{text[-2000:]}")
-        # hipcc and some installs of nvcc are scripts, which stay the same when the real compiler changes.
-        folders = re.findall(r"^(?:InstalledDir: |#\$ _HERE_=)(.+)$", text, re.MULTILINE)
-        files = [command[0], *(os.path.join(folder, name) for folder in folders for name in ("clang", "nvcc"))]
-        files += [f"{folder}/clang-{major}" for folder in folders for major in re.findall(r"clang version (\d+)", text)]
-        answer = _Answer(text, files, digest(settings, *map(stamp, files)))
-        write_atomically(path, msgspec.json.encode(answer))
-        return answer
+        return text
 
-    def _compiler(self, family: str, command: tuple[str, ...], version_line: str, *flags: str) -> Compiler:
-        answer = self._ask([*command, "--version", *flags])
+    def _compiler(self, family: Family, command: tuple[str, ...], version_line: str, *flags: str) -> Compiler:
+        question = (*command, "--version", *flags)
+        answer = self._ask(question)
         found = re.search(version_line, answer.text, re.MULTILINE)
         version = found[0].strip() if found else command[0]
         self.used[version] = None
-        return Compiler(family, command, version, digest(answer.stamps, version))
+        programs, _ = self.launcher(question)
+        # A script may be the user's own, and lie among their headers.
+        installed = [path for path in programs if not is_script(path)]
+        self._compiler_folders.update(dict.fromkeys(map(os.path.dirname, installed)))
+        return Compiler(family, command, version, digest(answer.stamps, version), tuple(programs))
 
     @cached_property
     def cxx(self) -> Compiler:
@@ -130,7 +182,9 @@ class Toolchain:
     @cached_property
     def nvcc(self) -> Compiler:
         compiler = self._compiler("nvcc", (self.nvcc_path,), r"Cuda compilation tools.*")
-        return msgspec.structs.replace(compiler, identity=digest(compiler.identity, self._nvcc_setup.stamps))
+        _, host_identity = self.launcher((os.environ.get("NVCC_CCBIN", "gcc"),))
+        identity = digest(compiler.identity, self._nvcc_setup.stamps, host_identity)
+        return msgspec.structs.replace(compiler, identity=identity)
 
     def nvcc_setting(self, name: str) -> list[str]:
         found = re.findall(rf"^#\$ {name}=(.*)$", self._nvcc_setup.text, re.MULTILINE)
@@ -155,13 +209,27 @@ class Toolchain:
         wrapper = find_program("mpicxx") or find_program("mpicc")
         if not wrapper:
             raise MissingToolError("no MPI compiler: `mpi: true` needs mpicxx on PATH")
-        return shlex.split(self._ask([wrapper, "-show"]).text)[1:]
+        self._compiler_folders[os.path.dirname(os.path.realpath(wrapper))] = None
+        return split_response_file(self._ask([wrapper, "-show"]).text)[1:]
+
+    @property
+    def installs(self) -> list[str]:
+        """Where the tools that have been used are installed. /usr/local is shared with the user's own libraries."""
+        roots = [*map(os.path.dirname, self._compiler_folders), *filter(None, [self.hip_root])]
+        return [root for root in roots if root != "/usr/local"]
 
     @property
     def arch_flags(self) -> list[str]:
         if not self.arches:
             raise MachineError("there is no GPU to take the architecture from; give --arch, such as gfx90a or sm_90")
         return self.platform.arch_flags(self.arches)
+
+    def arch_flags_beside(self, flags: Sequence[str], required: Sequence[str]) -> list[str]:
+        """For a target that may name or require architectures of its own."""
+        if not self.arches:
+            return self.arch_flags
+        words = Arguments(flags, self.build_dir).words
+        return self.platform.arch_flags(self.platform.arches_to_add(self.arches, words, required))
 
     def build_environment(self) -> dict[str, str]:
         """hipcc picks NVIDIA by itself wherever nvcc is on PATH, unless told."""
@@ -171,8 +239,11 @@ class Toolchain:
     def identity_of(self, tool_name: str) -> str:
         """What a `command` that uses this name must be run again for."""
         if tool_name == "hipcc" and self.platform.compiler == "nvcc":
-            return digest(self.nvcc.identity, stamp(self.hipcc_path))
-        return getattr(self, tool_name).identity if tool_name in ("hipcc", "nvcc", "cc", "cxx") else ""
+            return digest(self.nvcc.identity, state_of(self.hipcc_path))
+        return getattr(self, tool_name).identity if tool_name in _COMPILER_NAMES else ""
+
+    def programs_of(self, tool_name: str) -> tuple[str, ...]:
+        return getattr(self, tool_name).programs if tool_name in ("cc", "cxx") else ()
 
 
 class ToolNames(Mapping[str, Any]):

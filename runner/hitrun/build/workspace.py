@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from hitrun import __version__
 from hitrun.build.ledger import Ledger
-from hitrun.files import STATE_DIR, digest, read_bytes, remove, slug, write_atomically
+from hitrun.files import STATE_DIR, digest, read_bytes, remove, slug, stamp, write_atomically
 
 # nvcc hands its arguments to a shell, and splits some at commas.
 _SURVIVES_A_SHELL = re.compile(r"[\w@%+=./-]*", re.ASCII)
+_LINKS = f"{STATE_DIR}/links/"
 
 
 class PlanError(Exception):
@@ -26,10 +28,11 @@ def is_tame(text: str) -> bool:
 class Workspace:
     """Paths that it takes and gives are absolute or from the build folder."""
 
-    def __init__(self, build_dir: str, platform: str, ledger: Ledger) -> None:
+    def __init__(self, build_dir: str, platform: str, ledger: Ledger, raise_if_stopped: Callable[[], None]) -> None:
         self.build_dir = build_dir
         self.platform = platform
         self.ledger = ledger
+        self._raise_if_stopped = raise_if_stopped
 
     def absolute(self, path: str) -> str:
         return os.path.join(self.build_dir, path)
@@ -47,16 +50,23 @@ class Workspace:
             self.ledger.files_changed()
         return path
 
-    def render(self, template: str, path: str, variables: Mapping[str, Any]) -> str:
+    def render(self, template: str, path: str, variables: Mapping[str, Any], *, is_users: bool = False) -> str:
         key, signature = slug(path), digest(template, self.platform, variables, __version__)
         if not self.ledger.is_current(key, signature):
             from hitrun.build import templates
 
+            began = time.time_ns()
             try:
-                text, sources = templates.render(template, self.platform, variables)
+                if is_users:
+                    text, sources = templates.render_confined(
+                        template, self.platform, variables, self._raise_if_stopped
+                    )
+                else:
+                    text, sources = templates.render(template, self.platform, variables)
             except templates.RenderError as error:
                 raise PlanError(str(error)) from None
-            self.ledger.record(key, signature, [*sources, self.write(path, text)])
+            was_edited = any(began < each[1] <= time.time_ns() for each in map(stamp, sources) if each)
+            self.ledger.record(key, "" if was_edited else signature, [*sources, self.write(path, text)])
         return path
 
     def rendered_from(self, path: str) -> list[str]:
@@ -80,4 +90,13 @@ class Workspace:
         if is_tame(name) and not os.path.isdir(absolute):
             return os.path.join(self.tame(folder), name)
         extension = os.path.splitext(name)[1]
-        return self.link(f"{STATE_DIR}/links/{slug(absolute)}{extension if is_tame(extension) else ''}", absolute)
+        return self.link(f"{_LINKS}{slug(absolute)}{extension if is_tame(extension) else ''}", absolute)
+
+    def untamed(self, path: str) -> str:
+        """The name that `tame` was given, for a path that a compiler reports."""
+        path = self.local(path).removeprefix("./")
+        if not path.startswith(_LINKS):
+            return path
+        name, slash, rest = path.removeprefix(_LINKS).partition("/")
+        link = self.absolute(_LINKS + name)
+        return self.local(os.readlink(link) + slash + rest) if os.path.islink(link) else path

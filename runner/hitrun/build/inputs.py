@@ -1,0 +1,90 @@
+"""Which files a step read, whether they stayed the same while it ran, and which of them are the user's own."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterable, Sequence
+from functools import cache
+
+from hitrun.build.arguments import Arguments
+from hitrun.build.depfiles import read_depfile, read_trace
+from hitrun.build.steps import Step
+from hitrun.build.workspace import Workspace
+from hitrun.files import data_path, tidy
+from hitrun.spec.includes import with_included
+from hitrun.spec.models import Target, with_needs
+
+_SYSTEM_FOLDERS = ("/lib/", "/lib64/", "/bin/", "/usr/bin/", "/usr/include/", "/usr/lib/", "/usr/lib64/")
+_PARTS_OF_AN_INSTALL = ("bin", "include", "lib", "lib64", "libexec", "llvm", "targets")
+
+
+def files_read(step: Step, workspace: Workspace) -> tuple[list[str], bool]:
+    """For a step that has ended: the files, and whether all that its compiler reported were found."""
+    folder = workspace.build_dir
+    arguments = Arguments(step.arguments, folder)
+    named = arguments.named_files(only_after_flags=step.kind == "command")
+    read = [*step.inputs, *named, *arguments.libraries()]
+    read += [path for earlier in step.after for path in earlier.outputs]
+    reported = read_depfile(workspace.absolute(step.depfile), folder) if step.depfile else []
+    read += filter(None, reported)
+    if step.trace:
+        read += read_trace(workspace.absolute(step.trace), folder)[0]
+    # hipcc reports the headers of only one of its passes, and GCC resolves the links in a system header's path.
+    system_dirs = arguments.folders("-isystem", "-idirafter")
+    if step.kind in ("command", "hipcc") or (step.depfile and system_dirs):
+        sources = [*map(workspace.absolute, step.inputs), *named]
+        read += with_included(sources, [*arguments.folders("-iquote", "-I"), *system_dirs])
+    return list(dict.fromkeys(map(workspace.untamed, read))), None not in reported
+
+
+class ChangeTimes:
+    """When each path last came to mean other content: through an edit, or a link on its way that was replaced."""
+
+    def __init__(self) -> None:
+        self.of = cache(self._of)
+        self._of_links = cache(self._newest_link)
+
+    def _of(self, path: str) -> int:
+        try:
+            return max(os.stat(path).st_ctime_ns, self._of_links(path))
+        except OSError:
+            return 0
+
+    def _newest_link(self, path: str) -> int:
+        folder = os.path.dirname(path)
+        if folder == path:
+            return 0
+        status = os.lstat(path)
+        return max(status.st_ctime_ns if stat.S_ISLNK(status.st_mode) else 0, self._of_links(folder))
+
+
+class OwnFiles:
+    """Tells the user's files from the system's and the toolchain's, which may differ where a build is run."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._real_build_dir = os.path.join(os.path.realpath(workspace.build_dir), "")
+        self._outside = cache(self._outside_build_dir)
+
+    def among(self, paths: Iterable[str], target: Target, installs: Sequence[str]) -> set[str]:
+        """`installs` are the folders that the compilers and runtimes are installed in."""
+        root = os.path.join(target.spec.suite.root, "")
+        own = [root]
+        for each in with_needs([target]):
+            own += [os.path.join(os.path.dirname(source.path), "") for source in each.recipe.sources]
+            own += [os.path.join(folder.path, "") for folder in each.recipe.include_dirs]
+        foreign = [*_SYSTEM_FOLDERS, data_path("drivers", "")]
+        for install in installs:
+            if not root.startswith(os.path.join(install, "")):
+                foreign += [os.path.join(install, part, "") for part in _PARTS_OF_AN_INSTALL]
+        own_folders, foreign_folders = tuple(own), tuple(foreign)
+        outside = filter(None, map(self._outside, paths))
+        return {path for path in outside if path.startswith(own_folders) or not path.startswith(foreign_folders)}
+
+    def _outside_build_dir(self, path: str) -> str | None:
+        path = tidy(self._workspace.absolute(path))
+        if not path.startswith(f"{self._workspace.build_dir}/"):
+            return path
+        real = os.path.realpath(path)
+        return None if real.startswith(self._real_build_dir) else real

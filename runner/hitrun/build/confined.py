@@ -52,7 +52,7 @@ def call(function: Callable[[], bytes], raise_if_stopped: Callable[[], None]) ->
 def _read_to_end(reader: int, raise_if_stopped: Callable[[], None]) -> bytes:
     poller = select.poll()
     poller.register(reader)
-    chunks = []
+    chunks: list[bytes] = []
     while True:
         raise_if_stopped()
         if poller.poll(_TICK * 1000):

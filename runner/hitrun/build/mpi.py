@@ -38,6 +38,10 @@ def link_flags(wrapper_flags: Sequence[str]) -> list[str]:
             flags.append("-lpthread")
         elif flag.startswith("-l") or flag.endswith((".a", ".so")):
             flags.append(flag)
+    # Not every wrapper gives an rpath, and the program should also start by hand.
+    for folder in flag_values(wrapper_flags, "-L"):
+        if folder not in flags and not _SYSTEM_FOLDER.fullmatch(folder):
+            flags += ["-Xlinker", "-rpath", "-Xlinker", folder]
     return flags
 
 

@@ -111,6 +111,8 @@ class BuildFolder:
     def release_and_wait(self) -> None:
         """Give up what this run holds, and wait for the run that `may_write` found in the way."""
         self._holds.release()
+        self._keeps_builds_out = False
+        fcntl.flock(self._building, fcntl.LOCK_UN)
         user, output = self._user
         who = f"another run ({holds.describe(user)})"
         what = shown(os.path.join(self.path, output))

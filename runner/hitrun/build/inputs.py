@@ -15,7 +15,16 @@ from hitrun.files import data_path, tidy
 from hitrun.spec.includes import with_included
 from hitrun.spec.models import Target, with_needs
 
-_SYSTEM_FOLDERS = ("/lib/", "/lib64/", "/bin/", "/usr/bin/", "/usr/include/", "/usr/lib/", "/usr/lib64/")
+_SYSTEM_FOLDERS = (
+    "/bin/",
+    "/lib/",
+    "/lib64/",
+    "/usr/bin/",
+    "/usr/include/",
+    "/usr/lib/",
+    "/usr/lib64/",
+    "/usr/local/bin/",
+)
 _PARTS_OF_AN_INSTALL = ("bin", "include", "lib", "lib64", "libexec", "llvm", "targets")
 
 

@@ -13,8 +13,6 @@ from typing import TypeVar
 
 import msgspec
 
-from hitrun.errors import MachineError
-
 State = TypeVar("State")
 
 # Output and build folders keep their state here, and a folder that has it is never searched for specs.
@@ -24,7 +22,7 @@ _PACKAGE = os.path.dirname(os.path.abspath(__file__))
 _DATA = f"{_PACKAGE}/data" if os.path.isdir(f"{_PACKAGE}/data") else os.path.dirname(os.path.dirname(_PACKAGE))
 
 
-class NoLocksError(MachineError):
+class NoLocksError(OSError):
     """The file system refuses to lock a file."""
 
 

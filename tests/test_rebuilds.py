@@ -89,6 +89,15 @@ def test_a_response_file_of_a_command(project):
     assert_follows(project, lambda value: project.write("specs/flags", f"-DVALUE={value}"))
 
 
+def test_a_commands_input_and_header_are_found_up_from_a_link(project):
+    project.write("far/below/m.c", MAIN.format(head='#include "../v.h"', value="VALUE"))
+    point(project.path / "specs/down", project.path / "far/below")
+    source = "down/../below/m.c"
+    target = {"command": "{{ cc }} {{ spec_dir }}/" + source + " -o m", "inputs": source, "outputs": "m"}
+    project.spec({"name": "t", "run": "m"}, build={"m": target})
+    assert_follows(project, lambda value: project.write("far/v.h", f"#define VALUE {value}"))
+
+
 def test_a_file_that_the_link_writes_is_no_input(project):
     program(project, value="1", link_flags=[f"-Wl,-Map,{project.path}/m.map"])
     assert project.run().code == 0

@@ -108,7 +108,7 @@ def test_every_user_can_take_the_leases_whatever_the_umask(project):
     project.run(umask=0o077)
     folder = project.path / "leases"
     assert stat.S_IMODE(folder.stat().st_mode) == 0o1777
-    assert {stat.S_IMODE(path.stat().st_mode) for path in folder.iterdir()} == {0o644}
+    assert {stat.S_IMODE(path.stat().st_mode) for path in folder.iterdir()} == {0o666}
 
 
 def test_a_rank_that_fails_or_hangs_fails_the_case_and_ends_the_others(project):

@@ -78,9 +78,11 @@ class Ninja:
         head = f"builddir = {STATE_DIR}\nrule step\n  command = $run\n  description = $key\n\n"
         edges = "\n".join(_edge(step, stale, workspace) for step in steps)
         write_atomically(workspace.absolute(_NINJA_FILE), head + edges)
-        command = [_ninja_program(), "-f", _NINJA_FILE, "-k", "0", "-j", str(jobs)]
+        command = [_ninja_program(), "-f", _NINJA_FILE, "-k", "0", "-j", str(min(jobs, supervisor.room(0)))]
         environment = {**environment, "NINJA_STATUS": "hitrun-step "}
-        self._process = supervisor.start(command, environment, self._read, cwd=workspace.build_dir, keep_open=[lock])
+        self._process = supervisor.start(
+            command, environment, self._read, cwd=workspace.build_dir, keep_open=[lock], many_files=True
+        )
         self._process.callbacks.append(self._wake)
 
     def _wake(self) -> None:

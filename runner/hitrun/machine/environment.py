@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from hitrun.build.runtime import SIM_ROOT
 from hitrun.build.simulation import library_dirs
 from hitrun.machine.machine_files import MACHINE_VARIABLE
-from hitrun.platforms import masks
+from hitrun.platforms import BY_NAME, masks
 from hitrun.spec.models import Body, Target
 
 _USUAL = (
@@ -20,9 +20,7 @@ _USUAL = (
     "OMP_* GOMP_* KMP_* LIBOMP* OFFLOAD_* ACC_*",
     "OMPI_* OPAL_* PRTE_* PMIX_* PMI_* MPI_* MPICH_* MPIR_* HYDRA_* I_MPI_* UCX_* UCC_* FI_* SLURM_*",
     "GPU_* OCL_* OPENCL_* KOKKOS_*",
-    "HIP* HSA* HCC_* ROC* AMD* RCCL_* MIOPEN_* MIGRAPHX_* TENSILE_* PAL_* DEBUG_HIP_* DEBUG_CLR_* DEBUG_GPU_*",
-    "CUDA* CUBLAS* CUDNN* CUFFT* CUFILE* CUPTI* CURAND* CUSOLVER* CUSPARSE* CUTENSOR* CCCL_* RMM_* NCCL_*",
-    "NVIDIA_* NV_* __NV_* NVBLAS_* NVCOMPILER_* NVJPEG* NVRTC_* NVSHMEM_* NVTX_* COMPUTE_SANITIZER_*",
+    *(platform.settings for platform in BY_NAME.values()),
     MACHINE_VARIABLE,
 )
 # KEY and PASS count only as words: NCCL_IB_PKEY and GPU_BYPASS are settings.

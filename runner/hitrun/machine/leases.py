@@ -16,6 +16,7 @@ from msgspec import Struct
 
 from hitrun.errors import MachineError
 from hitrun.files import slug, try_lock
+from hitrun.process import limits
 
 FOLDER_VARIABLE = "HITRUN_LEASE_DIR"
 # Not under TMPDIR: Jenkins and Slurm give each job its own.
@@ -54,6 +55,7 @@ class Leases:
                 self._create(path)
             return _open_existing(path)
         except OSError as error:
+            limits.raise_if_shortage(error)
             raise MachineError(f"cannot lease devices through {path}: {error.strerror}; {_WAY_OUT}") from None
 
     def _create(self, path: str) -> None:

@@ -29,6 +29,9 @@ class Amd(Platform):
     driver_files = ("/dev/kfd",)
     arch_form = r"gfx[0-9a-z-]+(:[a-z]+[+-])*"
     uuid_form = r"GPU-([0-9a-f]{16}|XX)"
+    settings = (
+        "HIP* HSA* HCC_* ROC* AMD* RCCL_* MIOPEN_* MIGRAPHX_* TENSILE_* PAL_* DEBUG_HIP_* DEBUG_CLR_* DEBUG_GPU_*"
+    )
 
     own_mask = HIP
     outermost_mask = ROCR
@@ -43,6 +46,15 @@ class Amd(Platform):
     simulator_sonames = tuple(f"libamdhip64.so.{major}" for major in range(4, 12))
     simulator_headers = ("hip/hip_runtime_api.h", "hip/hip_runtime.h")
     simulator_arch = COMMON_ARCH
+
+    def possible_arches(self) -> list[str]:
+        majors = range(6, 20)
+        names = [f"gfx{major}{minor}{step:x}" for major in majors for minor in range(10) for step in range(16)]
+        names += [f"gfx{major}-generic" for major in majors]
+        names += [f"gfx{major}-{minor}-generic" for major in majors for minor in range(10)]
+        features = [f"{ecc}{xnack}" for ecc in ("", ":sramecc+", ":sramecc-") for xnack in ("", ":xnack+", ":xnack-")]
+        features += [f":xnack{xnack}:sramecc{ecc}" for xnack in "+-" for ecc in "+-"]
+        return [name + feature for name in names for feature in features]
 
     def processor(self, arch: str) -> str:
         return arch.partition(":")[0]

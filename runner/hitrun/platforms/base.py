@@ -31,6 +31,7 @@ class Platform(ABC):
     driver_files: tuple[str, ...]  # Any of these shows that its GPU driver is on the machine.
     arch_form: str
     uuid_form: str
+    settings: str  # The variables of its runtime, libraries and debug switches, as names or starts with a star.
 
     own_mask: str  # The variable that a spec's plain `mask` sets.
     # The variable that counts physical devices. hitrun confines tests with it, so that a program which changes an
@@ -53,6 +54,10 @@ class Platform(ABC):
 
     def is_arch(self, text: str) -> bool:
         return re.fullmatch(self.arch_form, text) is not None
+
+    @abstractmethod
+    def possible_arches(self) -> list[str]:
+        """Every name of its form, with room for devices yet to come."""
 
     @abstractmethod
     def processor(self, arch: str) -> str:

@@ -28,6 +28,10 @@ class Nvidia(Platform):
     driver_files = ("/dev/nvidiactl", "/proc/driver/nvidia/version", "/usr/lib/wsl/lib/libcuda.so.1")
     arch_form = r"sm_\d+[af]?"
     uuid_form = r"(GPU|MIG)-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+    settings = (
+        "CUDA* CUBLAS* CUDNN* CUFFT* CUFILE* CUPTI* CURAND* CUSOLVER* CUSPARSE* CUTENSOR* CCCL_* RMM_* NCCL_* NVIDIA_* "
+        "NV_* __NV_* NVBLAS_* NVCOMPILER_* NVJPEG* NVRTC_* NVSHMEM_* NVTX_* COMPUTE_SANITIZER_*"
+    )
 
     own_mask = CUDA
     outermost_mask = CUDA
@@ -40,6 +44,9 @@ class Nvidia(Platform):
 
     simulator_library = "libhitrun_cudart.so"
     simulator_headers = ("cuda_runtime_api.h", "cuda_runtime.h")
+
+    def possible_arches(self) -> list[str]:
+        return [f"sm_{number}{variant}" for number in range(10, 300) for variant in ("", "a", "f")]
 
     def processor(self, arch: str) -> str:
         return arch.rstrip("af")

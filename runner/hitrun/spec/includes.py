@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 
-from hitrun.files import read_bytes
+from hitrun.files import read_bytes, tidy
 
 C_FAMILY = (".c", ".cc", ".cpp", ".cxx", ".c++", ".cu", ".hip", ".h", ".hh", ".hpp", ".cuh", ".inc", ".inl")
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n\0]+)[">]', re.MULTILINE)
@@ -15,18 +15,22 @@ _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n\0]+)[">]', re.MU
 def with_included(sources: Iterable[str], include_dirs: Sequence[str]) -> list[str]:
     """The sources and what they include from beside themselves or from these folders, whatever `#if` says."""
     found: dict[str, None] = {}
+    followed = set()
     pending = list(sources)
     while pending:
         path = pending.pop()
         if path in found or not os.path.isfile(path):
             continue
         found[path] = None
-        if not path.lower().endswith(C_FAMILY):
+        # Through a link, one file can have endless names.
+        place = (os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+        if place in followed or not path.lower().endswith(C_FAMILY):
             continue
+        followed.add(place)
         for name in _INCLUDE.findall(read_bytes(path)):
             candidates = (os.path.join(folder, os.fsdecode(name)) for folder in (os.path.dirname(path), *include_dirs))
             if header := next(filter(os.path.isfile, candidates), None):
-                pending.append(os.path.normpath(header))
+                pending.append(tidy(os.path.join(os.getcwd(), header)))
     return list(found)
 
 

@@ -11,6 +11,7 @@ from typing import Any, get_type_hints
 from msgspec import Struct
 
 from hitrun.errors import SpecError, did_you_mean
+from hitrun.files import tidy
 from hitrun.process import patterns
 from hitrun.spec import expressions
 from hitrun.spec.expressions import Scope, expand
@@ -244,7 +245,8 @@ class InputPath(Struct, frozen=True):
 
 def beside(node: Node, path: str) -> str:
     """Input paths are relative to the file that they stand in."""
-    return os.path.normpath(os.path.join(node.folder, path))
+    joined = os.path.join(node.folder, path)
+    return tidy(joined) if ".." in path and os.path.exists(joined) else os.path.normpath(joined)
 
 
 class Paths(Words):

@@ -11,7 +11,7 @@ from functools import cached_property
 import msgspec
 
 from hitrun.errors import MachineError, UsageError
-from hitrun.files import STATE_DIR, read_state, remove, shown, stamp, try_lock, write_atomically
+from hitrun.files import STATE_DIR, NoLocksError, read_state, remove, shown, stamp, try_lock, write_atomically
 from hitrun.model.results import Report
 from hitrun.store.journal import JOURNAL
 from hitrun.store.last_runs import LastRuns
@@ -38,7 +38,12 @@ class OutputFolder:
             self._lock = os.open(os.path.join(self.state, "run"), os.O_RDWR | os.O_CREAT, 0o666)
         except OSError as error:
             raise UnwritableError(f"the output folder {shown(self.path)} is not writable: {error.strerror}") from None
-        if not try_lock(self._lock):
+        try:
+            is_ours = try_lock(self._lock, way_out="give --out a folder on a local disk")
+        except NoLocksError as error:
+            os.close(self._lock)
+            raise UnwritableError(str(error)) from None
+        if not is_ours:
             os.close(self._lock)
             raise MachineError(f"the output folder {shown(self.path)} is in use by another run; choose one with --out")
         return self

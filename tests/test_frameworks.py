@@ -1,142 +1,246 @@
-"""Against the real Catch2 (2 and 3) and GoogleTest."""
+"""Against the real Catch2 (2 and 3) and GoogleTest (Debian's and a current one)."""
 
 import json
-import os
 from pathlib import Path
 
 import pytest
 
-from harness import Project, need
+from framework_programs import CATCH2S, GTESTS, built, framework_of
+from harness import need
 
-ODD_NAMES = [
-    "a, b",
-    "[not a tag] x",
-    "~tilde",
-    "-dash",
-    "#hash",
-    'quo"te\\back',
-    "é <&> ;$",
-    "exclude:it",
-    "star*",
-    "a very " + "long " * 30 + "name",
-]
-CATCH2_CASES = "".join(
-    f'TEST_CASE({json.dumps(name, ensure_ascii=False)}) {{ puts("ran {index}."); CHECK(true); }}\n'
-    for index, name in enumerate(ODD_NAMES)
+pytestmark = pytest.mark.xdist_group("frameworks")
+
+
+@pytest.fixture(params=GTESTS)
+def gtest(request, shared_builds):
+    return built(request.param, shared_builds)
+
+
+@pytest.fixture(params=CATCH2S)
+def catch2(request, shared_builds):
+    return built(request.param, shared_builds)
+
+
+def running(program, *arguments, name="t", **keys):
+    return {"name": name, "run": [program, *arguments], "framework": framework_of(program), **keys}
+
+
+def by_case(result, test="t"):
+    opening = f"{test}[case="
+    return {name[len(opening) : -1]: case for name, case in result.cases.items() if name.startswith(opening)}
+
+
+def statuses(result, test="t"):
+    return {name: case["status"] for name, case in by_case(result, test).items()}
+
+
+def having(**names):
+    return {name: status for status, some in names.items() for name in some}
+
+
+GTEST_STATUSES = having(
+    passed=[
+        *("A.Passes", "A.PassesToo", "Some/P.Even/0", "Bytes/Fill.Works/0", "Talk.OfFailure", "Talk.FailingChild"),
+        *("EndsDeathTest.AsItShould", "Suite.Good", "Odd.a-b:c é", "Odd.x-y", "Odd.p:q", "Odd.s*", "Odd.byte\ufffd"),
+    ],
+    failed=[
+        *("A.Fails", "A.SkipsAfterAFailure", "Some/P.Even/1", "Ends.Early", "Ends.WithAHipSkipAfterAFailure"),
+        *(
+            "Ends.AfterAPassingChild",
+            "Ends.WithALie",
+            "Ends.InACrash",
+            "Ends.OnOneRank",
+            "Odd.x_y",
+            "Odd.p-q",
+            "Odd.st",
+        ),
+    ],
+    skipped=["A.Skips", "A.HipSkip", "A.DISABLED_Off"],
 )
-CATCH2_CASES += """
-TEST_CASE("no assertions") {}
-TEST_CASE("fails") { CHECK(1 == 2); }
-TEST_CASE("fails 4 times") { for (int n = 0; n < 4; ++n) CHECK(false); }
-TEST_CASE("fails 77 times") { for (int n = 0; n < 77; ++n) CHECK(false); }
-TEST_CASE("may fail", "[!mayfail]") { CHECK(false); }
-TEST_CASE("crashes") { abort(); }
-TEST_CASE("hangs") { for (;;) pause(); }
-TEST_CASE("leaves early") { exit(0); }
-TEST_CASE("hip skip") { puts("HIP_SKIP_THIS_TEST"); }
-TEST_CASE("hip skip and leave") { puts("HIP_SKIP_THIS_TEST"); exit(0); }
-TEST_CASE("hip skip after a failure") { CHECK(false); puts("HIP_SKIP_THIS_TEST"); }
-TEST_CASE("hip skip and leave after a failure") { CHECK(false); puts("HIP_SKIP_THIS_TEST"); exit(0); }
-#ifdef SKIP
-TEST_CASE("own skip") { SKIP("no such card"); }
-TEST_CASE("own skip after a failure") { CHECK(false); SKIP("no such card"); }
-#endif
-static int noise = puts("the program's own banner");
-"""
-HEAD = "#include <cstdio>\n#include <cstdlib>\n#include <unistd.h>\n"
-GTEST = """
-#include <gtest/gtest.h>
-TEST(A, Passes) { printf("devices=%s\\n", getenv("ROCR_VISIBLE_DEVICES")); }
-TEST(A, PassesToo) {}
-TEST(A, Fails) { EXPECT_EQ(1, 2); }
-TEST(A, Skips) { GTEST_SKIP() << "no such card"; }
-TEST(A, SkipsAfterAFailure) { EXPECT_EQ(1, 2); GTEST_SKIP(); }
-TEST(A, HipSkip) { puts("HIP_SKIP_THIS_TEST"); }
-TEST(A, HipSkipAfterAFailure) { EXPECT_EQ(1, 2); puts("HIP_SKIP_THIS_TEST"); exit(0); }
-TEST(A, LeavesEarly) { exit(0); }
-TEST(A, DISABLED_Off) { FAIL(); }
-struct P : testing::TestWithParam<int> {};
-TEST_P(P, Even) { EXPECT_EQ(GetParam() % 2, 0); }
-INSTANTIATE_TEST_SUITE_P(Some, P, testing::Values(2, 3));
-auto* odd = testing::RegisterTest("B", "a-b:c é", nullptr, nullptr, "f", 1, []() -> testing::Test* {
-  struct Passing : testing::Test { void TestBody() override {} };
-  return new Passing;
-});
-"""
 
 
-def by_case(result):
-    return {name.removeprefix("t[case=").removesuffix("]"): case for name, case in result.cases.items()}
-
-
-def catch2(version):
-    if version == 2:
-        need("Catch2 2", Path("/usr/include/catch2/catch.hpp").exists())
-        return "#define CATCH_CONFIG_MAIN\n#include <catch2/catch.hpp>\n", {}
-    prefix = Path(os.environ.get("CATCH2_V3_PREFIX", "/usr"))
-    need("Catch2 3, under CATCH2_V3_PREFIX", (prefix / "include/catch2/catch_test_macros.hpp").exists())
-    libraries = [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lCatch2Main", "-lCatch2"]
-    return "#include <catch2/catch_test_macros.hpp>\n", {
-        "include_dirs": [str(prefix / "include")],
-        "link_flags": libraries,
-    }
-
-
-@pytest.mark.parametrize("version", [2, 3])
-def test_catch2(project, version):
-    include, keys = catch2(version)
-    project.write("specs/c.cpp", HEAD + include + CATCH2_CASES)
-    project.spec(
-        {"name": "t", "run": "c", "framework": "catch2", "timeout": 3},
-        build={"c": {"sources": "c.cpp", "compiler": "cxx", **keys}},
-    )
-    cases = by_case(project.run())
-    for index, name in enumerate(ODD_NAMES):
-        case = cases.pop(name)
-        assert (case["status"], case["stdout"].count("\nran "), f"ran {index}." in case["stdout"]) == (
-            "passed",
-            1,
-            True,
-        ), case
-    own = ["own skip"] * (version == 3)
-    assert sorted(name for name in cases if cases[name]["status"] == "passed") == ["may fail", "no assertions"]
-    assert sorted(name for name in cases if cases[name]["status"] == "skipped") == [
-        "hip skip",
-        "hip skip and leave",
-        *own,
-    ]
-    assert [case["status"] for case in cases.values()].count("failed") == 8 + len(own)
-    assert [cases[name]["message"] for name in own] == ["no such card"] * len(own)
-
-
-@pytest.fixture(scope="module")
-def gtest_program(tmp_path_factory):
-    need("GoogleTest", Path("/usr/include/gtest/gtest.h").exists())
-    project = Project(tmp_path_factory.mktemp("gtest"), None)
-    project.tool(
-        "c++", project.write("g.cpp", HEAD + GTEST), "-lgtest_main", "-lgtest", "-pthread", "-o", "g", check=True
-    )
-    return str(project.path / "g")
-
-
-def test_gtest(project, gtest_program):
-    project.spec({"name": "t", "run": [gtest_program], "framework": "gtest"})
+@pytest.mark.parametrize("mode", ["", "zero colour"])
+def test_each_gtest_case_has_its_own_verdict(project, gtest, mode):
+    project.spec(running(gtest, env={"MODE": mode}))
     result = project.run()
     cases = by_case(result)
-    assert {name: case["status"] for name, case in cases.items()} == {
-        **dict.fromkeys(["A.Passes", "A.PassesToo", "Some/P.Even/0", "B.a-b:c é"], "passed"),
-        **dict.fromkeys(
-            ["A.Fails", "A.SkipsAfterAFailure", "A.HipSkipAfterAFailure", "A.LeavesEarly", "Some/P.Even/1"], "failed"
-        ),
-        **dict.fromkeys(["A.Skips", "A.HipSkip", "A.DISABLED_Off"], "skipped"),
-    }
-    assert cases["A.Skips"]["message"] == "no such card"
+    assert statuses(result) == GTEST_STATUSES
+    assert cases["A.Skips"]["message"] == "no such card\n[ask] for another"
+    assert cases["A.HipSkip"]["message"] == "one GPU"
     assert f"devices={cases['A.Passes']['held'][0]}\n" in cases["A.Passes"]["stdout"]
-    assert len(result.junit.findall(".//testcase")) == 12
+    assert "gtest_cases.cpp:" in cases["Ends.InACrash"]["stdout"]
+    assert "Value of: good" not in cases["Odd.p:q"]["stdout"]
+    assert len(result.junit.findall(".//testcase")) == len(GTEST_STATUSES)
 
 
-def test_selection_and_quarantine_reach_single_cases(project, gtest_program):
-    project.spec({"name": "t", "run": [gtest_program], "framework": "gtest"})
+def test_gtest_settings_change_no_verdict(project, gtest):
+    flags = project.write("flags", "--gtest_brief=1\n--gtest_repeat=0\n--gtest_filter=A.Passes:A.Fails:A.Skips\n")
+    three = "A.Passes:A.Fails:A.Skips"
+    settings = {
+        "filter": ([], {"GTEST_FILTER": three}),
+        "bazel": ([], {"TESTBRIDGE_TEST_ONLY": three}),
+        "file": ([f"--gtest_flagfile={flags}"], {}),
+        "shards": ([], {"GTEST_FILTER": three, "GTEST_TOTAL_SHARDS": "3", "GTEST_SHARD_INDEX": "1"}),
+        "quiet": ([], {"GTEST_FILTER": three, "GTEST_BRIEF": "1", "GTEST_REPEAT": "0", "GTEST_OUTPUT": "json"}),
+        "flags": ([f"--gtest_filter={three}", "--gtest_list_tests", "--gtest_color=yes", "--gtest_shuffle"], {}),
+        "thrice": ([f"--gtest_filter={three}", "--gtest_repeat=3", "--gtest_print_time=0"], {}),
+        "silent": ([f"--gtest_filter={three}"], {"MODE": "no-printer zero"}),
+    }
+    project.spec(*(running(gtest, *words, name=name, env=env) for name, (words, env) in settings.items()))
+    result = project.run()
+    for name in settings:
+        assert statuses(result, name) == {"A.Passes": "passed", "A.Fails": "failed", "A.Skips": "skipped"}, name
+        assert by_case(result, name)["A.Skips"]["message"] == "no such card\n[ask] for another"
+    assert by_case(result, "thrice")["A.Passes"]["stdout"].count("devices=") == 3
+
+
+def test_what_happens_around_a_gtest_case_counts(project, gtest):
+    expected = having(
+        failed=[
+            *("suite-set-up", "suite-tear-down", "global-set-up", "global-tear-down", "global-exit"),
+            "no-printer global-tear-down",
+        ],
+        skipped=["global-skip"],
+        error=["own-filter", "no-printer global-skip", "no-printer global-exit"],
+    )
+    project.spec(*(running(gtest, "--gtest_filter=Suite.*", name=m, env={"MODE": f"{m} zero"}) for m in expected))
+    result = project.run()
+    assert {mode: statuses(result, mode)["Suite.Good"] for mode in expected} == expected
+    assert by_case(result, "global-skip")["Suite.Good"]["message"] == "needs two GPUs\nand a link"
+
+
+def test_disabled_gtest_cases_run_when_asked_for(project, gtest):
+    only = "--gtest_filter=*Off"
+    project.spec(
+        running(gtest, only, "--gtest_also_run_disabled_tests", name="flag"),
+        running(gtest, only, name="variable", env={"GTEST_ALSO_RUN_DISABLED_TESTS": "1"}),
+        running(gtest, only, "--gtest_also_run_disabled_tests=0", name="off"),
+    )
+    assert project.run().statuses == {
+        "flag[case=A.DISABLED_Off]": "failed",
+        "variable[case=A.DISABLED_Off]": "failed",
+        "off[case=A.DISABLED_Off]": "skipped",
+    }
+
+
+def test_expectations_see_a_case_and_do_not_excuse_a_missing_one(project, gtest):
+    project.spec(
+        running(
+            gtest, "--gtest_filter=A.PassesToo", name="metric", expect={"metrics": {"r": {"pattern": r"rate ([\d.]+)"}}}
+        ),
+        running(gtest, "--gtest_filter=Ends.Early", name="any", expect={"exit_code": "any"}),
+        running(gtest, "--gtest_filter=Suite.*", name="xfail", xfail="known", env={"MODE": "own-filter"}),
+    )
+    assert project.run().statuses == {
+        "metric[case=A.PassesToo]": "passed",
+        "any[case=Ends.Early]": "failed",
+        "xfail[case=Suite.Good]": "error",
+    }
+
+
+def test_ranks_each_run_the_case(project, shared_builds):
+    need("mpirun")
+    gtest, catch2 = built("gtest", shared_builds), built("catch2-3", shared_builds)
+    project.spec(
+        running(gtest, "--gtest_filter=A.Passes:A.Fails:Ends.OnOneRank", name="g", ranks=2, env={"MODE": "zero"}),
+        running(catch2, "[memory]", name="c", ranks=2, env={"MODE": "zero"}),
+    )
+    result = project.run()
+    assert statuses(result, "g") == {"A.Passes": "passed", "A.Fails": "failed", "Ends.OnOneRank": "failed"}
+    assert statuses(result, "c") == {"prints": "passed", "fails": "failed"}
+
+
+ODD_NAMES = [
+    *("a, b", "[not a tag] x", "~tilde", "-dash", "#hash", 'quo"te\\back', "é <&> ;$", "exclude:it", "star*", "*star"),
+    "a very " + "long " * 18 + "name",
+]
+LONG_REASON = (
+    "this card lacks what the case needs, and the reason is long enough for the console to wrap it\nsecond line"
+)
+
+
+@pytest.mark.parametrize("mode", ["", "zero"])
+def test_each_catch2_case_has_its_own_verdict(project, catch2, mode):
+    project.spec(running(catch2, "~[hang]~[.]", env={"MODE": mode}))
+    result = project.run()
+    cases, is_3 = by_case(result), catch2.endswith("3")
+    odd = [*ODD_NAMES, "byte \\xA5" if is_3 else "byte \ufffd"]
+    expected = having(
+        passed=[
+            *odd,
+            "twin",
+            "Twin",
+            "prints",
+            "sections",
+            "may fail",
+            "talks of failure",
+            "failing child",
+            "many tags",
+        ],
+        failed=[
+            *("star* and more", "TWIN", "fails", "fails 4 times", "fails 77 times", "should fail", "throws", "crashes"),
+            *("hip skip after a failure", "hip skip and leave after a failure"),
+            *("leaves early", "leaves after a passing child"),
+        ],
+        skipped=["hip skip", "hip skip and leave"],
+    )
+    if is_3:
+        expected |= having(
+            passed=["same"], failed=["same [one][two]", "own skip after a failure"], skipped=["own skip"]
+        )
+        assert cases["own skip"]["message"] == LONG_REASON
+    assert statuses(result) == expected
+    assert {name: cases[name]["stdout"].count("ran.\n") for name in odd} == dict.fromkeys(odd, 1)
+    assert (cases["hip skip"]["message"], cases["hip skip and leave"]["message"]) == ("one GPU", "no peers")
+    assert ("small twin" in cases["twin"]["stdout"], "big twin" in cases["twin"]["stdout"]) == (True, False)
+    assert ("CHECK( 3 == 4 )" in cases["crashes"]["stdout"], cases["crashes"]["stderr"]) == (True, "last words\n")
+
+
+def test_catch2_settings_change_no_verdict(project, catch2):
+    names = project.write("names", "prints\nfails\nsections\n")
+    both = "[memory],[stream]"
+    settings = {
+        "or": ([both], {}),
+        "and": (["prints,fails,[stream]", "~[twins]"], {}),
+        "file": (["-f", str(names)], {}),
+        "reporter": (["-r", "junit", "-o", "report.xml", both, "--order=rand", "-sd", "no"], {}),
+        "listing": ([both, "--list-tests", "-v", "quiet"], {}),
+    }
+    if catch2.endswith("3"):
+        shards = {"TEST_TOTAL_SHARDS": "3", "TEST_SHARD_INDEX": "1", "TEST_SHARD_STATUS_FILE": "s"}
+        settings["bazel"] = ([], {"BAZEL_TEST": "1", "TESTBRIDGE_TEST_ONLY": both, "XML_OUTPUT_FILE": "x", **shards})
+        settings["shards"] = ([both, "--shard-count", "3", "--shard-index", "1", "--colour-mode", "ansi"], {})
+    tests = [running(catch2, *words, name=name, env=env) for name, (words, env) in settings.items()]
+    project.spec(*tests, {"name": "started", "run": ["env", "A=1", catch2, both], "framework": "catch2"})
+    result = project.run()
+    for name in [*settings, "started"]:
+        assert statuses(result, name) == {"prints": "passed", "fails": "failed", "sections": "passed"}, name
+
+
+def test_a_catch2_case_keeps_its_output(project, catch2):
+    expect = {"stdout": ["plain 1", "rate <12.5> & more"], "stderr": "note", "metrics": {"r": {"pattern": "<(.*)>"}}}
+    project.spec(running(catch2, "prints", expect=expect), running(catch2, "hangs", timeout=1, name="h"))
+    result = project.run()
+    assert result.statuses == {"t[case=prints]": "passed", "h[case=hangs]": "failed"}
+    hung = result.cases["h[case=hangs]"]["stdout"]
+    assert ("last words" in hung, "CHECK( 3 == 4 )" in hung, "catch2_cases.cpp:" in hung) == (True, True, True)
+
+
+@pytest.mark.parametrize("mode", ["", "no-log"])
+def test_cases_in_amds_disabled_list_do_not_run(project, shared_builds, mode):
+    # The key marks a program of that suite, and bytes after the end of a program change nothing else.
+    program = project.write("catch2-amd", Path(built("catch2-2", shared_builds)).read_bytes() + b"DisabledTests")
+    program.chmod(0o755)
+    names = project.write("config_amd.json", json.dumps({"DisabledTests": ["=== hang the card ===", "han*", "print"]}))
+    project.spec(running(str(program), "[hang],[memory]", timeout=5, env={"LIST": str(names), "MODE": mode}))
+    result = project.run()
+    assert statuses(result) == {"hangs": "skipped", "prints": "passed", "fails": "failed"}
+    if not mode:
+        assert by_case(result)["hangs"]["message"] == "disabled in config_amd.json"
+
+
+def test_selection_and_quarantine_reach_single_cases(project, shared_builds):
+    project.spec(running(built("gtest", shared_builds)))
     assert project.run("-k", "Even").statuses == {"t[case=Some/P.Even/0]": "passed", "t[case=Some/P.Even/1]": "failed"}
     assert list(project.run("--last-failed").cases) == ["t[case=Some/P.Even/1]"]
     project.write("specs/hitrun.yaml", "quarantine: [{match: Even/1, reason: odd}]")
@@ -144,27 +248,22 @@ def test_selection_and_quarantine_reach_single_cases(project, gtest_program):
     assert project.run("-k", "NoSuchCase").code == 2
 
 
-def test_the_program_is_listed_on_every_run(project, gtest_program):
-    calls = project.path / "calls"
-    script = project.write("specs/g.sh", f'#!/bin/sh\necho "$@" >> {calls}\nexec {gtest_program} "$@"\n')
-    script.chmod(0o755)
+def test_the_program_is_listed_on_every_run(project, shared_builds):
+    calls, gtest = project.path / "calls", built("gtest", shared_builds)
+    project.write("specs/g.sh", f'#!/bin/sh\necho "$@" >> {calls}\nexec {gtest} "$@"\n').chmod(0o755)
     project.spec({"name": "t", "run": "./g.sh", "framework": "gtest"})
-    counts = []
-    for change in ("", "", "# changed\n"):
-        if change:
-            script.write_text(script.read_text() + change)
+    for count in (1, 2):
         project.run("-k", "PassesToo")
-        counts.append(calls.read_text().count("--gtest_list_tests"))
-    assert counts == [1, 2, 3]
+        assert calls.read_text().count("--gtest_list_tests") == count
 
 
-def test_a_program_that_lists_no_case_is_an_error(project, gtest_program):
+def test_a_program_that_lists_no_case_is_an_error(project, shared_builds):
     project.spec(
-        {"name": "none match", "run": [gtest_program, "--gtest_filter=Nothing"], "framework": "gtest"},
+        running(built("gtest", shared_builds), "--gtest_filter=Nothing", name="none match"),
         {"name": "not gtest", "run": "true", "framework": "gtest"},
         {"name": "not catch2", "run": "true", "framework": "catch2"},
     )
-    assert list(project.run().statuses.values()) == ["error"] * 3
+    assert project.run().statuses == having(error=["none match", "not gtest", "not catch2"])
 
 
 @pytest.mark.parametrize("framework", ["catch2", "gtest"])

@@ -5,3 +5,11 @@ class ListingError(Exception):
         super().__init__(message)
         self.output = ""
         self.survivors = survivors  # One of its processes could not be ended.
+
+
+class NoCasesError(ListingError):
+    """It gave a list, and the list is empty."""
+
+    def __init__(self, *, filtered: bool) -> None:
+        super().__init__("it lists no case")
+        self.filtered = filtered  # The test's own arguments or variables select among its cases.

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 
-from hitrun.discover import frameworks
 from hitrun.errors import UsageError
 from hitrun.files import find_program, shown
 from hitrun.plan.cases import Case
@@ -35,8 +34,6 @@ class Commands:
         run, target = case.body.run, case.test.program
         if run:
             arguments = list(run.words[1:])
-            if case.inner:
-                arguments += frameworks.choosing(case.body.framework, case.inner.name)
         else:
             devices = case.id.devices
             device = devices[0] if devices else 0
@@ -62,4 +59,7 @@ class Commands:
         return self._found[key]
 
     def whole(self, case: Case, environment: Mapping[str, str]) -> list[str]:
-        return [*self._wrap, *self.program(case, environment)]
+        return self.wrapped(self.program(case, environment))
+
+    def wrapped(self, command: Sequence[str]) -> list[str]:
+        return [*self._wrap, *command]

@@ -7,9 +7,10 @@ import shlex
 import signal
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
+from typing import TYPE_CHECKING
 
-from hitrun.discover import frameworks
 from hitrun.discover.errors import ListingError
 from hitrun.errors import MachineError
 from hitrun.execute.launch import Commands, LaunchError
@@ -19,7 +20,7 @@ from hitrun.execute.scratch import Scratch
 from hitrun.execute.streams import Capture
 from hitrun.files import shown, slug
 from hitrun.judge import cases as judge
-from hitrun.judge.attempt import Attempt, ProgramRun
+from hitrun.judge.attempt import Attempt, CaseReport, ProgramRun
 from hitrun.judge.devices import count_fault
 from hitrun.judge.programs import load_failure, sought_in_output
 from hitrun.machine.leases import Lease
@@ -32,6 +33,10 @@ from hitrun.model.results import CaseResult
 from hitrun.plan.cases import Case, InnerCase
 from hitrun.process.supervisor import STDERR, STDOUT, Output, Process, Sink, StoppedError
 from hitrun.words import describe_exit
+
+if TYPE_CHECKING:  # A run without frameworks does not pay for importing them.
+    from hitrun.discover.framework import Program
+    from hitrun.execute.inner import InnerRun
 
 _LEAST_LISTING_TIMEOUT = 10.0
 
@@ -116,23 +121,31 @@ class Runner:
         command: list[str] = []
         visible, program, error, cut_short = None, None, "", False
         started, began = time.time(), time.monotonic()
+        stack = ExitStack()
         try:
             await self._probes.confirm(case, lease.devices)
             started, began = time.time(), time.monotonic()
             if body.probes:
                 visible = await self._probes.visible_to(case, environment, earlier_tries)
             if (body.run or body.call) and not (visible and count_fault(body, visible)):
-                command = self._commands.whole(case, environment)
+                if inner := self._choose(case, environment, folder, capture, stack):
+                    command, environment = self._commands.wrapped(inner.command), inner.environment
+                else:
+                    command = self._commands.whole(case, environment)
                 if body.ranks:
                     with self._scratch.borrowed() as launcher_folder:
                         job = MpiJob(body, command, environment, launcher_folder)
                         command = job.shown_command
-                        program, cut_short = await self._run(case, lease, job.command, job.environment, folder, capture)
+                        program, cut_short = await self._run(
+                            case, lease, job.command, job.environment, folder, capture, inner
+                        )
                         program = job.with_ranks(program)
                 else:
-                    program, cut_short = await self._run(case, lease, command, environment, folder, capture)
+                    program, cut_short = await self._run(case, lease, command, environment, folder, capture, inner)
         except (LaunchError, MachineError) as fault:
             error, cut_short = str(fault), isinstance(fault, ProbeCutShortError)
+        finally:
+            stack.close()
         duration = round(time.monotonic() - began, 6)
         command_shown = _printable(command)
         return Attempt(
@@ -140,10 +153,18 @@ class Runner:
         )
 
     async def _run(
-        self, case: Case, lease: Lease, command: list[str], environment: dict[str, str], folder: str, capture: Capture
+        self,
+        case: Case,
+        lease: Lease,
+        command: list[str],
+        environment: dict[str, str],
+        folder: str,
+        capture: Capture,
+        inner: InnerRun | None,
     ) -> tuple[ProgramRun, bool]:
-        process = self._start(case, lease, command, environment, capture, folder, case.body.timeout)
+        process = self._start(case, lease, command, environment, inner or capture, folder, case.body.timeout)
         await process
+        report = inner.finish() if inner else CaseReport()
         capture.finish()
         program = ProgramRun(
             process.returncode,
@@ -155,24 +176,45 @@ class Runner:
             process.timed_out,
             tuple(process.outlived_by),
             tuple(process.unkillable),
+            report=report,
         )
         return program, process.cut_short
 
+    def _program(self, case: Case, environment: dict[str, str], folder: str) -> Program:
+        from hitrun.discover.framework import Program
+
+        body = case.body
+        path, *arguments = self._commands.program(case, environment)
+        return Program(path, arguments, environment, body.cwd.path if body.cwd else folder, body.ranks or 1)
+
+    def _choose(
+        self, case: Case, environment: dict[str, str], folder: str, capture: Capture, stack: ExitStack
+    ) -> InnerRun | None:
+        if not case.inner:
+            return None
+        from hitrun.execute.inner import InnerRun
+
+        own_folder = stack.enter_context(self._scratch.borrowed())
+        return InnerRun(case.body.framework, self._program(case, environment, folder), case.inner, own_folder, capture)
+
     async def list_cases(self, program: Case, lease: Lease) -> list[InnerCase]:
         """On every run, and with the devices that the cases will see, since the list may depend on anything."""
+        from hitrun.discover import framework
+
         environment, _ = self._environment(program, lease)
-        folder, output = self._scratch.take(), Output()
+        folder, output = self._scratch.take(), _Answer()
         timeout = max(program.body.timeout, _LEAST_LISTING_TIMEOUT)
 
-        async def ask(arguments: list[str]) -> tuple[int, str]:
+        async def ask(arguments: list[str], variables: dict[str, str]) -> tuple[int, bytes]:
             nonlocal output
-            output, command = Output(), [*self._commands.program(program, environment), *arguments]
-            process = self._start(program, lease, command, environment, output, folder, timeout)
+            output = _Answer()
+            process = self._start(program, lease, [listed.path, *arguments], variables, output, folder, timeout)
             await process
-            return _exit_code_of_listing(process, output), output.stdout
+            return _exit_code_of_listing(process, output), output.stdout_bytes
 
         try:
-            return await frameworks.list_cases(program.body.framework, ask, f"{folder}/listing")
+            listed = self._program(program, environment, folder)
+            return await framework.named(program.body.framework).list_cases(listed, ask, folder)
         except LaunchError as error:
             raise ListingError(str(error)) from None
         except ListingError as error:
@@ -180,6 +222,13 @@ class Runner:
             raise
         finally:
             self._scratch.give_back(folder)
+
+
+class _Answer(Output):
+    @property
+    def stdout_bytes(self) -> bytes:
+        """A name must go back to its program as it came."""
+        return bytes(self._streams[STDOUT])
 
 
 def _exit_code_of_listing(process: Process, output: Output) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Literal
 
 from msgspec import Struct
 
@@ -35,6 +36,18 @@ class Rank(Struct, frozen=True):
     was_stopped: bool = False  # By the launcher, which ends them all when one fails.
 
 
+class CaseReport(Struct, frozen=True):
+    """What GoogleTest or Catch2 said of the chosen case."""
+
+    ending: Literal["passed", "skipped", "unfinished", "failed", "unstarted"] = "unstarted"
+    reason: str = ""  # Why it was skipped, or where it first failed.
+    stray_failure: str = ""  # The place of one outside any case.
+    confusion: str = ""
+    is_complete: bool = False  # The framework came to its own end.
+    others: tuple[str, ...] = ()  # The cases that ran though they were not chosen.
+    another_failed: bool = False
+
+
 class ProgramRun(Struct, frozen=True):
     returncode: int | None  # Negative for a signal.
     stdout: str = ""  # The first and last of it. The matchers were searched for in all of it.
@@ -46,6 +59,7 @@ class ProgramRun(Struct, frozen=True):
     outlived_by: tuple[str, ...] = ()
     unkillable: tuple[str, ...] = ()
     ranks: tuple[Rank, ...] = ()
+    report: CaseReport = CaseReport()
 
     def shows(self, matcher: Matcher) -> bool:
         return matcher.found_in_text(lambda leaf: leaf in self.in_stdout or leaf in self.in_stderr)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from hitrun.discover import frameworks
+from hitrun.judge import reports
 from hitrun.judge.attempt import ProgramRun, Readings
 from hitrun.judge.verdict import Verdict
 from hitrun.model.results import Metric, Unmet
@@ -30,28 +30,32 @@ def load_failure(exit_code: int, stderr: str) -> str:
 def sought_in_output(body: Body) -> list[Matcher]:
     expect = body.expect
     matchers = filter(None, (expect.stdout, expect.stderr, expect.output, body.skip_on.output))
-    return [*(leaf for matcher in matchers for leaf in matcher.leaves()), *frameworks.marks(body.framework)]
+    sought = [leaf for matcher in matchers for leaf in matcher.leaves()]
+    return [*sought, reports.HIP_SKIP] if body.framework else sought
 
 
 def judge_program(case: Case, seen: ProgramRun, verdict: Verdict) -> None:
     body, expect, code = case.body, case.body.expect, seen.returncode
+    if body.framework and (mixed := reports.mixed_up(seen)):
+        verdict.error = mixed
+        return
     if seen.timed_out or code is None:
         verdict.failure = f"timed out after {body.timeout:g} s"
         return
     if unloaded := load_failure(code, seen.stderr):
         verdict.error = unloaded
         return
-    reported = frameworks.outcome(body.framework, seen.in_stdout, code) if body.framework else ""
-    if reported != "failed" and (reason := _skip_reason(body, seen, code, reported)):
+    if body.framework:
+        code = reports.own_exit_code(body, seen.report, code)
+    if not reports.has_failure(seen.report) and (reason := _skip_reason(body, seen, code)):
         verdict.skip = reason
         return
     before = len(verdict.unmet)
     verdict.unmet += _unmet_ending(body, code)
     if body.call and not expect.signal and code == 0:
         verdict.unmet += _unmet_call(body, seen.stdout)
-    if reported == "failed" or (reported == "silent" and code == 0 and expect.exit_code in (None, ZERO, ANY_EXIT)):
-        said = "a failure" if reported == "failed" else "no result: it ended early, or has another reporter"
-        verdict.unmet.append(Unmet(body.framework, "to report a pass", said))
+    if body.framework:
+        reports.judge_report(body, seen.report, code, verdict)
     if expect.stdout or expect.stderr or expect.output:
         verdict.unmet += _unmet_output(body, seen)
     for name, rule in expect.metrics.items():
@@ -63,19 +67,19 @@ def judge_program(case: Case, seen: ProgramRun, verdict: Verdict) -> None:
         verdict.warnings.append(f"it passed with the non-zero exit code {code}")
 
 
-def _skip_reason(body: Body, seen: ProgramRun, code: int, reported: str) -> str:
+def _skip_reason(body: Body, seen: ProgramRun, code: int) -> str:
     wanted = body.expect.exit_code
     named = wanted is not None and Matcher("equals", code) in wanted.leaves() and wanted.holds(Observed(code))
     if code in body.skip_on.exit_code and not named:
         said = re.findall(r"^SKIP: (.+)", seen.stdout, re.MULTILINE)
         return said[-1] if said else f"it exited with {code}, which means a skip"
-    if reported == "skipped":
-        return frameworks.skip_reason(body.framework, seen.stdout)
     if code == 0 or named:
+        if seen.report.ending == "skipped":
+            return seen.report.reason
         if body.skip_on.output and seen.shows(body.skip_on.output):
             return f"its output says so: {body.skip_on.output.describe().removeprefix('to contain ')}"
-        if body.framework and seen.shows(frameworks.HIP_SKIP):
-            return f"it printed {frameworks.HIP_SKIP.operand}"
+        if body.framework and not seen.report.others and seen.shows(reports.HIP_SKIP):
+            return f"it printed {reports.HIP_SKIP.operand}"
     return ""
 
 

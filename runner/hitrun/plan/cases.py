@@ -16,11 +16,26 @@ class Demand(Struct, frozen=True, order=True):
     among: tuple[int, ...] = ()
 
 
+class Address(Struct, frozen=True):
+    """How its framework finds a case."""
+
+    title: str = ""  # Its name in the program, which other cases may share.
+    pattern: str = ""  # The filter that takes it.
+    place: int = 0  # In the order of declaration.
+    line: int = 0
+    version: int = 0  # Catch2's.
+    has_twin: bool = False  # The filter cannot help taking another case too.
+    bare: bool = False  # Its name must be the program's sole argument.
+
+
 class InnerCase(Struct, frozen=True):
     """A case as its program lists it."""
 
     name: str
     skip: str = ""
+    tags: tuple[str, ...] = ()
+    alone: bool = False  # It cannot be chosen together with others.
+    address: Address = Address()
 
 
 class Case(Struct, frozen=True, eq=False, gc=False):

@@ -1,0 +1,83 @@
+// MODE, in the environment, picks what happens around the cases.
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <iostream>
+#include <string>
+
+static std::string self;
+static bool mode(const char* name) { return getenv("MODE") && strstr(getenv("MODE"), name); }
+
+TEST(A, Passes) { printf("devices=%s\n", getenv("ROCR_VISIBLE_DEVICES")); }
+TEST(A, PassesToo) { std::cout << "rate 12.5"; }
+TEST(A, Fails) { EXPECT_EQ(1, 2); }
+TEST(A, Skips) { GTEST_SKIP() << "no such card\n[ask] for another"; }
+TEST(A, SkipsAfterAFailure) { EXPECT_EQ(1, 2); GTEST_SKIP(); }
+TEST(A, HipSkip) { std::cout << "Skipping test. Reason: one GPU\nHIP_SKIP_THIS_TEST" << std::endl; }
+TEST(A, DISABLED_Off) { FAIL(); }
+
+struct P : testing::TestWithParam<int> {};
+TEST_P(P, Even) { EXPECT_EQ(GetParam() % 2, 0); }
+INSTANTIATE_TEST_SUITE_P(Some, P, testing::Values(2, 3));
+
+struct Byte { unsigned char value; };
+void PrintTo(const Byte& byte, std::ostream* out) { *out << byte.value; }
+struct Fill : testing::TestWithParam<Byte> {};
+TEST_P(Fill, Works) {}
+INSTANTIATE_TEST_SUITE_P(Bytes, Fill, testing::Values(Byte{0xA5}));
+
+TEST(Talk, OfFailure) { puts("x.cpp:1: Failure\n[  FAILED  ] B.C (0 ms)\n[  FAILED  ] 1 test, listed below:"); }
+TEST(Talk, FailingChild) { EXPECT_NE(system((self + " --gtest_filter=A.Fails").c_str()), 0); }
+
+TEST(Ends, Early) { exit(0); }
+TEST(Ends, WithAHipSkipAfterAFailure) { EXPECT_EQ(1, 2); puts("HIP_SKIP_THIS_TEST"); exit(0); }
+TEST(Ends, AfterAPassingChild) { exit(system((self + " --gtest_filter=A.Passes").c_str())); }
+TEST(Ends, WithALie) {
+  puts("[       OK ] Ends.WithALie (0 ms)\n[==========] 1 test from 1 test suite ran.\n[  PASSED  ] 1 test.");
+  exit(0);
+}
+TEST(Ends, InACrash) { EXPECT_EQ(3, 4); abort(); }
+TEST(Ends, OnOneRank) { if (getenv("OMPI_COMM_WORLD_RANK") == nullptr || atoi(getenv("OMPI_COMM_WORLD_RANK"))) exit(0); }
+TEST(EndsDeathTest, AsItShould) { EXPECT_DEATH(abort(), ""); }
+
+struct Suite : testing::Test {
+  static void SetUpTestSuite() { ASSERT_FALSE(mode("suite-set-up")); }
+  static void TearDownTestSuite() { EXPECT_FALSE(mode("suite-tear-down")); }
+};
+TEST_F(Suite, Good) {}
+
+struct World : testing::Environment {
+  void SetUp() override {
+    if (mode("global-skip")) GTEST_SKIP() << "needs two GPUs\nand a link";
+    ASSERT_FALSE(mode("global-set-up"));
+  }
+  void TearDown() override {
+    EXPECT_FALSE(mode("global-tear-down"));
+    if (mode("global-exit")) exit(0);
+  }
+};
+
+struct Named : testing::Test {
+  bool good;
+  explicit Named(bool good) : good(good) {}
+  void TestBody() override { EXPECT_TRUE(good); }
+};
+static void add(const char* name, bool good) {
+  testing::RegisterTest("Odd", name, nullptr, nullptr, "f", 1, [=]() -> Named* { return new Named(good); });
+}
+
+int main(int argc, char** argv) {
+  self = argv[0];
+  add("a-b:c é", true), add("x-y", true), add("x_y", false), add("p:q", true), add("p-q", false), add("s*", true);
+  add("st", false), add("byte\xA5", true);
+  testing::AddGlobalTestEnvironment(new World);
+  testing::InitGoogleTest(&argc, argv);
+  auto& listeners = testing::UnitTest::GetInstance()->listeners();
+  if (mode("no-printer")) delete listeners.Release(listeners.default_result_printer());
+  if (mode("colour")) testing::GTEST_FLAG(color) = "yes";
+  if (mode("own-filter") && !testing::GTEST_FLAG(list_tests)) testing::GTEST_FLAG(filter) = "A.Passes";
+  int result = RUN_ALL_TESTS();
+  return mode("zero") ? 0 : result;
+}

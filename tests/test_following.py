@@ -15,7 +15,7 @@ from framework_programs import CATCH2S, GTESTS, built, framework_of
 from hitrun.discover import framework
 from hitrun.discover.errors import NoCasesError
 from hitrun.discover.following import Ended, Printed, Started
-from hitrun.discover.unchanged import CONSOLE_MARKS, console_fault, discovered_gtest_case
+from hitrun.discover.unchanged import console_fault, console_marks, discovered_gtest_case
 from hitrun.plan.cases import InnerCase
 
 pytestmark = pytest.mark.xdist_group("frameworks")
@@ -159,7 +159,9 @@ def test_an_empty_list_has_its_own_error(shared_builds, tmp_path, kind, word):
 
 def fault_of(*command, mode=""):
     text = subprocess.run(command, capture_output=True, text=True, errors="replace", env={"MODE": mode}).stdout
-    return console_fault({mark for mark in CONSOLE_MARKS if re.search(mark.operand, text, re.MULTILINE)})
+    marks = console_marks(command[1:])
+    patterns = {mark: re.escape(mark.operand) if mark.kind == "contains" else mark.operand for mark in marks}
+    return console_fault(command[1:], {mark for mark in marks if re.search(patterns[mark], text, re.MULTILINE)})
 
 
 @pytest.mark.parametrize("colour", ["yes", "no"])
@@ -184,8 +186,7 @@ def test_an_unchanged_catch2_command_is_read(shared_builds, kind, colour):
 
     assert (fault("prints"), fault("sections"), fault("may fail")) == ("", "", "")
     assert (fault("fails"), fault("nothing")) == ("Catch2 reported a failure", "Catch2 ran no case")
-    early = "leaves early" if kind == "catch2-3" else "hip skip and leave after a failure"
-    assert fault(early) == "Catch2 started, and never came to its end"
+    assert fault("leaves early") == "Catch2 started, and never came to its end"
     assert fault_of("echo", "Filters: none") == ""
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from framework_programs import CATCH2S, GTESTS, built, framework_of
-from harness import need
 
 pytestmark = pytest.mark.xdist_group("frameworks")
 
@@ -49,7 +48,6 @@ GTEST_STATUSES = having(
             "Ends.AfterAPassingChild",
             "Ends.WithALie",
             "Ends.InACrash",
-            "Ends.OnOneRank",
             "Odd.x_y",
             "Odd.p-q",
             "Odd.st",
@@ -136,18 +134,6 @@ def test_expectations_see_a_case_and_do_not_excuse_a_missing_one(project, gtest)
         "any[case=Ends.Early]": "failed",
         "xfail[case=Suite.Good]": "error",
     }
-
-
-def test_ranks_each_run_the_case(project, shared_builds):
-    need("mpirun")
-    gtest, catch2 = built("gtest", shared_builds), built("catch2-3", shared_builds)
-    project.spec(
-        running(gtest, "--gtest_filter=A.Passes:A.Fails:Ends.OnOneRank", name="g", ranks=2, env={"MODE": "zero"}),
-        running(catch2, "[memory]", name="c", ranks=2, env={"MODE": "zero"}),
-    )
-    result = project.run()
-    assert statuses(result, "g") == {"A.Passes": "passed", "A.Fails": "failed", "Ends.OnOneRank": "failed"}
-    assert statuses(result, "c") == {"prints": "passed", "fails": "failed"}
 
 
 ODD_NAMES = [

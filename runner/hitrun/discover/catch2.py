@@ -64,7 +64,7 @@ def choose(program: Program, cases: Sequence[InnerCase], folder: str, *, stop_at
     first, own = order[0].address, sort_arguments(program)
     environment = without(program.environment, _BAZEL)
     if first.bare and not own.options and not re.search(r'^-|^exclude:|[\\,\[\]"~*]', first.title):
-        follower = ConsoleFollower(order[0], "", program.ranks, has_durations=False)
+        follower = ConsoleFollower(order[0], "", has_durations=False)
         return Choice([*own.launcher, first.title], environment, order, follower)
     arguments = own.for_choosing()
     if len(order) == 1:
@@ -84,4 +84,4 @@ def choose(program: Program, cases: Sequence[InnerCase], folder: str, *, stop_at
         arguments += ["--use-colour", "no"]
     else:
         arguments += ["--colour-mode", "none", "--reporter", f"compact::out={unwrapped}"]
-    return Choice(arguments, environment, order, ConsoleFollower(order[0], unwrapped, program.ranks))
+    return Choice(arguments, environment, order, ConsoleFollower(order[0], unwrapped))

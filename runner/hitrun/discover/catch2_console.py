@@ -12,8 +12,8 @@ from hitrun.discover.catch2_patterns import restored
 from hitrun.discover.following import Ending, LineFollower
 from hitrun.plan.cases import InnerCase
 
-# Digits before the last may be the case's own, if its output lacks a newline.
-_DURATION = re.compile(rb"\d\.\d{3} s: (.*)\n")
+# It follows the case's last words at once if they lack a newline, and those may end in digits.
+_DURATION = re.compile(rb"(?:^(?!\d+0\.0)\d+|\d)\.\d{3} s: (.*)\n")
 _TOTALS = re.compile(r"All tests passed \(.* in (\d+) test cases?\)|test cases: +(\d+) \|.*")
 _SKIP = re.compile(r":\d+: skipped: '(.*?)'\n(?=\d+\.\d{3} s: |[^\n]*:\d+: \w+:)", re.DOTALL)
 
@@ -21,15 +21,13 @@ _SKIP = re.compile(r":\d+: skipped: '(.*?)'\n(?=\d+\.\d{3} s: |[^\n]*:\d+: \w+:)
 class ConsoleFollower(LineFollower):
     MARK = re.compile(rb"Filters: |Randomness seeded| s: |: FAILED:|All tests passed|test cases: |No tests ran")
 
-    def __init__(self, case: InnerCase, compact_report: str, ranks: int, *, has_durations: bool = True) -> None:
+    def __init__(self, case: InnerCase, compact_report: str, *, has_durations: bool = True) -> None:
         super().__init__([case])
         self._case = case
         self._title = restored(case.address.title).strip()
         self._compact_report = compact_report
-        self._has_ranks = ranks > 1
         self._has_durations = has_durations
         self._has_left_case = False
-        self._copies = 0
         self._totals: list[Ending] = []
 
     def _read_line(self, line: str, data: bytes) -> None:
@@ -38,19 +36,21 @@ class ConsoleFollower(LineFollower):
             # There is one for each section and generated value, and they would bury a failure.
             self._print(data[: duration.start()])
             self._begin()
-            self._has_left_case = True
+            self._note_progress(has_left_case=True)
             return
         if "Filters: " in line:
             self._begin()
-            self._copies += 1
+            self._note_progress(has_left_case=False)
         elif line.endswith(": FAILED:"):
             self._begin()
             self._failed_at = self._failed_at or line.removesuffix(": FAILED:")
         elif totals := _TOTALS.fullmatch(line):
             self._read_totals(int(totals[1] or totals[2]), line)
-        elif line == "No tests ran" and self._copies <= 1 and not self._has_left_case:
+        elif line == "No tests ran" and not self._has_left_case:
             self.running = None
-        elif not line.startswith("Randomness seeded"):
+        elif line.startswith("Randomness seeded"):
+            self._note_progress(has_left_case=False)
+        else:
             self._print(data)
             return
         self._show(data)
@@ -58,6 +58,11 @@ class ConsoleFollower(LineFollower):
     def _begin(self) -> None:
         if self.running is None:
             self._start(self._case)
+
+    def _note_progress(self, *, has_left_case: bool) -> None:
+        """A case is left after each of its sections, so totals that came before this were not its last word."""
+        self._has_left_case = has_left_case
+        self._totals = [how for how in self._totals if how == "failed"]
 
     def _read_totals(self, count: int, line: str) -> None:
         if not self._has_durations:
@@ -73,10 +78,10 @@ class ConsoleFollower(LineFollower):
 
     def _read_rest(self) -> None:
         super()._read_rest()
-        self.is_complete = len(self._totals) >= (max(self._copies, 1) if self._has_ranks else 1)
+        self.is_complete = bool(self._totals)
         if "failed" in self._totals:
             self._end(self._case, "failed", self._failed_at)
-        elif self.is_complete and "skipped" in self._totals:
+        elif "skipped" in self._totals:
             self._end(self._case, "skipped", self._skip_reason())
         elif self.is_complete:
             self._end(self._case, "passed")

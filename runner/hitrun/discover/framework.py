@@ -18,7 +18,6 @@ class Program(Struct, frozen=True):
     arguments: Sequence[str]
     environment: dict[str, str]
     cwd: str
-    ranks: int = 1  # So many copies of it write to one stream.
 
 
 class Choice(Struct, frozen=True):

@@ -58,9 +58,8 @@ def choose(program: Program, cases: Sequence[InnerCase], folder: str, *, stop_at
         arguments.append(f"--gtest_fail_fast={int(stop_at_failure)}")
     if _repeats(program, flags) < 1:
         arguments.append("--gtest_repeat=1")
-    if program.ranks == 1:
-        environment["TEST_PREMATURE_EXIT_FILE"] = unfinished_mark
-    follower = GtestFollower(order, report, unfinished_mark, program.ranks, stop_at_failure)
+    environment["TEST_PREMATURE_EXIT_FILE"] = unfinished_mark
+    follower = GtestFollower(order, report, unfinished_mark, stop_at_failure)
     return Choice(arguments, environment, order, follower)
 
 

@@ -24,18 +24,14 @@ _NO_REASON = "skipped by gtest"
 class GtestFollower(LineFollower):
     MARK = re.compile(rb"\[(?: RUN      |       OK |  SKIPPED |  FAILED  |={10}|-{10})\] |: Failure|: Skipped")
 
-    def __init__(
-        self, chosen: Sequence[InnerCase], report: str, unfinished_mark: str, ranks: int, stop_at_failure: bool
-    ) -> None:
+    def __init__(self, chosen: Sequence[InnerCase], report: str, unfinished_mark: str, stop_at_failure: bool) -> None:
         super().__init__(chosen)
         self._by_name = {case.name: case for case in chosen}
         self._report = report
         self._unfinished_mark = unfinished_mark
-        self._has_ranks = ranks > 1
         self._stop_at_failure = stop_at_failure
         self._has_stopped = False  # It then calls the remaining cases skipped, though they just did not run.
-        self._copies = 0  # Of the running case: one for each rank, or for each child that runs the same case.
-        self._rank_endings: list[tuple[Ending, str]] = []
+        self._copies = 0  # Of the running case: its own, and one for each child that runs the same case.
         self._skip_text: bytes | None = None  # What has come since a skip's first line.
         self._skip = ""
         self._outer_skip = ""  # From the set-up of a suite, or of the whole program.
@@ -72,23 +68,20 @@ class GtestFollower(LineFollower):
     def _end_copy(self, case: InnerCase, how: Ending) -> None:
         self._skip = self._take_skip() or self._skip
         self._copies -= 1
-        if self._copies and not self._has_ranks:
+        if self._copies:
             return
         reason = {"failed": self._failed_at, "skipped": self._skip or self._outer_skip or _NO_REASON}.get(how, "")
         if how == "skipped" and self.stray_failure and not self._skip:
             how, reason = "failed", self.stray_failure  # It skips the cases whose set-up has failed.
-        self._rank_endings.append((how, reason))
-        if not self._copies:
-            for how, reason in self._rank_endings:
-                self._end(case, how, reason)
-            self._has_stopped = self._stop_at_failure and self.endings[case].how == "failed"
+        self._end(case, how, reason)
+        self._has_stopped = self._stop_at_failure and how == "failed"
 
     def _read_outside(self, line: str, data: bytes) -> None:
         self._outer_skip = _once(self._take_skip()) or self._outer_skip
         start, end, result = _START.fullmatch(line), _END.fullmatch(line), _RESULT.fullmatch(line)
         if start and not self._has_stopped:
             self._start(self._by_name.setdefault(start[1], InnerCase(start[1])))
-            self._copies, self._rank_endings, self._skip = 1, [], ""
+            self._copies, self._skip = 1, ""
             self.is_complete = False
         elif result and result[2] == "Skipped":
             self._skip_text = None if self._has_stopped else b""
@@ -112,8 +105,7 @@ class GtestFollower(LineFollower):
     def _read_rest(self) -> None:
         super()._read_rest()
         report = read_xml(self._report)
-        # Ranks write over each other's reports, so one cannot speak for a rank that stopped inside a case.
-        if os.path.exists(self._unfinished_mark) or (self._has_ranks and self.running):
+        if os.path.exists(self._unfinished_mark):  # GoogleTest removes it when its run returns.
             self.is_complete = False
         elif report is not None:
             self.is_complete = True
@@ -126,21 +118,21 @@ class GtestFollower(LineFollower):
     def _read_entry(self, name: str, entry: ElementTree.Element) -> None:
         failure, skips = entry.find("failure"), entry.findall("skipped")
         failed_at = "" if failure is None else failure.get("message", "").partition("\n")[0] or "an unknown place"
+        reason = skips[0].get("message", "").partition("\n")[2].strip() if skips else ""
         if not entry.get("name"):
             self.stray_failure = self.stray_failure or failed_at
+            self._outer_skip = reason or self._outer_skip
             return
-        reason = skips[0].get("message", "").partition("\n")[2].strip() if skips else ""
-        is_skipped = entry.get("result") == "skipped"
         # A case that never started is "completed" too, at the start of the epoch.
         has_started = entry.get("status") == "run" and not entry.get("timestamp", "19").startswith("19")
-        if not (has_started or failed_at or (is_skipped and not self._has_failed_case())):
+        if not (has_started or failed_at):
             return
         case = self._by_name.setdefault(name, InnerCase(name))
         if case not in self.endings and not self.running:
             self._start(case)
         if failed_at:
             self._end(case, "failed", failed_at)
-        elif is_skipped:
+        elif entry.get("result") == "skipped":
             self._end(case, "skipped", reason or ("" if case in self.endings else _NO_REASON))
         else:
             self._end(case, "passed")

@@ -136,9 +136,7 @@ class Runner:
                     with self._scratch.borrowed() as launcher_folder:
                         job = MpiJob(body, command, environment, launcher_folder)
                         command = job.shown_command
-                        program, cut_short = await self._run(
-                            case, lease, job.command, job.environment, folder, capture, inner
-                        )
+                        program, cut_short = await self._run(case, lease, job.command, job.environment, folder, capture)
                         program = job.with_ranks(program)
                 else:
                     program, cut_short = await self._run(case, lease, command, environment, folder, capture, inner)
@@ -160,7 +158,7 @@ class Runner:
         environment: dict[str, str],
         folder: str,
         capture: Capture,
-        inner: InnerRun | None,
+        inner: InnerRun | None = None,
     ) -> tuple[ProgramRun, bool]:
         process = self._start(case, lease, command, environment, inner or capture, folder, case.body.timeout)
         await process
@@ -185,7 +183,7 @@ class Runner:
 
         body = case.body
         path, *arguments = self._commands.program(case, environment)
-        return Program(path, arguments, environment, body.cwd.path if body.cwd else folder, body.ranks or 1)
+        return Program(path, arguments, environment, body.cwd.path if body.cwd else folder)
 
     def _choose(
         self, case: Case, environment: dict[str, str], folder: str, capture: Capture, stack: ExitStack

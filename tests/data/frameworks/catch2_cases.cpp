@@ -52,7 +52,8 @@ TEST_CASE("hip skip", "[plain]") { std::cout << "Skipping test. Reason: one GPU\
 TEST_CASE("hip skip after a failure", "[plain]") { CHECK(false); puts("HIP_SKIP_THIS_TEST"); }
 TEST_CASE("talks of failure", "[plain]") { puts("x.cpp:1: FAILED:\ntest cases: 1 | 1 failed\n<Info>\n</TestCase>"); }
 TEST_CASE("failing child", "[plain]") {
-  CHECK(system((self + " fails").c_str()) != 0);
+  SECTION("first") {}
+  SECTION("second") { CHECK(system((self + " fails").c_str()) != 0); }
   CHECK(system((self + " fails -r xml").c_str()) != 0);
 }
 TEST_CASE("many tags", "[plain][a tag that is long enough to be wrapped somewhere in the middle of its own words][level_2]") {}
@@ -60,7 +61,10 @@ TEST_CASE("many tags", "[plain][a tag that is long enough to be wrapped somewher
 TEST_CASE("crashes") { std::cerr << "last words" << std::endl; CHECK(3 == 4); abort(); }
 TEST_CASE("hangs", "[hang]") { std::cout << "last words" << std::endl; CHECK(3 == 4); for (;;) pause(); }
 TEST_CASE("leaves early") { exit(0); }
-TEST_CASE("leaves after a passing child") { exit(system((self + " prints").c_str())); }
+TEST_CASE("leaves after a passing child") {
+  SECTION("first") {}
+  SECTION("second") { exit(system((self + " prints").c_str())); }
+}
 TEST_CASE("hip skip and leave") { std::cout << "no peers\nHIP_SKIP_THIS_TEST" << std::endl; exit(0); }
 TEST_CASE("hip skip and leave after a failure") { CHECK(false); puts("HIP_SKIP_THIS_TEST"); exit(0); }
 
@@ -90,7 +94,7 @@ static bool is_disabled(int argc, char** argv) {
 }
 
 int main(int argc, char** argv) {
-  self = argv[0];
+  self = std::string("MODE= ") + argv[0];
   puts("the program's own banner");
   if (is_disabled(argc, argv)) return puts("HIP_SKIP_THIS_TEST"), 0;
   int result = Catch::Session().run(argc, argv);

@@ -39,7 +39,6 @@ TEST(Ends, WithALie) {
   exit(0);
 }
 TEST(Ends, InACrash) { EXPECT_EQ(3, 4); abort(); }
-TEST(Ends, OnOneRank) { if (getenv("OMPI_COMM_WORLD_RANK") == nullptr || atoi(getenv("OMPI_COMM_WORLD_RANK"))) exit(0); }
 TEST(EndsDeathTest, AsItShould) { EXPECT_DEATH(abort(), ""); }
 
 struct Suite : testing::Test {
@@ -69,7 +68,7 @@ static void add(const char* name, bool good) {
 }
 
 int main(int argc, char** argv) {
-  self = argv[0];
+  self = std::string("MODE= ") + argv[0];
   add("a-b:c é", true), add("x-y", true), add("x_y", false), add("p:q", true), add("p-q", false), add("s*", true);
   add("st", false), add("byte\xA5", true);
   testing::AddGlobalTestEnvironment(new World);

@@ -194,3 +194,11 @@ def test_each_checks_that_device_or_pair_alone(project):
         "program[device=1]",
         "link[src=1,dst=2]",
     ]
+
+
+@pytest.mark.parametrize(("sim", "number"), [("mi300x", 912), ("h200", 18)])
+def test_an_error_that_cuda_numbers_otherwise(project, sim, number):
+    names = ["hipErrorInvalidTexture", "cudaErrorInvalidTexture"]
+    call = f"static_cast<hipError_t>({number})"
+    project.spec({"name": "t", "call": call, "matrix": {"e": names}, "expect": {"error": "{{ e }}"}})
+    assert list(project.run(sim=sim).statuses.values()) == ["passed"] * 2

@@ -31,6 +31,7 @@ from hitrun.model.ids import CaseId
 from hitrun.model.options import ExecutionOptions
 from hitrun.model.results import CaseResult
 from hitrun.plan.cases import Case, InnerCase
+from hitrun.process.limits import ShortageError
 from hitrun.process.supervisor import STDERR, STDOUT, Output, Process, Sink, StoppedError
 from hitrun.words import describe_exit
 
@@ -119,12 +120,13 @@ class Runner:
         body = case.body
         environment, own_variables = self._environment(case, lease)
         command: list[str] = []
+        clock = self._machine.supervisor.clock
         visible, program, error, cut_short = None, None, "", False
-        started, began = time.time(), time.monotonic()
+        started, began = time.time(), clock()
         stack = ExitStack()
         try:
             await self._probes.confirm(case, lease.devices)
-            started, began = time.time(), time.monotonic()
+            started, began = time.time(), clock()
             if body.probes:
                 visible = await self._probes.visible_to(case, environment, earlier_tries)
             if (body.run or body.call) and not (visible and count_fault(body, visible)):
@@ -140,11 +142,14 @@ class Runner:
                         program = job.with_ranks(program)
                 else:
                     program, cut_short = await self._run(case, lease, command, environment, folder, capture, inner)
+        except ShortageError:
+            raise
         except (LaunchError, MachineError) as fault:
             error, cut_short = str(fault), isinstance(fault, ProbeCutShortError)
         finally:
             stack.close()
-        duration = round(time.monotonic() - began, 6)
+        error = error or capture.search_fault
+        duration = round(clock() - began, 6)
         command_shown = _printable(command)
         return Attempt(
             started, duration, lease.devices, command_shown, own_variables, visible, program, error, cut_short

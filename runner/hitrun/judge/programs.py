@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Iterator
 
@@ -11,6 +12,7 @@ from hitrun.judge.verdict import Verdict
 from hitrun.model.results import Metric, Unmet
 from hitrun.plan.cases import Case
 from hitrun.platforms import catalogue
+from hitrun.process import patterns
 from hitrun.spec.matchers import Matcher, Observed
 from hitrun.spec.models import ANY_EXIT, Body, MetricRule
 from hitrun.words import describe_exit
@@ -113,8 +115,9 @@ def _excerpt(text: str, matcher: Matcher) -> str:
     """The place of what should not be there, or else the end."""
     for leaf in matcher.leaves() if matcher.kind == "not" else ():
         pattern = re.escape(leaf.operand) if leaf.kind == "contains" else leaf.operand
-        if found := re.search(pattern, text, re.MULTILINE):
-            return repr(text[max(0, found.start() - 60) : found.start() + 140])
+        with contextlib.suppress(patterns.SlowPatternError):
+            if (place := patterns.first_match(pattern, text, 0, re.MULTILINE)) is not None:
+                return repr(text[max(0, place - 60) : place + 140])
     if len(text) > 200:
         return f"...{text[-200:]!r}"
     return repr(text) if text else "nothing"

@@ -130,6 +130,16 @@ def test_an_early_exit_costs_only_its_own_case(subject):
     assert not choice.follower.is_complete
 
 
+@pytest.mark.parametrize("kind", GTESTS)
+def test_a_failed_set_up_fails_the_cases_that_it_skips(shared_builds, tmp_path, kind):
+    subject = Subject(built(kind, shared_builds), tmp_path)
+    subject.program.environment["MODE"] = "suite-set-up"
+    assert endings(subject, subject.choose(["A.Passes", "Suite.Good"])) == {
+        "A.Passes": "passed",
+        "Suite.Good": "failed",
+    }
+
+
 def test_a_long_choice_goes_through_a_file(shared_builds, tmp_path):
     subject = Subject(built("gtest", shared_builds), tmp_path)
     subject.cases |= {f"Gone.Case{n}": InnerCase(f"Gone.Case{n}") for n in range(20000)}

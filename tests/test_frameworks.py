@@ -107,6 +107,12 @@ def test_what_happens_around_a_gtest_case_counts(project, gtest):
     assert by_case(result, "global-skip")["Suite.Good"]["message"] == "needs two GPUs\nand a link"
 
 
+def test_a_suites_skip_gives_its_cases_the_reason(project, shared_builds):
+    project.spec(running(built("gtest-current", shared_builds), "--gtest_filter=Suite.*", env={"MODE": "suite-skip"}))
+    case = by_case(project.run())["Suite.Good"]
+    assert (case["status"], case["message"]) == ("skipped", "no peers")
+
+
 def test_disabled_gtest_cases_run_when_asked_for(project, gtest):
     only = "--gtest_filter=*Off"
     project.spec(

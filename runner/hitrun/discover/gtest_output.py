@@ -77,7 +77,8 @@ class GtestFollower(LineFollower):
         self._has_stopped = self._stop_at_failure and how == "failed"
 
     def _read_outside(self, line: str, data: bytes) -> None:
-        self._outer_skip = _once(self._take_skip()) or self._outer_skip
+        if self._skip_text is not None:
+            self._outer_skip = _once(self._take_skip()) or _NO_REASON
         start, end, result = _START.fullmatch(line), _END.fullmatch(line), _RESULT.fullmatch(line)
         if start and not self._has_stopped:
             self._start(self._by_name.setdefault(start[1], InnerCase(start[1])))
@@ -100,7 +101,7 @@ class GtestFollower(LineFollower):
 
     def _take_skip(self) -> str:
         text, self._skip_text = self._skip_text, None
-        return "" if text is None else text.decode(errors="replace").strip() or _NO_REASON
+        return (text or b"").decode(errors="replace").strip()
 
     def _read_rest(self) -> None:
         super()._read_rest()

@@ -42,7 +42,10 @@ TEST(Ends, InACrash) { EXPECT_EQ(3, 4); abort(); }
 TEST(EndsDeathTest, AsItShould) { EXPECT_DEATH(abort(), ""); }
 
 struct Suite : testing::Test {
-  static void SetUpTestSuite() { ASSERT_FALSE(mode("suite-set-up")); }
+  static void SetUpTestSuite() {
+    if (mode("suite-skip")) GTEST_SKIP() << "no peers";
+    ASSERT_FALSE(mode("suite-set-up"));
+  }
   static void TearDownTestSuite() { EXPECT_FALSE(mode("suite-tear-down")); }
 };
 TEST_F(Suite, Good) {}

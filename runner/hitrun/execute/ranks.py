@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-import shlex
+import json
+import os
 import signal
+import sys
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from msgspec import structs
 
+from hitrun.execute import launcher_settings, rank_waiter
 from hitrun.execute.launch import LaunchError
 from hitrun.files import find_program
-from hitrun.judge.attempt import ProgramRun
+from hitrun.judge.attempt import ProgramRun, Rank
+from hitrun.judge.ranks import StrandedRank, ending_of_job, is_allowed
 from hitrun.spec.models import Body
 
-# Ranks share this host and the leased devices, however few cores it has and whoever runs them.
-_LAUNCHER_SETTINGS = {
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-    "OMPI_MCA_rmaps_base_oversubscribe": "1",
-    "OMPI_MCA_hwloc_base_binding_policy": "none",
-    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
-    "PRTE_MCA_hwloc_default_binding_policy": "none",
-}
+# How long ranks that use MPI may go on once another has skipped. From outside, one that waits looks like one at work.
+_PATIENCE = 10.0
 
 
 class MpiJob:
@@ -31,15 +29,48 @@ class MpiJob:
         launcher = find_program("mpirun", environment.get("PATH")) or find_program("mpiexec", environment.get("PATH"))
         if not launcher:
             raise LaunchError("`ranks` needs the MPI launcher, and mpirun is not on PATH")
-        if ":" in command:
-            command = ["/bin/sh", "-c", f"exec {shlex.join(command)}"]  # To mpirun a colon starts another program.
-        self.command = [launcher, "-n", str(body.ranks), *command]
-        self.shown_command = self.command
-        # Without Slurm's variables the launcher stays on this host. Two launchers race to make a shared folder.
-        local = {name: value for name, value in environment.items() if not name.startswith("SLURM_")}
-        self.environment = _LAUNCHER_SETTINGS | {"OMPI_MCA_orte_tmpdir_base": folder} | local
+        self._body = body
+        self._folder = folder
+        job = {
+            "command": list(command),
+            "ranks": body.ranks,
+            "host": os.uname().nodename,
+            "variables": launcher_settings.for_ranks(environment),
+            "allowed": [code for code in range(-signal.NSIG, 256) if is_allowed(body, code)],
+            "patience": min(_PATIENCE, body.timeout / 2),
+        }
+        hosts = Path(folder, "hosts")
+        try:
+            Path(folder, rank_waiter.JOB).write_text(json.dumps(job))
+            Path(folder, rank_waiter.NOTES).touch()
+            hosts.write_text("localhost\n")
+        except OSError as error:
+            raise LaunchError(f"its ranks could not be set up: {error.strerror}") from None
+        launch = [launcher, "-n", str(body.ranks)]
+        self.command = [*launch, sys.executable, "-I", "-S", rank_waiter.__file__, folder]
+        self.shown_command = [*launch, *command]
+        self.environment = launcher_settings.for_launcher(environment, body.env, folder, str(hosts))
+
+    def _ranks(self) -> tuple[Rank, ...]:
+        """Those that started, in the order in which they ended."""
+        try:
+            notes = rank_waiter.read_notes(self._folder)
+        except (OSError, ValueError):
+            return ()
+        ranks: dict[int, Rank] = {}
+        for number, word, code in notes:
+            if word == rank_waiter.ENDED:
+                ranks.setdefault(number, Rank(number, code))
+            elif word == rank_waiter.STOPPED:
+                ranks.setdefault(number, Rank(number, code, was_stopped=True))
+            elif word == rank_waiter.STRANDED:
+                ranks.setdefault(number, StrandedRank(number, code, was_stopped=True))
+        for number, word, _ in notes:
+            if word == rank_waiter.STARTED:
+                ranks.setdefault(number, Rank(number, None))
+        return tuple(ranks.values())
 
     def with_ranks(self, launcher: ProgramRun) -> ProgramRun:
         """What was seen of the launcher, with what is known of its ranks."""
-        code = launcher.returncode
-        return structs.replace(launcher, returncode=128 - code) if code and 128 < code < 128 + signal.NSIG else launcher
+        ranks = self._ranks()
+        return structs.replace(launcher, ranks=ranks, returncode=ending_of_job(self._body, ranks, launcher.returncode))

@@ -2,11 +2,123 @@
 
 from __future__ import annotations
 
-from hitrun.judge.attempt import ProgramRun
+import re
+from collections.abc import Iterable, Sequence
+
+from hitrun.judge.attempt import ProgramRun, Rank
 from hitrun.judge.programs import judge_program
 from hitrun.judge.verdict import Verdict
 from hitrun.plan.cases import Case
+from hitrun.spec.matchers import Matcher, Observed
+from hitrun.spec.models import Body
+from hitrun.words import describe_exit
+
+# The value of a setting that only another MPI than the launcher's reads, and quotes as it refuses it.
+OTHER_MPI = "hitrun-launcher-of-another-mpi"
+_REFUSAL = re.compile(f"{OTHER_MPI}|unsupported PMI version")
+_ABORT = re.compile(r"MPI_ABORT was invoked on rank (\d+)|called MPI_Abort\(.*\) - process (\d+)")
+_CATCH2_ALL_SKIPPED = 4
+
+
+class StrandedRank(Rank, frozen=True):
+    """Stopped by hitrun: it had MPI loaded, and went on long after another rank had left."""
+
+
+def _is_named(body: Body, code: int) -> bool:
+    wanted = body.expect.exit_code
+    return wanted is not None and Matcher("equals", code) in wanted.leaves() and bool(wanted.holds(Observed(code)))
+
+
+def _may_be_skip(body: Body, code: int) -> bool:
+    if _is_named(body, code):
+        return False
+    return code in body.skip_on.exit_code or (body.framework == "catch2" and code == _CATCH2_ALL_SKIPPED)
+
+
+def is_allowed(body: Body, code: int) -> bool:
+    """Whether a rank may end so without failing its case. A signal is negative."""
+    expect = body.expect
+    if _may_be_skip(body, code):
+        return True
+    if expect.signal:
+        return code == -expect.signal
+    if expect.exit_code is None:
+        return code == 0
+    return code >= 0 and bool(expect.exit_code.holds(Observed(code)))
+
+
+def _own_endings(ranks: Iterable[Rank]) -> dict[int, int]:
+    return {rank.number: rank.returncode for rank in ranks if rank.returncode is not None and not rank.was_stopped}
+
+
+def _cut_off(ranks: Sequence[Rank]) -> list[int]:
+    """Those that did not get to their own end, but for the stranded."""
+    ended = _own_endings(ranks)
+    return [rank.number for rank in ranks if rank.number not in ended and not isinstance(rank, StrandedRank)]
+
+
+def ending_of_job(body: Body, ranks: Sequence[Rank], launcher: int | None) -> int | None:
+    """The one ending that stands for all. The launcher's own tells only of MPI_Abort and of its own complaints."""
+    codes = _own_endings(ranks).values()
+    if failures := [code for code in codes if not is_allowed(body, code)]:
+        return failures[0]
+    if _cut_off(ranks):
+        return launcher
+    skips = [code for code in codes if _may_be_skip(body, code)]
+    others = [code for code in codes if code != 0]
+    return [*skips, *others, launcher][0]
+
+
+def _named(numbers: Iterable[int]) -> str:
+    listed = sorted(numbers)
+    return f"rank {listed[0]}" if len(listed) == 1 else f"ranks {', '.join(map(str, listed))}"
+
+
+def _describe(endings: dict[int, int]) -> str:
+    by_code: dict[int, list[int]] = {}
+    for number, code in endings.items():
+        by_code.setdefault(code, []).append(number)
+    return "; ".join(f"{_named(numbers)} ended with {describe_exit(code)}" for code, numbers in by_code.items())
 
 
 def judge_ranks(case: Case, seen: ProgramRun, verdict: Verdict) -> None:
+    body, code = case.body, seen.returncode
     judge_program(case, seen, verdict)
+    endings = _own_endings(seen.ranks)
+    failed = {number: ending for number, ending in endings.items() if not is_allowed(body, ending)}
+    unstarted = set(range(body.ranks or 0)) - {rank.number for rank in seen.ranks}
+    if code != 0 and _REFUSAL.search(seen.stderr) and "MPI_Init" in seen.stderr:
+        verdict.error = "the mpirun on PATH belongs to another MPI than the one that the program loads"
+    elif seen.timed_out or code is None:
+        late = set(range(body.ranks or 0)) - set(endings)
+        details = [verdict.failure, f"{_named(late)} had not ended" if late else "", _describe(endings)]
+        verdict.failure = "; ".join(filter(None, details))
+    elif failed:
+        verdict.failure = _describe(failed)
+    elif unstarted:
+        verdict.error = f"{_named(unstarted)} did not start: {_complaint(seen.stderr)}"
+    elif cut_off := _cut_off(seen.ranks):
+        _judge_abort(body, code, cut_off, seen.stderr, verdict)
+    elif stranded := [rank.number for rank in seen.ranks if isinstance(rank, StrandedRank)]:
+        said = f"{_describe(endings)}; {_named(stranded)} did not end, and had to be stopped"
+        if verdict.skip:
+            verdict.warnings.append(said)
+        else:
+            verdict.failure = said
+    elif code != 0 and not any(endings.values()):
+        verdict.failure = f"every rank ended with exit code 0, but the launcher with {describe_exit(code)}"
+
+
+def _complaint(stderr: str) -> str:
+    words = re.sub(r"-{10,}", "", stderr).split()
+    return " ".join(words)[:300] or "the launcher did not say why"
+
+
+def _judge_abort(body: Body, code: int, cut_off: list[int], stderr: str, verdict: Verdict) -> None:
+    """MPI_Abort ends every rank with one code, which only a spec that names it accepts."""
+    if code > 0 and (_is_named(body, code) or code in body.skip_on.exit_code):
+        return
+    if found := _ABORT.search(stderr):
+        verdict.failure = f"rank {found[1] or found[2]} called MPI_Abort, and the job ended with {describe_exit(code)}"
+    else:
+        verdict.failure = f"{_named(cut_off)} did not get to the end, and the job ended with {describe_exit(code)}"

@@ -84,6 +84,7 @@ def test_every_rank_is_judged_by_its_own_ending(project, mpi):
         each_rank("any", "exit 188", "sleep 1; exit 2", expect={"exit_code": "any"}),
         each_rank("any, and a crash", "exit 2", "sleep 1; kill -SEGV $$", expect={"exit_code": "any"}),
         each_rank("one code", "exit 3", "true", expect={"exit_code": 3}),
+        each_rank("leftovers", "sleep 300 & exit 77", "sleep 300 & true"),
         each_rank("xfail", "true", "exit 1", xfail="known"),
         each_rank("skip and hang", "exit 77", "exec sleep 300", timeout=8),
     )
@@ -101,10 +102,12 @@ def test_every_rank_is_judged_by_its_own_ending(project, mpi):
         "any": ("passed", ""),
         "any, and a crash": ("failed", "rank 1 ended with signal SIGSEGV"),
         "one code": ("failed", "rank 1 ended with exit code 0"),
+        "leftovers": ("skipped", "it exited with 77, which means a skip"),
         "xfail": ("xfailed", "expected to fail: known"),
         "skip and hang": ("failed", "timed out after 8 s; rank 1 had not ended; rank 0 ended with exit code 77"),
     }
     assert [result.cases[name]["exit_code"] for name in ("high code", "signal", "skip, then fail")] == [139, -11, 1]
+    assert result.cases["leftovers"]["warnings"][0].endswith("those of rank 0, those of rank 1")
     assert not is_running(*read_pids(pids))
 
 

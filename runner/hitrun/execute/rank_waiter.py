@@ -9,6 +9,7 @@ It runs in the test's environment, and so imports only from the standard library
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import json
 import os
 import signal
@@ -20,12 +21,15 @@ JOB, NOTES = "job.json", "notes"
 STARTED, ENDED, UNSTARTED = "started", "ended", "unstarted"
 STOPPED = "stopped"  # By the launcher or hitrun, or because another rank failed.
 STRANDED = "stranded"  # Stopped as it seemed to wait, in MPI, for a rank that had left.
+OUTLIVED = "outlived"  # After one of those: by processes that it started.
 
+_PR_SET_CHILD_SUBREAPER = 36
 _RANK_VARIABLES = (b"OMPI_COMM_WORLD_RANK", b"PMI_RANK", b"PMIX_RANK", b"PMI_ID")
 _ENDING_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT}
 _AWAITED_SIGNALS = {*_ENDING_SIGNALS, signal.SIGUSR1, signal.SIGUSR2, signal.SIGCHLD}
 _TICK = 0.05
 _AFTER_A_FAILURE = 1.0  # For the other ranks to fail too, and say why.
+_LINGER = 0.5  # For what the rank left behind to finish its output.
 _TERM_GRACE = 1.0
 
 
@@ -78,6 +82,7 @@ class _Waiter:
         self._number = int(numbers[0])
         self._pid = 0
         self._returncode: int | None = None
+        self._has_children = True  # The rank, or what it left behind.
         self._was_told_to_end = False
 
     def _note(self, word: str) -> None:
@@ -85,7 +90,7 @@ class _Waiter:
             file.write(f"{self._number} {word} {self._returncode or 0}\n")
 
     def _endings(self) -> list[tuple[str, int]]:
-        return [(word, code) for _, word, code in read_notes(self._folder) if word != STARTED]
+        return [(word, code) for _, word, code in read_notes(self._folder) if word not in (STARTED, OUTLIVED)]
 
     def _start(self) -> None:
         if os.uname().nodename != self._job["host"]:
@@ -100,16 +105,21 @@ class _Waiter:
         ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
         self._pid = os.posix_spawn(command[0], command, environment, setsigmask=(), setsigdef=ignored_by_python)
 
+    def _reap(self) -> None:
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self._pid:
+                    self._returncode = os.waitstatus_to_exitcode(ended[1])
+        except ChildProcessError:
+            self._has_children = False
+
     def _pause(self) -> None:
         """Waits for a moment, in which it passes signals on and sees the rank end."""
         received = signal.sigtimedwait(_AWAITED_SIGNALS, _TICK)
         number = received.si_signo if received else signal.SIGCHLD
-        if self._returncode is None:
-            pid, status = os.waitpid(self._pid, os.WNOHANG)
-            if pid:
-                self._returncode = os.waitstatus_to_exitcode(status)
-            elif number != signal.SIGCHLD:
-                os.kill(self._pid, number)
+        self._reap()
+        if self._returncode is None and number != signal.SIGCHLD:
+            os.kill(self._pid, number)
         if _ENDING_SIGNALS & {number, *signal.sigpending()}:
             self._was_told_to_end = True
 
@@ -139,13 +149,23 @@ class _Waiter:
         if not self._was_told_to_end:
             _signal_descendants(signal.SIGTERM)
         deadline = time.monotonic() + _TERM_GRACE
-        while self._returncode is None:
+        while self._has_children:
             if time.monotonic() > deadline:
                 _signal_descendants(signal.SIGKILL)
             self._pause()
 
+    def _end_leftovers(self) -> None:
+        deadline = time.monotonic() + _LINGER
+        while self._has_children and time.monotonic() < deadline:
+            self._pause()
+        if self._has_children:
+            self._note(OUTLIVED)
+            self._stop()
+
     def run(self) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED_SIGNALS)
+        # The launcher would wait for whatever the rank leaves behind with its output open, so we adopt that.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         try:
             self._start()
         except OSError as error:
@@ -157,10 +177,11 @@ class _Waiter:
         if word != ENDED:
             self._stop()
         self._note(word)
-        if word == ENDED and self._returncode == 0:
+        if word == ENDED and self._returncode == 0 and not self._has_children:
             return  # The launcher knows whether it left without MPI_Finalize.
         while not self._was_told_to_end and len(self._endings()) < self._job["ranks"]:
             self._pause()
+        self._end_leftovers()
 
 
 if __name__ == "__main__":

@@ -51,26 +51,29 @@ class MpiJob:
         self.shown_command = [*launch, *command]
         self.environment = launcher_settings.for_launcher(environment, body.env, folder, str(hosts))
 
-    def _ranks(self) -> tuple[Rank, ...]:
-        """Those that started, in the order in which they ended."""
+    def with_ranks(self, launcher: ProgramRun) -> ProgramRun:
+        """What was seen of the launcher, with what is known of its ranks."""
         try:
             notes = rank_waiter.read_notes(self._folder)
         except (OSError, ValueError):
-            return ()
-        ranks: dict[int, Rank] = {}
-        for number, word, code in notes:
-            if word == rank_waiter.ENDED:
-                ranks.setdefault(number, Rank(number, code))
-            elif word == rank_waiter.STOPPED:
-                ranks.setdefault(number, Rank(number, code, was_stopped=True))
-            elif word == rank_waiter.STRANDED:
-                ranks.setdefault(number, StrandedRank(number, code, was_stopped=True))
-        for number, word, _ in notes:
-            if word == rank_waiter.STARTED:
-                ranks.setdefault(number, Rank(number, None))
-        return tuple(ranks.values())
+            notes = []
+        ranks = _ranks(notes)
+        returncode = ending_of_job(self._body, ranks, launcher.returncode)
+        left = [f"those of rank {number}" for number, word, _ in sorted(notes) if word == rank_waiter.OUTLIVED]
+        return structs.replace(launcher, ranks=ranks, returncode=returncode, outlived_by=(*launcher.outlived_by, *left))
 
-    def with_ranks(self, launcher: ProgramRun) -> ProgramRun:
-        """What was seen of the launcher, with what is known of its ranks."""
-        ranks = self._ranks()
-        return structs.replace(launcher, ranks=ranks, returncode=ending_of_job(self._body, ranks, launcher.returncode))
+
+def _ranks(notes: Sequence[tuple[int, str, int]]) -> tuple[Rank, ...]:
+    """Those that started, in the order in which they ended."""
+    ranks: dict[int, Rank] = {}
+    for number, word, code in notes:
+        if word == rank_waiter.ENDED:
+            ranks.setdefault(number, Rank(number, code))
+        elif word == rank_waiter.STOPPED:
+            ranks.setdefault(number, Rank(number, code, was_stopped=True))
+        elif word == rank_waiter.STRANDED:
+            ranks.setdefault(number, StrandedRank(number, code, was_stopped=True))
+    for number, word, _ in notes:
+        if word == rank_waiter.STARTED:
+            ranks.setdefault(number, Rank(number, None))
+    return tuple(ranks.values())

@@ -1,5 +1,6 @@
 """Against a real Slurm, which these tests start themselves."""
 
+import getpass
 import signal
 
 import pytest
@@ -53,7 +54,8 @@ def halfway(login, *options):
     mark = login.path / "job"
     login.spec(
         shell("done", "true"),
-        shell("stuck", f"echo $SLURM_JOB_ID $SLURM_JOB_NODELIST > {mark}; sleep 300"),
+        # Slurm may signal it before hitrun, which would then go on to the next test.
+        shell("stuck", f"trap '' TERM; echo $SLURM_JOB_ID $SLURM_JOB_NODELIST > {mark}; sleep 300"),
         shell("never", "true"),
     )
     process = login.start_run("--slurm", "1", "-j", "1", *options)
@@ -119,3 +121,14 @@ def test_what_slurm_or_every_job_refuses_is_exit_3(login):
     assert "invalid partition" in (refused := login.run("--slurm", "1", "--partition", "none")).stderr
     assert "too few devices" in (short := login.run("--slurm", "1", "--gpus", "1", "--min-devices", "2")).stdout
     assert (refused.code, short.code) == (3, 3)
+
+
+def test_a_node_in_maintenance_runs_its_reservations_jobs(login):
+    login.spec(shell("t", "true"))
+    wait_until(lambda: not login.tool("squeue", "-h").stdout)
+    window = ("StartTime=now", "Duration=10", "Flags=MAINT,IGNORE_JOBS", f"Users={getpass.getuser()}", "Nodes=n1")
+    login.tool("scontrol", "create", "reservation", "ReservationName=repair", *window, check=True)
+    wait_until(lambda: "n1 maint" in login.tool("sinfo", "-h", "-N", "-o", "%N %T").stdout)
+    result = login.run("--slurm-nodes", "n1", "--sbatch", "--reservation=repair --begin=now+2")
+    login.tool("scontrol", "delete", "ReservationName=repair", check=True)
+    assert (result.code, result.statuses) == (0, {"t[node=n1]": "passed"}), result

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import time
@@ -15,8 +16,13 @@ from hitrun.platforms.masks import VISIBILITY_VARIABLES
 from hitrun.process.supervisor import Supervisor
 
 _OVER = "BOOT_FAIL CANCELLED COMPLETED DEADLINE FAILED NODE_FAIL OUT_OF_MEMORY PREEMPTED REVOKED TIMEOUT GONE"
-_OUT_OF_SERVICE = re.compile(r"down|drain|fail|maint|future|inval|unknown|\*", re.IGNORECASE)
+_HELD = "REQUEUE_HOLD RESV_DEL_HOLD SPECIAL_EXIT"
+_JOB_COLUMNS = "--Format=ArrayJobID:|,ArrayTaskID:|,State:|,exit_code:|,Reason:"
+_JOB_ROW = re.compile(r"^ *(\d+) *\|([^|\n]*)\|([^|\n]*)\|([^|\n]*)\|(.*)", re.MULTILINE)
+_NODE_ROW = re.compile(r"^([^|\s]+)\|([^|\n]*)\|(.*)", re.MULTILINE)
 _CONTROLLER_PATIENCE = 300.0
+# This host's devices mean nothing on another, and users' defaults must not change what we ask.
+_UNWANTED = (*VISIBILITY_VARIABLES, "CTEST_RESOURCE_", "SQUEUE_", "SINFO_", "SCANCEL_", "SBATCH_WAIT", "SBATCH_ARRAY")
 
 
 class SlurmError(MachineError):
@@ -32,8 +38,39 @@ class JobState(Struct, frozen=True):
     def is_over(self) -> bool:
         return self.name in _OVER.split()
 
+    @property
+    def is_held(self) -> bool:
+        """Until someone releases it."""
+        return self.name in _HELD.split()
+
     def __str__(self) -> str:
         return f"{self.name} ({self.reason})" if self.reason not in ("", "None") else self.name
+
+
+class NodeState(Struct, frozen=True):
+    name: str  # As sinfo prints it, with a sign for a flag.
+    reason: str
+
+    @property
+    def is_out_of_service(self) -> bool:
+        return self.name.startswith(("down", "drain", "fail", "future", "inval"))
+
+    def may_keep_out(self, job: JobState) -> bool:
+        """A node is silent for a while after it is resumed, and one in maintenance runs its reservation's jobs."""
+        if self.name.endswith("*") or self.name.startswith("unknown"):
+            return True
+        is_in_maintenance = self.name.startswith("maint") or self.name.endswith("$")
+        return is_in_maintenance and job.reason.startswith("ReqNodeNotAvail")
+
+    def __str__(self) -> str:
+        return f"{self.name.replace('*', ', not responding')} (Slurm's reason: {self.reason})"
+
+
+def _exit_code(text: str) -> int:
+    """Slurm 22.05 prints a wait status. Later ones print CODE:SIGNAL, or nothing while there is none."""
+    if found := re.fullmatch(r"(\d{1,3}):\d+", text):
+        return int(found[1])
+    return int(text) >> 8 if re.fullmatch(r"\d{1,5}", text) else 0
 
 
 class Slurm:
@@ -43,12 +80,15 @@ class Slurm:
                 raise MachineError(f"Slurm's {name} is not on PATH")
         self._supervisor = supervisor
         self._last_answer = time.monotonic()
-        # A mask of this host means nothing on another, and users' defaults must not filter what we ask.
-        unwanted = (*VISIBILITY_VARIABLES, "SQUEUE_", "SINFO_", "SCANCEL_", "SBATCH_WAIT")
-        self._environment = {name: value for name, value in os.environ.items() if not name.startswith(unwanted)}
+        self._environment = {name: value for name, value in os.environ.items() if not name.startswith(_UNWANTED)}
+        # The option for the cluster that took our jobs. On another, their ids are not ours.
+        self._cluster: list[str] = []
 
     def _ask(self, *command: str) -> str:
-        process, output = self._supervisor.run(command, self._environment, timeout=120)
+        try:
+            process, output = self._supervisor.run(command, self._environment, timeout=120)
+        except OSError as error:
+            raise SlurmError(f"Slurm's {command[0]} could not start: {error.strerror}") from None
         if process.returncode != 0:
             raise SlurmError(f"{command[0]} failed: {output.stderr.strip() or 'it did not answer'}")
         return output.stdout
@@ -62,43 +102,50 @@ class Slurm:
     def submit(self, script: str, options: Sequence[str]) -> str:
         # A requeued job would start over and wipe the results that it had.
         fixed = ("--parsable", "--no-requeue", "--nodes=1", f"--output={os.devnull}", "--job-name=hitrun")
-        said = self._ask("sbatch", *fixed, *options, script)
-        if not (found := re.search(r"^(\d+)(;.*)?$", said, re.MULTILINE)):
+        said = self._ask("sbatch", *fixed, *options, *self._cluster, script)
+        if not (found := re.search(r"^(\d+)(?:;([\w.-]+))?$", said, re.MULTILINE)):
             raise SlurmError(f"sbatch gave no job id: {said.strip()}")
+        if found[2]:
+            self._cluster = [f"--clusters={found[2]}"]
         return found[1]
+
+    def _known_states(self, job_ids: Sequence[str]) -> dict[str, JobState]:
+        numbers = ",".join(dict.fromkeys(each.partition("_")[0] for each in job_ids))
+        which = ("--all", "--array", "--states=all", f"--jobs={numbers}", *self._cluster)
+        try:
+            said = self._ask("squeue", "--noheader", *which, _JOB_COLUMNS)
+        except SlurmError as error:
+            if "Invalid job id" in str(error):
+                return {}
+            raise
+        states = {}
+        for row in _JOB_ROW.findall(said):
+            number, task, name, status, reason = (cell.strip() for cell in row)
+            job_id = f"{number}_{task}" if task.isdigit() else number
+            states[job_id] = JobState(name, reason, _exit_code(status))
+        if not states and re.sub(r"CLUSTER: .*", "", said).strip():
+            raise SlurmError(f"squeue's answer was not understood: {said.strip()[:200]!r}")
+        return states
 
     def states(self, job_ids: Sequence[str]) -> dict[str, JobState]:
         """Empty while the controller does not answer. A job that Slurm has forgotten is GONE."""
-        numbers = ",".join(dict.fromkeys(each.partition("_")[0] for each in job_ids))
-        columns = "--Format=ArrayJobID:|,ArrayTaskID:|,State:|,exit_code:|,Reason:"
         try:
-            rows = self._ask("squeue", "--noheader", "--all", "--array", "--states=all", f"--jobs={numbers}", columns)
+            known = self._known_states(job_ids)
         except SlurmError as error:
-            if "Invalid job id" not in str(error):
-                if time.monotonic() - self._last_answer > _CONTROLLER_PATIENCE:
-                    return dict.fromkeys(job_ids, JobState("GONE", str(error)))
-                return {}
-            rows = ""
+            if time.monotonic() - self._last_answer > _CONTROLLER_PATIENCE:
+                return dict.fromkeys(job_ids, JobState("GONE", str(error)))
+            return {}
         self._last_answer = time.monotonic()
-        states = dict.fromkeys(job_ids, JobState("GONE", "Slurm no longer knows it"))
-        for row in rows.splitlines():
-            number, task, name, status, reason = (cell.strip() for cell in row.split("|", 4))
-            states[f"{number}_{task}" if task.isdigit() else number] = JobState(name, reason, int(status or 0) >> 8)
-        return states
+        return dict.fromkeys(job_ids, JobState("GONE", "Slurm no longer knows it")) | known
 
-    def out_of_service(self, nodes: Sequence[str]) -> dict[str, str]:
+    def node_states(self, nodes: Sequence[str]) -> dict[str, NodeState]:
+        which = ("--all", "--Node", f"--nodes={','.join(nodes)}", *self._cluster)
         try:
-            rows = self._ask(
-                "sinfo", "--noheader", "--all", "--Node", f"--nodes={','.join(nodes)}", "--format=%N|%T|%E"
-            )
+            said = self._ask("sinfo", "--noheader", *which, "--format=%N|%T|%E")
         except SlurmError:
             return {}
-        cells = (row.split("|", 2) for row in rows.splitlines())
-        return {
-            node: f"{state.replace('*', ', not responding')} (Slurm's reason: {reason})"
-            for node, state, reason in cells
-            if _OUT_OF_SERVICE.search(state)
-        }
+        return {node: NodeState(name.strip().lower(), reason) for node, name, reason in _NODE_ROW.findall(said)}
 
     def cancel(self, job_ids: Sequence[str]) -> None:
-        self._supervisor.run(["scancel", *job_ids], self._environment, timeout=120)
+        with contextlib.suppress(SlurmError):  # One of them may have just ended.
+            self._ask("scancel", *self._cluster, *job_ids)

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from hitrun.files import read_text, remove_tree, shown, write_atomically
 from hitrun.integrations import command_lines
-from hitrun.integrations.sbatch import JobState, Slurm, SlurmError
+from hitrun.integrations.sbatch import JobState, NodeState, Slurm, SlurmError
 from hitrun.machine.backend import Backend
 from hitrun.model.events import CaseFinished
 from hitrun.model.options import Options, SlurmOptions
@@ -33,6 +33,7 @@ from hitrun.store.results_file import RESULTS
 _TICK = 0.25
 _SLOWEST_POLL = 10.0
 _WAIT_FOR_CANCELLED = 20.0
+_NODE_PATIENCE = 60.0
 
 
 class _Job(Struct):
@@ -45,10 +46,22 @@ class _Job(Struct):
     id: str = ""
     state: JobState = JobState("SUBMITTED")
     fault: str = ""  # Why hitrun gave up on it.
+    kept_out_since: float | None = None
 
     @property
     def is_over(self) -> bool:
         return bool(self.fault) or self.state.is_over
+
+    def note_node(self, node: NodeState) -> None:
+        """While it is pending."""
+        now = time.monotonic()
+        if not node.may_keep_out(self.state):
+            self.kept_out_since = None
+        elif self.kept_out_since is None:
+            self.kept_out_since = now
+        waited = 0.0 if self.kept_out_since is None else now - self.kept_out_since
+        if node.is_out_of_service or waited > _NODE_PATIENCE:
+            self.fault = f"{self.title} is {node}"
 
 
 class ClusterRun:
@@ -123,7 +136,8 @@ class ClusterRun:
         began, next_poll = time.monotonic(), 0.0
         while waiting := [job for job in self.jobs if not job.is_over]:
             now = time.monotonic()
-            if now >= next_poll or all(os.path.exists(f"{job.folder}/{RESULTS}") for job in waiting):
+            have_all_reported = all(os.path.exists(f"{job.folder}/{RESULTS}") for job in waiting)
+            if now >= next_poll or have_all_reported:
                 self._poll(waiting)
                 next_poll = now + min(_SLOWEST_POLL, 0.5 + (now - began) / 30)
             for job in waiting:
@@ -139,13 +153,16 @@ class ClusterRun:
     def _poll(self, jobs: list[_Job]) -> None:
         states = self._slurm.states([job.id for job in jobs])
         pending = [job for job in jobs if job.node and states.get(job.id, job.state).name == "PENDING"]
-        out_of_service = self._slurm.out_of_service([job.node for job in pending]) if pending else {}
+        nodes = self._slurm.node_states([job.node for job in pending]) if pending else {}
         for job in jobs:
             if (state := states.get(job.id, job.state)) != job.state:
                 job.state = state
                 self._terminal.say(f"hitrun: {job.title}, job {job.id}: {state}")
-            if job in pending and job.node in out_of_service:
-                job.fault = f"{job.title} is {out_of_service[job.node]}"
+            if state.is_held:
+                job.fault = f"Slurm holds job {job.id} for {job.title} as {state}"
+            elif state.name == "PENDING" and job.node in nodes:
+                job.note_node(nodes[job.node])
+            if job.fault:
                 self._slurm.cancel([job.id])
 
     def cancel(self) -> None:

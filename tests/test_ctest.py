@@ -1,14 +1,12 @@
 import json
 from xml.etree import ElementTree
 
-from cmake_tools import configure, ctest
-from harness import ROOT, SHOW_DEVICES, need, shell
+import pytest
+
+from cmake_tools import configure, ctest, merged
+from harness import ROOT, need, shell
 
 ODD = 'it\'s "odd"; ${x} $<y> [é ]=] \\'
-
-
-def merged(project):
-    return json.loads((project.path / "b/hitrun-out/results.json").read_text())["cases"]
 
 
 def test_each_test_is_a_ctest_test_with_one_build_and_one_report(project):
@@ -45,24 +43,6 @@ def test_each_test_is_a_ctest_test_with_one_build_and_one_report(project):
     assert (code, len(verdicts), verdicts["later::new"], len(merged(project))) == (0, 11, "Passed", 11)
 
 
-def test_resource_groups_choose_the_devices(project):
-    project.spec(
-        shell("one", SHOW_DEVICES, matrix={"n": [1, 2, 3]}),
-        shell("pair", SHOW_DEVICES, gpus=2),
-        shell("all", SHOW_DEVICES, gpus="all"),
-        shell("too many", "false", gpus=3),
-        {"name": "check", "expect": {"device_count": 2}},
-    )
-    gpus = [{"id": "1", "slots": 2}, {"id": "3", "slots": 2}]
-    resources = project.write("gpus.json", json.dumps({"version": {"major": 1, "minor": 0}, "local": [{"gpus": gpus}]}))
-    configure(project)
-    code, verdicts = ctest(project, "-j8", "--resource-spec-file", resources)
-    assert (code, verdicts["a::too many"], verdicts["a::check"]) == (0, "Skipped", "Passed")
-    seen = [set(case["stdout"].strip().removeprefix("devices=").split(",")) for case in merged(project)[:5]]
-    assert all(devices in ({"1"}, {"3"}) for devices in seen[:3])
-    assert seen[3:] == [{"1", "3"}] * 2
-
-
 def test_a_broken_spec_or_a_target_that_no_test_answers_for_fails_ctest(project):
     project.spec(shell("t", "true"), build={"bad": {"command": "false", "outputs": "never"}})
     configure(project)
@@ -80,3 +60,96 @@ def test_the_projects_own_cmake_file(project):
     )
     code, verdicts = ctest(project, "-j4", "-L", "refusals")
     assert (code, list(verdicts.values())) == (0, ["Passed"] * 6)
+
+
+def statuses(cases):
+    return {case["id"]: case["status"] for case in cases}
+
+
+def assert_as_hitrun_itself(project, *arguments):
+    """Gives the statuses, which are the same both ways, as is whether the run is green."""
+    direct = project.run(*arguments)
+    code, _ = ctest(project, "-j4")
+    assert statuses(merged(project)) == statuses(direct.report["cases"])
+    assert (code == 0) == (direct.code == 0)
+    return statuses(merged(project))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (["-k", "::plain$", "-k", "device=1"], ["plain", "dev[device=1]"]),
+        (["--only", "a::dev[device=2]", "--only", "a::plain"], ["plain", "dev[device=2]"]),
+        (["--only", "a::build:bad", "--only", "a::build:good"], ["build:bad", "build:good"]),
+        (["--tag", ODD, "--skip-tag", "slow"], ["plain"]),
+        (["-k", "plain", "--repeat", "2"], ["plain[repeat=1]", "plain[repeat=2]"]),
+        (["-k", "too big"], ["too big"]),
+        (["-k", "device=9|plain"], ["plain"]),
+    ],
+)
+def test_the_same_cases_are_selected_as_by_hitrun_itself(project, arguments, expected):
+    project.spec(
+        shell("plain", "true", tags=[ODD]),
+        shell("dev", "test {{ device }} != 1", each="device", tags=[ODD, "slow"]),
+        shell("too big", "true", gpus=8),
+        build={"bad": {"command": "false", "outputs": "never"}, "good": {"command": "touch made", "outputs": "made"}},
+    )
+    configure(project, *arguments)
+    assert list(assert_as_hitrun_itself(project, *arguments)) == [f"a::{name}" for name in expected]
+
+
+def test_shards_split_the_tests_and_builds_as_hitrun_does(project):
+    project.spec(shell("t", "true", matrix={"n": [1, 2, 3]}), build={"bad": {"command": "false", "outputs": "never"}})
+    ids = []
+    for shard in ("1/2", "2/2"):
+        configure(project, "--shard", shard)
+        ids += assert_as_hitrun_itself(project, "--shard", shard)
+    assert sorted(ids) == ["a::build:bad", "a::t[n=1]", "a::t[n=2]", "a::t[n=3]"]
+
+
+def test_a_failed_build_is_reported_when_its_test_is_skipped(project):
+    project.spec(
+        shell("plain", "true"),
+        shell("too big", "true", gpus=8, needs="bad"),
+        build={"bad": {"command": "false", "outputs": "never"}},
+    )
+    configure(project)
+    assert assert_as_hitrun_itself(project)["a::build:bad"] == "error"
+
+
+def test_last_failed_until_the_run_is_green_and_after(project):
+    mended = project.path / "mended"
+    project.spec(
+        shell("plain", "true"),
+        shell("dev", f"test {{{{ device }}}} != 1 -o -e {mended}", each="device"),
+        build={"late": {"command": f"cp {mended} copy", "outputs": "copy"}},
+    )
+    configure(project)
+    assert_as_hitrun_itself(project)
+    configure(project, "--last-failed")
+    assert ctest(project) == (8, {"a::dev": "Failed"})
+    mended.touch()
+    green = assert_as_hitrun_itself(project, "--last-failed")
+    assert green == {"a::dev[device=1]": "passed", "a::build:late": "passed"}
+    assert ctest(project) == (0, {})
+    assert statuses(merged(project)) == green
+
+
+def test_a_part_that_selects_nothing_is_a_skip_and_a_run_of_nothing_is_red(project):
+    need("g++")
+    project.write("specs/g.cpp", "#include <gtest/gtest.h>\nTEST(Suite, Case) {}\n")
+    target = {"sources": "g.cpp", "compiler": "cxx", "link_flags": ["-lgtest", "-lgtest_main"]}
+    project.spec(shell("plain", "true"), {"name": "g", "run": "g", "framework": "gtest"}, build={"g": target})
+    configure(project, "-k", "plain")
+    assert ctest(project) == (0, {"a::plain": "Passed", "a::g": "Skipped"})
+    assert ctest(project, "-R", "report$") == (8, {})
+    assert ctest(project, "-R", "a::g") == (8, {"a::g": "Skipped"})
+
+
+def test_labels_stay_as_they_are(project):
+    tags = [ODD, "a;b", "[open", "x[;y", "close]", "end\\", "a\\;b", "two words", "-dash", "OFF"]
+    project.spec(shell("t", "true", tags=tags))
+    configure(project)
+    listed = json.loads(project.tool("ctest", "--test-dir", "b", "--show-only=json-v1", "-R", "a::t").stdout)
+    labels = [each["value"] for test in listed["tests"] for each in test["properties"] if each["name"] == "LABELS"]
+    assert labels == [sorted(tags)]

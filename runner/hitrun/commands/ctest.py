@@ -11,60 +11,90 @@ from msgspec import structs
 from hitrun.commands.build import build_everything
 from hitrun.commands.destination import Destination, remove_stale_reports
 from hitrun.commands.listing import listed_workload
-from hitrun.commands.loading import Earlier, Specs, load_suite, recall_failures
+from hitrun.commands.loading import LoadedSuite, Specs, load_suite, recall
 from hitrun.commands.merge import merged
+from hitrun.commands.steps import make_plan, recall_and_clear
 from hitrun.errors import EXIT_FAILED, EXIT_PASSED, MachineError
 from hitrun.files import remove_tree, write_atomically
 from hitrun.integrations import ctest
+from hitrun.integrations.ctest_resources import find_resource_file, slots_of_gpus
 from hitrun.judge.cases import of_target
 from hitrun.machine.machine import Machine
 from hitrun.model.options import Options
-from hitrun.model.results import RunInfo, count_statuses, exit_code_for
+from hitrun.model.results import CaseResult, RunInfo, count_statuses, exit_code_for
 from hitrun.plan.workload import needed_by
 from hitrun.process.supervisor import Supervisor
 from hitrun.report.terminal import Terminal
 from hitrun.store import results_file
+from hitrun.store.output import OutputFolder
 
 _BUILDS = "builds"
 
 
+def _script(options: Options, slots: list[int], *, bare_names: bool) -> str:
+    earlier = recall(options.selection, OutputFolder(options.output.out))
+    if earlier.failed == []:
+        return ctest.script_without_failures(options)
+    with contextlib.suppress(MachineError):
+        backend = Specs(options, earlier).choose_backend()
+        options = structs.replace(options, machine=backend.pinned(options.machine))
+    return "".join(ctest.script(options, listed_workload(options, earlier), slots, bare_names=bare_names))
+
+
 def discover(options: Options, script: str, *, bare_names: bool, resource_file: str) -> int:
     try:
-        earlier = recall_failures(options)
-        with contextlib.suppress(MachineError):
-            backend = Specs(options, earlier).choose_backend()
-            options = structs.replace(options, machine=backend.pinned(options.machine))
-        workload = listed_workload(options, earlier)
-        write_atomically(script, "".join(ctest.script(options, workload, resource_file, bare_names=bare_names)))
+        slots = slots_of_gpus(find_resource_file(resource_file, script))
+        write_atomically(script, _script(options, slots, bare_names=bare_names))
     except Exception:
         remove_stale_reports(options.output)
         raise
     return EXIT_PASSED
 
 
+def _mark_of_this_run(parts: str) -> str:
+    return f"{parts}/{_BUILDS}/run-{os.environ.get(ctest.RUN_VARIABLE, '')}"
+
+
+def _build(suite: LoadedSuite, machine: Machine) -> list[CaseResult]:
+    """Gives a result for each failed build that no test reports, and for each build that was asked for by its id."""
+    plan = make_plan(suite, machine, machine.find_devices())
+    built = set(build_everything(suite.workload, machine))
+    reported_by_tests = needed_by([case.test for case in plan.cases if not case.skip])
+    is_named = not suite.workload.selection.is_unfiltered
+    results = []
+    for place, target in enumerate(plan.extra_targets):
+        if target in built:
+            result = of_target(target, machine.outcome_of(target), place)
+            is_listed = target not in reported_by_tests if result.fails else is_named
+            if is_listed:
+                results.append(result)
+    return results
+
+
 def set_up(options: Options, terminal: Terminal) -> int:
     """Build once for all tests. A build that fails costs only its own tests, which report it."""
     parts = ctest.parts_folder(options.output.out)
     with Destination(options.output) as destination, Supervisor() as supervisor:
-        destination.clear()
         remove_tree(parts)
-        suite = load_suite(options, Earlier())
+        earlier = recall_and_clear(options.selection, destination)
+        suite = load_suite(options, earlier)
         terminal.say(suite.heading)
         with Machine(suite.backend, options.machine, options.build, supervisor, terminal) as machine:
-            machine.find_devices()
-            built = set(build_everything(suite.workload, machine)) - needed_by(suite.workload.tests)
-            extra = [target for target in suite.workload.extra_targets if target in built]
-            results = [of_target(target, machine.outcome_of(target), place) for place, target in enumerate(extra)]
-    failures = [result for result in results if result.fails]
+            results = _build(suite, machine)
+            destination.folder.last_runs.forget(machine.built_ids())
+            destination.folder.save_last_runs()
     run = RunInfo(suite.backend.platform, suite.backend.simulated, started=time.time())
-    document = results_file.document(run, count_statuses(failures), failures)
+    document = results_file.document(run, count_statuses(results), results)
     write_atomically(os.path.join(parts, _BUILDS, results_file.RESULTS), document)
+    write_atomically(_mark_of_this_run(parts), "")
     return EXIT_PASSED
 
 
 def merge_parts(options: Options, terminal: Terminal) -> int:
     """It fails only for what none of CTest's tests has failed for, and if none of them ran."""
     root = ctest.parts_folder(options.output.out)
+    if not os.path.exists(_mark_of_this_run(root)):
+        remove_tree(root)  # CTest left out the set-up, so these may be an earlier run's.
     names = sorted({_BUILDS, *(os.listdir(root) if os.path.isdir(root) else ())})
     folders = [os.path.join(root, name) for name in names]
     with merged(folders, structs.replace(options.output, part=False), terminal, in_given_order=True) as report:

@@ -16,6 +16,7 @@ from hitrun.process.supervisor import Output, Process, Supervisor
 from hitrun.words import describe_exit
 
 MARK = "hitrun-probe: "
+NO_GPUS_VARIABLE = "HITRUN_CTEST_NO_GPUS"  # Set for those of CTest's tests that run nothing on a device.
 # The child must find the same packages as we did, whatever the test's environment leaves out.
 HIP_PYTHON_COMMAND = (
     sys.executable,
@@ -86,4 +87,11 @@ def ctest_devices(count: int) -> list[int] | None:
                 "the number of visible devices"
             )
         ordinals.append(int(number[1]))
+    # CTest sets the count for every test, if it has a resource file.
+    if not ordinals and "CTEST_RESOURCE_GROUP_COUNT" in os.environ and NO_GPUS_VARIABLE not in os.environ:
+        raise MachineError(
+            "CTest has a resource file, and gave this test no GPU from it. The file must list `gpus`. "
+            "For hitrun_discover_tests, name it in the cache variable CTEST_RESOURCE_SPEC_FILE too; "
+            "for add_test, set RESOURCE_GROUPS"
+        )
     return list(dict.fromkeys(ordinals)) or None

@@ -83,7 +83,7 @@ def set_up(options: Options, terminal: Terminal) -> int:
             results = _build(suite, machine)
             destination.folder.last_runs.forget(machine.built_ids())
             destination.folder.save_last_runs()
-    run = RunInfo(suite.backend.platform, suite.backend.simulated, started=time.time())
+    run = RunInfo(suite.backend.platform, suite.backend.simulated, started=time.time(), shard=suite.workload.shard)
     document = results_file.document(run, count_statuses(results), results)
     write_atomically(os.path.join(parts, _BUILDS, results_file.RESULTS), document)
     write_atomically(_mark_of_this_run(parts), "")
@@ -97,7 +97,7 @@ def merge_parts(options: Options, terminal: Terminal) -> int:
         remove_tree(root)  # CTest left out the set-up, so these may be an earlier run's.
     names = sorted({_BUILDS, *(os.listdir(root) if os.path.isdir(root) else ())})
     folders = [os.path.join(root, name) for name in names]
-    with merged(folders, structs.replace(options.output, part=False), terminal, in_given_order=True) as report:
+    with merged(folders, structs.replace(options.output, part=False), terminal, from_ctest=True) as report:
         if exit_code_for(report.summary) not in (EXIT_PASSED, EXIT_FAILED):
             terminal.say("hitrun: no case ran, so this run is not green")
             return EXIT_FAILED

@@ -19,14 +19,14 @@ from hitrun.store.parts import read_part
 
 @contextlib.contextmanager
 def merged(
-    folders: Sequence[str], options: OutputOptions, terminal: Terminal, *, in_given_order: bool = False
+    folders: Sequence[str], options: OutputOptions, terminal: Terminal, *, from_ctest: bool = False
 ) -> Iterator[Report]:
     """The report, once it is written."""
     with Destination(options) as destination, Journal.temporary(destination.folder.state) as journal:
         if os.path.realpath(destination.folder.path) not in map(os.path.realpath, folders):
             destination.remove_reports()
         parts = [(shown(folder), read_part(folder)) for folder in folders]
-        report = combine(parts, journal, in_given_order=in_given_order)
+        report = combine(parts, journal, from_ctest=from_ctest)
         if note := text.simulation_note(report.run.simulated):
             terminal.say(f"hitrun: merging the results of a {note}")
         terminal.conclude(report, destination.publish(report))

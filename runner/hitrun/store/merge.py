@@ -41,8 +41,8 @@ def _merged_run(every: Sequence[RunInfo]) -> RunInfo:
     )
 
 
-def combine(parts: Parts, journal: Journal, *, in_given_order: bool = False) -> Report:
-    """The cases are copied into the journal, which must be empty."""
+def combine(parts: Parts, journal: Journal, *, from_ctest: bool = False) -> Report:
+    """The cases are copied into the journal, which must be empty. CTest's parts are all of one shard, if of any."""
     runs = [part.run for _, part in parts if part]
     merged = _merged_run(runs)
     problems: dict[str, str] = {}
@@ -54,7 +54,7 @@ def combine(parts: Parts, journal: Journal, *, in_given_order: bool = False) -> 
         has_failure = False
         for case in part.cases():
             has_failure |= case.fails
-            if in_given_order and not case.is_build:
+            if from_ctest and not case.is_build:
                 case.order = (place, case.order[1])
             if len(merged.hosts) > 1 and part.run.hosts:
                 case.host = case.host or part.run.hosts[0].name
@@ -62,7 +62,9 @@ def combine(parts: Parts, journal: Journal, *, in_given_order: bool = False) -> 
                 repeated.append(case.id)
         if part.run.ending and not has_failure:
             problems[f"results of {name}"] = f"{name} is unfinished: {part.run.ending}"
-    problems.update(_mismatches(runs))
+    if from_ctest:
+        merged.shard = next((run.shard for run in runs if run.shard), None)
+    problems.update(_mismatches(runs, of_one_shard=from_ctest))
     if repeated:
         problems["repeated cases"] = f"{counted(len(repeated), 'case')} ran more than once, such as {repeated[0]}"
     for name, message in problems.items():
@@ -79,11 +81,12 @@ def _add(journal: Journal, case: CaseResult) -> bool:
     return known is None or (case.is_build and known.order[0] == case.order[0])
 
 
-def _mismatches(runs: Sequence[RunInfo]) -> Iterator[tuple[str, str]]:
+def _mismatches(runs: Sequence[RunInfo], *, of_one_shard: bool) -> Iterator[tuple[str, str]]:
     labels = sorted({run.platform_label for run in runs if run.platform != "auto"})
     if len(labels) > 1:
         yield "platforms", f"the results are from different platforms: {', '.join(labels)}"
-    if shards := [run.shard for run in runs if run.shard]:
+    shards = [run.shard for run in runs if run.shard]
+    if shards and not of_one_shard:
         has_whole_run = any(not run.shard and not run.ending for run in runs)
         if has_whole_run or len({(shard.count, shard.split, shard.basis) for shard in shards}) > 1:
             differing = "their count, specs, selection or --timings"

@@ -32,7 +32,7 @@ def test_an_id_prints_as_the_first_release_printed_it(case_id, printed, base):
         ([{"matrix": {"device": [0]}}, {"each": "device"}], {}, [], "a::t[device=0]"),
         ([{"matrix": {"device": [0]}}, {"each": "device"}], {}, ["--shard", "2/2"], "a::t[device=0]"),
         ([{"name": "t[src=0,dst=1]"}, {"each": "pair"}], {}, [], "a::t[src=0,dst=1]"),
-        ([{"matrix": {"repeat": [2]}, "skip": "off"}, {}], {}, ["--repeat", "2"], "a::t[repeat=2]"),
+        ([{"matrix": {"repeat": [2]}, "skip": "later"}, {}], {}, ["--repeat", "2"], "a::t[repeat=2]"),
         ([{"name": "build:p"}], {"build": BROKEN}, [], "a::build:p"),
     ],
 )

@@ -41,7 +41,7 @@ def queue_of(folder):
 
     def made(*tests, timings=None):
         cases = plan_of(folder, tests, 3).cases
-        queue = Queue(Order(cases, timings or {}, 3).rank, 3, 1, leases, print)
+        queue = Queue(Order(cases, timings or {}, 3).rank, 3, 1, 9, leases, print)
         for case in cases:
             queue.add(Try(case))
         return queue
@@ -53,7 +53,7 @@ def queue_of(folder):
 def waves(queue):
     """Who starts on which devices, if all that run end together."""
     rounds = []
-    while started := queue.start(9):
+    while started := queue.start():
         rounds.append({node.case.test.name: lease.devices for node, lease in started})
         for node, lease in started:
             queue.finish(node, lease)
@@ -90,7 +90,7 @@ def test_retiring_a_device_gives_back_what_cannot_run_without_it(queue_of):
 class World:
     """Builds, listings and tries, of which chance decides the order and the outcome."""
 
-    build_dir = "/build"
+    build_dir, is_forced, provide = "/build", False, None
 
     def __init__(self, chance, stop_after):
         self.chance, self.stop_after, self.stop_signal = chance, stop_after, 0
@@ -193,7 +193,7 @@ def test_every_planned_case_ends_with_exactly_one_result(folder, tests, jobs, re
 
         journal.add_pending(case.unfinished() for case in plan.cases)
         leases = Leases([f"{name} {chance.random()}" for name in "abc"], 1)
-        loop = Loop(world, Queue(Order(plan.cases, {}, 3).rank, 3, 1, leases, emit), jobs)
+        loop = Loop(world, Queue(Order(plan.cases, {}, 3).rank, 3, 1, jobs, leases, emit))
         Graph(plan, loop, world, world, ExecutionOptions(fail_fast=fail_fast), emit).run()
         leases.close()
         results = list(journal.report(RunInfo("amd")).cases())

@@ -19,7 +19,7 @@ def case_of(tmp_path):
 
 
 def ran(case, code, stdout="", **more):
-    capture = Capture(sought_in_output(case.body), case.body.expect.metrics, str)
+    capture = Capture(sought_in_output(case), case.body.expect.metrics, str)
     capture(0, stdout.encode())
     capture.finish()
     return Attempt(program=ProgramRun(code, stdout, "", capture.found(0), frozenset(), capture.readings, **more))

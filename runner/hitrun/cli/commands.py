@@ -22,7 +22,20 @@ def _group(kind: type[Group], given: Namespace) -> Group:
     return kind(**{name: value for name, value in frozen.items() if value is not None})
 
 
+def _take_ctest_folder(given: Namespace) -> None:
+    folders = given.ctest_folders or []
+    if len(folders) > 1:
+        raise UsageError("give --ctest once; for several folders write a spec with a `ctest` test for each")
+    if not folders and not given.paths:
+        raise UsageError("the following arguments are required: PATH, or --ctest DIR")
+    if not folders and given.gpus_per_test is not None:
+        raise UsageError("--gpus-per-test needs --ctest; in a spec, write `gpus`")
+    given.ctest = folders[0] if folders else ""
+
+
 def options_from(given: Namespace) -> Options:
+    if "ctest_folders" in given:
+        _take_ctest_folder(given)
     options = Options(
         _group(groups.MachineOptions, given),
         _group(groups.BuildOptions, given),
@@ -55,7 +68,7 @@ def _build(_given: Namespace, options: Options, terminal: Terminal) -> int:
 def _list(given: Namespace, options: Options, terminal: Terminal) -> int:
     from hitrun.commands.listing import list_tests
 
-    return list_tests(options, terminal, as_json=given.json)
+    return list_tests(options, terminal, as_json=given.json, cases=given.cases)
 
 
 def _check(_given: Namespace, options: Options, terminal: Terminal) -> int:

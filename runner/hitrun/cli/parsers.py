@@ -13,7 +13,8 @@ from hitrun.platforms import BY_NAME
 COMMANDS = {
     "run": (
         "build and run specs (the default command)",
-        "hitrun specs/\nhitrun specs/ --sim mi300x:8 -k peer\nhitrun specs/ --last-failed --verbose",
+        "hitrun specs/\nhitrun specs/ --sim mi300x:8 -k peer\nhitrun specs/ --last-failed --verbose\n"
+        "hitrun --ctest build --gpus-per-test 1",
     ),
     "list": ("list tests; needs no GPU and no compiler", "hitrun list specs/ --platform nvidia --json"),
     "check": ("validate specs for both platforms, and run nothing", "hitrun check specs/"),
@@ -45,6 +46,7 @@ OVERVIEW = "\n".join(
         "\n`hitrun COMMAND --help` has each command's options. Those of `run` follow.\n",
     ]
 )
+SANITIZERS = ("memcheck", "racecheck", "initcheck", "synccheck")
 _EXIT_CODES = """exit codes:
   0 passed   1 a case failed   2 bad usage or spec, or nothing selected
   3 the machine cannot serve   77 all skipped   128+N stopped by signal N"""
@@ -75,9 +77,28 @@ def _where(parser: argparse.ArgumentParser, *, arch: bool = True) -> None:
         add("--min-devices", metavar="N", type=values.count, help="exit 3 with fewer devices")
 
 
-def _what(parser: argparse.ArgumentParser) -> None:
+def _ctest(parser: argparse.ArgumentParser, *, takes_folder: bool) -> None:
+    add = parser.add_argument_group("CTest folders").add_argument
+    if takes_folder:
+        add(
+            "--ctest",
+            metavar="DIR",
+            type=values.filled,
+            action="append",
+            dest="ctest_folders",
+            help="take the tests of this CTest folder, with no spec",
+        )
+        add("--gpus-per-test", metavar="N|all", type=values.gpus, help="what each of them holds and sees; default all")
+    add("--ctest-config", metavar="NAME", type=values.filled, help="the configuration, such as Release")
+
+
+def _what(parser: argparse.ArgumentParser, *, needs_path: bool) -> None:
     parser.add_argument(
-        "paths", metavar="PATH", nargs="+", type=values.filled, help="specs, and folders to search for them"
+        "paths",
+        metavar="PATH",
+        nargs="+" if needs_path else "*",
+        type=values.filled,
+        help="specs, and folders to search for them",
     )
     add = parser.add_argument_group("what (each of the first four may be repeated)").add_argument
     add(
@@ -89,8 +110,8 @@ def _what(parser: argparse.ArgumentParser) -> None:
         help="cases in whose id this is found",
     )
     add("--only", metavar="ID", action="append", help="the test or case with this id")
-    add("--tag", dest="tags", metavar="TAG", action="append", help="tests with this tag")
-    add("--skip-tag", dest="skip_tags", metavar="TAG", action="append", help="leave out tests with this tag")
+    add("--tag", dest="tags", metavar="TAG", action="append", help="tests and cases with this tag")
+    add("--skip-tag", dest="skip_tags", metavar="TAG", action="append", help="leave out those with this tag")
     add(
         "--last-failed",
         action="store_true",
@@ -114,6 +135,13 @@ def _how(parser: argparse.ArgumentParser) -> None:
     add("--fail-fast", action="store_true", help="end the run at the first failure")
     add("--fail-on-skip", action="store_true", help="count a skip as a failure")
     add("--wrap", metavar="'COMMAND'", type=values.words, help="start every program through this, such as a profiler")
+    add(
+        "--sanitize",
+        metavar="TOOL",
+        type=str.lower,
+        choices=SANITIZERS,
+        help=f"run programs under NVIDIA's compute-sanitizer: {', '.join(SANITIZERS)}",
+    )
     add("--inherit-env", metavar="NAME", type=values.filled, action="append", help="pass on this variable, glob or all")
     add("--no-build", action="store_true", help="use what `hitrun build` left, with no compiler")
     add("--part", action="store_true", help=argparse.SUPPRESS)
@@ -168,18 +196,27 @@ def parser_for(command: str) -> argparse.ArgumentParser:
     if command in ("run", "build", "list", "ctest"):
         parser.usage = "%(prog)s PATH... [OPTION...]"
         _where(parser)
-        _what(parser)
+        _what(parser, needs_path=command in ("build", "ctest"))
+        if command != "build":
+            _ctest(parser, takes_folder=command != "ctest")
         if command in ("run", "ctest"):
             _how(parser)
         if command == "run":
             _slurm(parser)
-        _output(parser, builds=command != "list", reports=command in ("run", "ctest"))
+        _output(parser, builds=True, reports=command in ("run", "ctest"))
     if command in ("devices", "snapshot"):
         _where(parser, arch=False)
         add("--no-build", action="store_true", help="use the probe that `hitrun build` left, with no compiler")
         add("--build-dir", metavar="DIR", help="default: a temporary folder, or with --no-build that of `hitrun build`")
     if command in ("list", "devices"):
         add("--json", action="store_true", help="print JSON")
+    if command == "list":
+        add(
+            "--cases",
+            action="store_true",
+            help="list the cases on this machine, and build the programs that have to be asked",
+        )
+        add("--no-build", action="store_true", help="with --cases, use what `hitrun build` left")
     if command == "check":
         add("paths", metavar="PATH", nargs="+", type=values.filled, help="specs, and folders to search for them")
     elif command == "devices":

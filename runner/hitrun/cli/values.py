@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from hitrun.spec import shapes
+from hitrun.spec.values import parse_gpus
 
 Value = TypeVar("Value")
 
@@ -48,6 +49,7 @@ def sbatch_option(name: str) -> Callable[[str], list[str]]:
 
 
 pattern = _explaining(shapes.parse_regex)
+gpus = _explaining(parse_gpus)
 count = _explaining(shapes.whole_number(1, 1_000_000))
 tries = _explaining(shapes.whole_number(0, 1000))
 duration = _explaining(shapes.parse_duration)

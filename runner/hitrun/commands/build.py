@@ -11,6 +11,7 @@ from hitrun.errors import EXIT_FAILED, EXIT_PASSED
 from hitrun.files import shown
 from hitrun.machine.machine import Machine
 from hitrun.model.options import Options
+from hitrun.plan.needs import needs_a_device
 from hitrun.plan.targets import buildable, may_be_met
 from hitrun.plan.workload import Workload
 from hitrun.process.supervisor import Supervisor
@@ -23,11 +24,12 @@ from hitrun.words import joined
 def build_everything(workload: Workload, machine: Machine) -> list[Target]:
     """All that these tests may need on a machine like the one that the options describe."""
     if not machine.tools.arches and not machine.backend.simulator and machine.tools.platform.has_driver():
-        machine.find_devices()
+        machine.find_devices(are_needed=needs_a_device(workload.tests, workload.extra_targets))
     is_met = partial(may_be_met, arches=machine.tools.arches, simulated=bool(machine.backend.simulated))
     tests = [test for test in workload.tests if not test.skip and is_met(test.body.requires)]
     named = dict.fromkeys([*(need for test in tests for need in test.needs), *workload.extra_targets])
-    targets = with_needs([runtime.probe_target(), *buildable(named, is_met)])
+    probe = [] if machine.backend.is_bare_host else [runtime.probe_target()]
+    targets = with_needs([*probe, *buildable(named, is_met)])
     machine.build_and_wait(targets)
     return targets
 

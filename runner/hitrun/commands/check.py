@@ -50,8 +50,8 @@ def _place(fault: str) -> list[Any]:
 
 
 def _idle_quarantines(suite: Suite, tests: Sequence[Test]) -> Iterator[str]:
-    has_programs = any(test.body.framework for test in tests)
-    doubt = "; it may match a framework's case, which only a run can tell" if has_programs else ""
+    has_programs = any(test.body.lists_cases for test in tests)
+    doubt = "; it may match a program's case, which only a run can tell" if has_programs else ""
     for entry in suite.quarantine:
         if not any(patterns.is_found(entry.match.name, case_id) for test in tests for case_id in _ids_of(test)):
             yield f"{entry.match.place}: warning: the quarantine '{entry.match.name}' matches no test{doubt}"

@@ -38,7 +38,9 @@ def _script(options: Options, slots: list[int], *, bare_names: bool) -> str:
     with contextlib.suppress(MachineError):
         backend = Specs(options, earlier).choose_backend()
         options = structs.replace(options, machine=backend.pinned(options.machine))
-    return "".join(ctest.script(options, listed_workload(options, earlier), slots, bare_names=bare_names))
+    return "".join(
+        ctest.script(options, listed_workload(options, earlier, by_case=False), slots, bare_names=bare_names)
+    )
 
 
 def discover(options: Options, script: str, *, bare_names: bool, resource_file: str) -> int:
@@ -57,7 +59,7 @@ def _mark_of_this_run(parts: str) -> str:
 
 def _build(suite: LoadedSuite, machine: Machine) -> list[CaseResult]:
     """Gives a result for each failed build that no test reports, and for each build that was asked for by its id."""
-    plan = make_plan(suite, machine, machine.find_devices())
+    plan = make_plan(suite, machine, machine.find_devices(are_needed=suite.needs_a_device))
     built = set(build_everything(suite.workload, machine))
     reported_by_tests = needed_by([case.test for case in plan.cases if not case.skip])
     is_named = not suite.workload.selection.is_unfiltered
@@ -77,13 +79,13 @@ def set_up(options: Options, terminal: Terminal) -> int:
     with Destination(options.output) as destination, Supervisor() as supervisor:
         remove_tree(parts)
         earlier = recall_and_clear(options.selection, destination)
-        suite = load_suite(options, earlier)
+        suite = load_suite(options, earlier, by_case=False)
         terminal.say(suite.heading)
         with Machine(suite.backend, options.machine, options.build, supervisor, terminal) as machine:
             results = _build(suite, machine)
             destination.folder.last_runs.forget(machine.built_ids())
             destination.folder.save_last_runs()
-    run = RunInfo(suite.backend.platform, suite.backend.simulated, started=time.time(), shard=suite.workload.shard)
+    run = RunInfo(suite.backend.name, suite.backend.simulated, started=time.time(), shard=suite.workload.shard)
     document = results_file.document(run, count_statuses(results), results)
     write_atomically(os.path.join(parts, _BUILDS, results_file.RESULTS), document)
     write_atomically(_mark_of_this_run(parts), "")

@@ -45,7 +45,7 @@ def _absent(failed: Sequence[str], results: Iterable[CaseResult]) -> list[str]:
     for case in results:
         present.update((case.base_id, case.test_id, case.program))
         if not case.command:  # It may stand for cases that it never became.
-            present.update(ids.starting_with(f"{case.base_id}["))
+            present.update(ids.starting_with(case.base_id if case.base_id.endswith("::") else f"{case.base_id}["))
     return [case_id for case_id in failed if case_id not in present]
 
 
@@ -65,6 +65,7 @@ def note_absent(
     for case_id in _absent(failed, results):
         path = folder.last_runs.spec_files.get(case_id)
         is_among_specs = any(case_id.startswith(f"{file.name}::") and path in (None, file.path) for file in files)
+        is_among_specs |= bool(options.ctest) and path == os.path.abspath(f"{options.ctest}/CTestTestfile.cmake")
         if case_id.startswith(by_device):
             notes.append(f"{case_id} failed earlier, and no longer exists on this machine")
         elif is_among_specs or (path and not os.path.exists(path)):

@@ -7,13 +7,14 @@ from typing import Any
 from msgspec import structs
 
 from hitrun.commands.loading import Earlier, Specs, recall_failures
-from hitrun.errors import EXIT_PASSED
+from hitrun.errors import EXIT_FAILED, EXIT_PASSED
 from hitrun.machine import detection
 from hitrun.machine.backend import Backend, choose_backend
 from hitrun.model.options import MachineOptions, Options
+from hitrun.model.results import CaseResult
 from hitrun.plan.requirements import quarantine
 from hitrun.plan.selection import MOST_DEVICES
-from hitrun.plan.workload import NothingSelectedError, Workload
+from hitrun.plan.workload import NothingSelectedError, Workload, splits_by_case
 from hitrun.platforms.catalogue import PLATFORMS
 from hitrun.report.terminal import Terminal
 from hitrun.spec.loader import Loaded
@@ -26,7 +27,7 @@ def _backends(options: MachineOptions) -> list[Backend]:
     return [Backend(name) for name in detection.platforms_with_driver() or PLATFORMS]
 
 
-def listed_workload(options: Options, earlier: Earlier) -> Workload:
+def listed_workload(options: Options, earlier: Earlier, *, by_case: bool = True) -> Workload:
     """Where the platform is open, it has the tests of both; one is skipped only if it is skipped on both."""
     specs, backends = Specs(options, earlier), _backends(options.machine)
     tests: dict[str, Test] = {}
@@ -40,7 +41,7 @@ def listed_workload(options: Options, earlier: Earlier) -> Workload:
             known = tests.setdefault(test.id, test)
             if (known.skip or quarantined[known]) and not (test.skip or quarantined[test]):
                 tests[test.id] = test
-    workload = specs.select(Loaded(list(tests.values()), list(targets.values())))
+    workload = specs.select(Loaded(list(tests.values()), list(targets.values())), by_case=by_case)
     simulator = backends[0].simulator
     count = simulator.count if simulator else MOST_DEVICES
     listed = [test for test in workload.tests if workload.selection.takes_test(test, count)]
@@ -53,24 +54,49 @@ def _description(test: Test, workload: Workload) -> dict[str, Any]:
     tags = list(dict.fromkeys(test.body.tags))
     said: dict[str, Any] = {"id": test.id, "name": test.name, "spec": test.spec.name, "tags": tags}
     said["skip"] = test.skip or None
-    if test.body.framework and not workload.selection.matches(test.id):
+    if splits_by_case(test) and (workload.case_share or not workload.selection.takes_whole(test)):
         said["undecided"] = True
     return said
 
 
+def _description_of_case(case: CaseResult) -> dict[str, Any]:
+    said: dict[str, Any] = {"id": case.id, "name": case.name, "spec": case.spec, "tags": list(dict.fromkeys(case.tags))}
+    said["skip"] = case.message if case.status == "skipped" else None
+    if case.fails and not case.unfinished:
+        said["error"] = case.message
+    return said
+
+
 def _line(test: dict[str, Any]) -> str:
+    if "error" in test:
+        return f"{test['id']}  (error: {test['error']})"
     if test["skip"]:
         return f"{test['id']}  (skip: {test['skip']})"
-    return f"{test['id']}  (those of its cases that match, if any)" if test.get("undecided") else str(test["id"])
+    return f"{test['id']}  (those of its cases that are selected, if any)" if test.get("undecided") else str(test["id"])
 
 
-def list_tests(options: Options, terminal: Terminal, *, as_json: bool) -> int:
-    workload = listed_workload(options, recall_failures(options))
-    if not workload.tests and not workload.shard:
+def _show(tests: list[dict[str, Any]], workload: Workload, terminal: Terminal, *, as_json: bool) -> None:
+    if not tests and not workload.shard:
         raise NothingSelectedError(filtered=not workload.selection.is_unfiltered)
-    tests = [_description(test, workload) for test in workload.tests]
     if as_json:
         terminal.say_json(tests)
     elif tests:
         terminal.say("\n".join(map(_line, tests)))
-    return EXIT_PASSED
+
+
+def list_tests(options: Options, terminal: Terminal, *, as_json: bool, cases: bool) -> int:
+    earlier = recall_failures(options)
+    if cases:
+        from hitrun.commands.case_listing import whole_cases
+
+        workload, results = whole_cases(options, earlier)
+        descriptions = [_description_of_case(result) for result in results]
+    else:
+        workload = listed_workload(options, earlier)
+        descriptions = [_description(test, workload) for test in workload.tests if test.name]
+        if options.selection.ctest:
+            from hitrun.commands.case_listing import ctest_cases
+
+            descriptions += map(_description_of_case, ctest_cases(workload, options.execution.ctest_config))
+    _show(descriptions, workload, terminal, as_json=as_json)
+    return EXIT_FAILED if any("error" in each for each in descriptions) else EXIT_PASSED

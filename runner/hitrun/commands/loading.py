@@ -11,32 +11,37 @@ from msgspec import Struct, structs
 from hitrun.build import runtime
 from hitrun.commands import last_failed
 from hitrun.errors import MachineError, UsageError
-from hitrun.files import digest, read_text
+from hitrun.files import STATE_DIR, digest, find_program, read_text, shown
 from hitrun.machine.backend import Backend, choose_backend
 from hitrun.model.options import Options, SelectionOptions
 from hitrun.plan import workload
+from hitrun.plan.needs import needs_a_device
 from hitrun.plan.selection import Selection, devices_under_each
 from hitrun.plan.workload import Workload
 from hitrun.platforms.catalogue import PLATFORMS
 from hitrun.report import text
+from hitrun.spec import grammar
 from hitrun.spec.discovery import SUITE_FILE, SpecFile, find_specs
 from hitrun.spec.loader import Loaded, Loader, Trees
-from hitrun.spec.models import Target, Test
+from hitrun.spec.models import Spec, Suite, Target, Test
+from hitrun.spec.shapes import InputPath
 from hitrun.store import timings
 from hitrun.store.output import OutputFolder
 from hitrun.words import counted, joined
+
+_CTEST_SPEC = "ctest"
 
 
 class Earlier(Struct, frozen=True):
     """What earlier runs add to the selection."""
 
-    timings: Mapping[str, float] = {}  # By test, for `--timings`.
+    timings: Mapping[str, float] = {}  # For `--timings`.
     failed: Sequence[str] | None = None  # For `--last-failed`.
 
 
 def recall(options: SelectionOptions, folder: OutputFolder) -> Earlier:
     failed = last_failed.remembered(folder) if options.last_failed else None
-    return Earlier(timings.read_by_test(options.timings), failed)
+    return Earlier(timings.read(options.timings), failed)
 
 
 def recall_failures(options: Options) -> Earlier:
@@ -53,7 +58,8 @@ class Specs:
     def __init__(self, options: Options, earlier: Earlier, *, loads_once: bool = False) -> None:
         paths = options.selection.paths
         self.files: list[SpecFile] = find_specs(paths)
-        if not self.files:
+        self._imported = [_ctest_test(options.selection, self.files)] if options.selection.ctest else []
+        if paths and not self.files:
             raise UsageError(f"nothing selected: no spec in {', '.join(paths)}; `hitrun init` writes a first one")
         self.roots = list(dict.fromkeys(file.root for file in self.files))
         self._options = options
@@ -61,16 +67,38 @@ class Specs:
         self._trees = Trees(keeps_tests=not loads_once)
 
     def loader(self, backend: Backend) -> Loader:
-        return Loader(backend.platform, self._options.build.folder(backend.label), self._trees)
+        output = self._options.output
+        fixtures = os.path.abspath(os.path.join(output.out, STATE_DIR, "fixtures"))
+        return Loader(backend.platform, self._options.build.folder(backend.label), self._trees, fixtures)
 
     def choose_backend(self) -> Backend:
         # That a login node has no GPU says nothing of the nodes that Slurm will choose.
         fallbacks = [] if self._options.slurm.is_used else list(map(self._trees.fallback_sim, self.roots))
         try:
             return choose_backend(self._options.machine, fallbacks)
-        except MachineError:
-            self.load(Backend(PLATFORMS[0]))  # A broken spec is the first thing to mend, on any machine.
+        except MachineError as error:
+            # Loading comes first in any case, since a broken spec is the first thing to mend on any machine.
+            if self._runs_anywhere() and not (self._options.slurm.is_used or self._options.machine.min_devices):
+                return Backend(PLATFORMS[0], is_bare_host=True)
+            if self._imported:
+                raise MachineError(f"{error}. For tests that use no GPU, give --gpus-per-test 0") from None
             raise
+
+    def _runs_anywhere(self) -> bool:
+        """Whether the selected tests need no device, and are the same on every platform."""
+        specs, alike = Specs(self._options, self._earlier), []
+        for platform in PLATFORMS:
+            loaded = specs.load(Backend(platform, is_bare_host=True))
+            try:
+                chosen = workload.select(
+                    loaded, Selection(self._options.selection, self._earlier.failed, loaded.tests), ""
+                )
+            except UsageError:
+                return False
+            if needs_a_device(chosen.tests, chosen.extra_targets):
+                return False
+            alike.append([(test.id, test.skip, test.body) for test in chosen.tests])
+        return all(each == alike[0] for each in alike)
 
     def load(self, backend: Backend, count_devices: Callable[[], int] = lambda: 1) -> Loaded:
         """`count_devices` is asked only for a suite so large that it may be past the limit of cases."""
@@ -84,14 +112,21 @@ class Specs:
 
         if selection.is_unfiltered and not options.selection.shard:
             loader.cases_per_test = cases_per_test
-        return loader.load([file for file in self.files if selection.may_use_spec(file.name)])
+        loaded = loader.load([file for file in self.files if selection.may_use_spec(file.name)])
+        for test in self._imported:
+            test.order = len(loaded.tests)
+            loaded.tests.append(test)
+        return loaded
 
-    def select(self, loaded: Loaded) -> Workload:
+    def select(self, loaded: Loaded, *, by_case: bool = True) -> Workload:
         options = self._options.selection
         is_split = options.shard or self._options.slurm.slurm
         selection = Selection(options, self._earlier.failed, loaded.tests)
         whole = workload.select(loaded, selection, self._basis() if is_split else "")
-        return workload.one_shard(whole, *options.shard, self._earlier.timings) if options.shard else whole
+        if not options.shard:
+            return whole
+        index, count = options.shard
+        return workload.Split(whole, count, self._earlier.timings, by_case=by_case).shard(index)
 
     def _basis(self) -> str:
         """A digest of the specs and of what selects their cases, which is the same in every checkout."""
@@ -99,6 +134,23 @@ class Specs:
         named = [*((file.name, file.path) for file in self.files), *(("", path) for path in suite_files)]
         texts = sorted((name, digest(read_text(path).splitlines())) for name, path in named)
         return digest(texts, _selecting(self._options.selection), self._options.cases.repeat)
+
+
+def _ctest_test(options: SelectionOptions, files: Sequence[SpecFile]) -> Test:
+    """For `--ctest`. It has no name, so that the ids of its cases are `ctest::` and CTest's names."""
+    from hitrun.discover import ctest
+
+    folder = os.path.abspath(options.ctest)
+    if fault := ctest.folder_fault(folder):
+        raise UsageError(f"--ctest: {fault}")
+    if not find_program("ctest"):
+        raise MachineError(ctest.NO_CTEST)
+    if clashing := next((file for file in files if file.name == _CTEST_SPEC), None):
+        raise UsageError(f"--ctest: its ids would clash with those of {shown(clashing.path)}; rename that spec")
+    gpus = {} if options.gpus_per_test is None else {"gpus": options.gpus_per_test}
+    place = f"{shown(folder)}/CTestTestfile.cmake:1:1"
+    body = grammar.make_body(ctest=InputPath(folder, place), **gpus)
+    return Test(f"{_CTEST_SPEC}::", "", Spec(_CTEST_SPEC, folder, Suite(folder)), place, body)
 
 
 def _selecting(options: SelectionOptions) -> list[object]:
@@ -124,19 +176,23 @@ class LoadedSuite(Struct, frozen=True):
     files: dict[str, SpecFile]  # By the spec's name.
 
     @property
+    def needs_a_device(self) -> bool:
+        return needs_a_device(self.workload.tests, self.workload.extra_targets)
+
+    @property
     def heading(self) -> str:
         shard = self.workload.shard
         which = f", shard {shard.index}/{shard.count}" if shard else ""
-        where = joined([self.backend.platform, text.simulation_note(self.backend.simulated)])
+        where = joined([self.backend.name, text.simulation_note(self.backend.simulated)])
         return f"hitrun: {counted(len(self.workload.tests), 'test')}{which} for {where}"
 
 
 def load_suite(
-    options: Options, earlier: Earlier, count_devices: Callable[[Backend], int] = lambda _: 1
+    options: Options, earlier: Earlier, count_devices: Callable[[Backend], int] = lambda _: 1, *, by_case: bool = True
 ) -> LoadedSuite:
     specs = Specs(options, earlier, loads_once=True)
     backend = specs.choose_backend()
-    chosen = specs.select(specs.load(backend, lambda: count_devices(backend)))
+    chosen = specs.select(specs.load(backend, lambda: count_devices(backend)), by_case=by_case)
     add_call_programs(chosen.tests)
     if backend.simulator:
         options = structs.replace(options, machine=structs.replace(options.machine, sim=backend.simulator.name))

@@ -7,14 +7,16 @@ import os
 import time
 from collections.abc import Iterable, Iterator
 
+from msgspec import structs
+
 from hitrun.commands import endings
 from hitrun.commands.loading import LoadedSuite
 from hitrun.errors import HitrunError
 from hitrun.integrations import command_lines
 from hitrun.machine.machine import Devices
-from hitrun.model.events import CaseFinished, CasesPlanned, Event, Notice, RunEnding
+from hitrun.model.events import CaseFinished, CasesPlanned, CasesSplit, Event, Notice, RunEnding
 from hitrun.model.options import Options
-from hitrun.model.results import FAILING, Host, Report, RunInfo, problem
+from hitrun.model.results import FAILING, CaseResult, Host, Report, RunInfo, problem
 from hitrun.plan.cases import Case
 from hitrun.plan.plan import Plan
 from hitrun.process.supervisor import StoppedError, Supervisor
@@ -34,11 +36,10 @@ class Recorder:
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, CaseFinished):
-            result = event.result
-            if result.fails and self._suite:
-                options, path = self._suite.options, self._suite.files[result.spec].path_to_give
-                result.rerun = command_lines.for_rerun(options, path, result.base_id)
-            self._journal.write(Line(result=result))
+            self._record(event.result)
+        elif isinstance(event, CasesSplit) and self.run.shard:
+            self.run.shard = structs.replace(self.run.shard, case_split=event.digest)
+            self._journal.write(Line(run=self.run))
         elif isinstance(event, CasesPlanned):
             self._journal.add_pending(event.unfinished)
             self._journal.write(Line(removed=event.instead_of))
@@ -49,6 +50,16 @@ class Recorder:
             self._journal.write(Line(run=self.run))
         self._terminal(event)
 
+    def _record(self, result: CaseResult) -> None:
+        known = self._journal.entries.get(result.id)
+        if known and not known.unfinished:
+            result.status, result.message = "error", "two cases have this id; rename one of them"
+        if result.fails and self._suite and not result.is_problem:
+            file = self._suite.files.get(result.spec)
+            path = file.path_to_give if file else None
+            result.rerun = command_lines.for_rerun(self._suite.options, path, result.base_id)
+        self._journal.write(Line(result=result))
+
     def _expect(self, cases: Iterable[Case]) -> None:
         """From here on, these are errors until their results come."""
         self._journal.write(Line(self.run, replan=True))
@@ -56,20 +67,24 @@ class Recorder:
 
     def loaded(self, suite: LoadedSuite) -> None:
         self._suite = suite
-        self.run.platform, self.run.simulated = suite.backend.platform, suite.backend.simulated
+        self.run.platform, self.run.simulated = suite.backend.name, suite.backend.simulated
         self.run.shard, self.run.narrowed_to = suite.workload.shard, suite.workload.selection.narrowed_to
         self._terminal.say(suite.heading)
         self._expect(map(Case.for_test, suite.workload.tests))
 
     def planned(self, plan: Plan, devices: Devices) -> None:
-        inventory = self._host.inventory = devices.inventory
+        inventory = devices.inventory
+        self._host.inventory = inventory if inventory.devices else None
         self._expect(plan.cases)
         programs = sum(case.is_program and case.runs for case in plan.cases)
         count = plan.planner.count(case for case in plan.cases if not (case.is_program and case.runs))
         what = [counted(count, "case")] if count or not programs else []
         if programs:
             what.append(f"the cases of {counted(programs, 'program')}")
-        self._terminal.say(f"hitrun: {' and '.join(what)} on {inventory.summary()}, {inventory.runtime_name}")
+        where = (
+            f"{inventory.summary()}, {inventory.runtime_name}" if inventory.devices else "no device, as none is needed"
+        )
+        self._terminal.say(f"hitrun: {' and '.join(what)} on {where}")
         self._terminal.expect(len(plan.cases))
 
     def used_compilers(self, compilers: Iterable[str]) -> None:

@@ -47,7 +47,7 @@ def _run_here(
 
 
 def _plan_and_execute(suite: LoadedSuite, machine: Machine, folder: OutputFolder, recorder: Recorder) -> None:
-    devices = machine.find_devices()
+    devices = machine.find_devices(are_needed=suite.needs_a_device)
     plan = steps.make_plan(suite, machine, devices)
     recorder.planned(plan, devices)
     execute(plan, machine, devices, suite.options.execution, folder.last_runs.timings, folder.path, recorder)

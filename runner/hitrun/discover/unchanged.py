@@ -10,7 +10,7 @@ from hitrun.spec.matchers import Matcher
 
 def _line(pattern: str) -> Matcher:
     """Colour may stand wherever the pattern has `~`."""
-    return Matcher("matches", pattern.replace("~", r"(?:\x1b\[[\d;]*m)*"))
+    return Matcher("mark", pattern.replace("~", r"(?:\x1b\[[\d;]*m)*"))
 
 
 _GTEST_FAILED = _line(r"^~\[  FAILED  \] ~(\d+ tests?, listed below|.*: SetUpTestSuite or TearDownTestSuite)")

@@ -4,20 +4,42 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
+from hitrun.execute.fixtures import LocalFixture, Provider
 from hitrun.execute.graph import Graph
+from hitrun.execute.lister import Lister
 from hitrun.execute.loop import Loop
 from hitrun.execute.order import Order
 from hitrun.execute.queue import Queue
 from hitrun.execute.runner import Runner
 from hitrun.execute.scratch import Scratch
+from hitrun.execute.starter import Starter
 from hitrun.files import STATE_DIR
 from hitrun.machine.leases import Leases
 from hitrun.machine.machine import Devices, Machine
 from hitrun.model.events import Emit, Notice
 from hitrun.model.options import ExecutionOptions, cpu_count
+from hitrun.plan.cases import Case
 from hitrun.plan.plan import Plan
+from hitrun.spec.models import Fixture
+
+
+class Programs:
+    def __init__(self, machine: Machine, devices: Devices, options: ExecutionOptions, out: str, emit: Emit) -> None:
+        scratch = Scratch(os.path.join(out, STATE_DIR, "scratch"))
+        sanitizer = None
+        if options.sanitize:
+            from hitrun.execute.sanitizer import Sanitizer
+
+            sanitizer = Sanitizer(options.sanitize, machine.tools)
+        self.starter = Starter(machine, devices, options, scratch, os.path.join(out, "logs"), emit)
+        self.lister = Lister(self.starter, options.ctest_config)
+        self.runner = Runner(self.starter, self.lister, sanitizer)
+        self.list_cases, self.attempt = self.lister.list_cases, self.runner.attempt
+
+    def provide(self, fixture: Fixture) -> Provider:
+        return LocalFixture(fixture, self.runner, self.starter)
 
 
 def _room(plan: Plan, machine: Machine, device_count: int, slots: int) -> int:
@@ -37,18 +59,20 @@ def execute(
     timings: Mapping[str, float],
     out: str,
     emit: Emit,
+    on_whole_case: Callable[[Case], None] | None = None,
 ) -> None:
-    """`timings` are by case. Logs and the cases' own folders go below `out`."""
+    """`timings` are by case. Logs and the cases' own folders go below `out`. See the graph for `on_whole_case`."""
     identities = devices.inventory.distinct_identities()
     if devices.simulated:
         identities = [f"simulated {identity}" for identity in identities]
     if options.verbose and (names := machine.environments.held_back()):
         emit(Notice(f"held back from tests, unless `inherit_env` or --inherit-env names them: {' '.join(names)}"))
     count, slots = len(identities), options.slots_per_gpu
-    scratch = Scratch(os.path.join(out, STATE_DIR, "scratch"))
-    runner = Runner(machine, devices, options, scratch, os.path.join(out, "logs"), emit)
+    jobs = min(options.jobs or max(cpu_count(), count * slots), _room(plan, machine, count, slots))
+    programs = Programs(machine, devices, options, out, emit)
     with contextlib.closing(Leases(identities, slots)) as leases:
-        queue = Queue(Order(plan.cases, timings, count).rank, count, slots, leases, emit)
-        jobs = min(options.jobs or max(cpu_count(), count * slots), _room(plan, machine, count, slots))
-        loop = Loop(machine.supervisor, queue, jobs)
-        Graph(plan, loop, machine, runner, options, emit).run()
+        queue = Queue(Order(plan.cases, timings, count).rank, count, slots, jobs, leases, emit)
+        graph = Graph(plan, Loop(machine.supervisor, queue), machine, programs, options, emit, list(timings))
+        graph.on_whole_case = on_whole_case
+        graph.run()
+        machine.supervisor.end_all()  # What CTest's set-up tests left running.

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from msgspec import structs
+
 from hitrun.discover import framework
 from hitrun.discover.following import Event, Printed
-from hitrun.judge.attempt import CaseReport
-from hitrun.plan.cases import InnerCase
+from hitrun.execute.lister import program_of
+from hitrun.execute.runner import Launch
+from hitrun.judge.attempt import CaseReport, ProgramRun
+from hitrun.plan.cases import Case, InnerCase
 from hitrun.process.supervisor import STDERR, Sink
 
 
@@ -31,12 +35,14 @@ class InnerRun:
             if isinstance(event, Printed) and (event.case in (None, self._case) or event.stream == STDERR):
                 self._sink(event.stream, event.data)
 
-    def finish(self) -> CaseReport:
+    def flush(self) -> None:
+        self._pass_on(self._follower.finish())
+
+    def add_to(self, seen: ProgramRun) -> ProgramRun:
         follower = self._follower
-        self._pass_on(follower.finish())
         own = follower.endings.get(self._case)
         others = [ended for case, ended in follower.endings.items() if case != self._case]
-        return CaseReport(
+        report = CaseReport(
             own.how if own else "unstarted",
             own.reason if own else "",
             follower.stray_failure,
@@ -45,3 +51,13 @@ class InnerRun:
             tuple(ended.case.name for ended in others),
             any(ended.how == "failed" for ended in others),
         )
+        return structs.replace(seen, report=report)
+
+
+def prepare(case: Case, launch: Launch, cwd: str, own_folder: str) -> None:
+    assert case.inner
+    program = program_of(case, launch.command, launch.environment, cwd)
+    run = InnerRun(case.body.framework, program, case.inner, own_folder, launch.sink)
+    launch.command, launch.environment, launch.sink = run.command, run.environment, run
+    launch.flushes.append(run.flush)
+    launch.findings.append(run.add_to)

@@ -14,7 +14,7 @@ class LaunchError(Exception):
     """The case cannot start."""
 
 
-def find_wrapper(words: Sequence[str]) -> list[str]:
+def _find_wrapper(words: Sequence[str]) -> list[str]:
     """By its whole path, as tests run in other folders."""
     if not words:
         return []
@@ -26,40 +26,53 @@ def find_wrapper(words: Sequence[str]) -> list[str]:
 class Commands:
     def __init__(self, build_dir: str, wrap: Sequence[str]) -> None:
         self._build_dir = build_dir
-        self._wrap = find_wrapper(wrap)
+        self._wrap = _find_wrapper(wrap)
         self._found: dict[tuple[str, str, str], str] = {}
 
     def program(self, case: Case, environment: Mapping[str, str]) -> list[str]:
         """The program and its arguments, with no wrapper or launcher."""
         run, target = case.body.run, case.test.program
-        if run:
-            arguments = list(run.words[1:])
-        else:
+        if not run:
+            assert target
             devices = case.id.devices
             device = devices[0] if devices else 0
             src, dst = devices if len(devices) == 2 else (0, 1)
-            arguments = [str(device), str(src), str(dst)]
-        name = f"{self._build_dir}/{target.outputs[0]}" if target else run.words[0] if run else ""
-        return [self._find(name, run.folder if run else "", environment.get("PATH", os.defpath)), *arguments]
+            return [self._find(f"{self._build_dir}/{target.outputs[0]}", "", {}), str(device), str(src), str(dst)]
+        name, *arguments = run.words
+        if target:
+            return [self._find(f"{self._build_dir}/{target.outputs[0]}", "", {}), *arguments]
+        # A wrapper may look for the program elsewhere, as in a container's image.
+        if case.body.wrap and "/" not in name:
+            return [name, *arguments]
+        try:
+            return [self._find(name, run.folder, environment), *arguments]
+        except LaunchError:
+            if self.is_wrapped(case) and not os.path.exists(os.path.join(run.folder, name)):
+                return [name, *arguments]
+            raise
 
-    def _find(self, name: str, folder: str, search_path: str) -> str:
-        key = (name, folder, search_path)
+    def _find(self, name: str, folder: str, environment: Mapping[str, str]) -> str:
+        key = (name, folder, environment.get("PATH", os.defpath))
         if key not in self._found:
             beside = os.path.join(folder, name)
-            found = find_program(beside) if "/" in name else find_program(name, search_path)
+            found = find_program(beside) if "/" in name else find_program(name, key[2])
             if found:
                 self._found[key] = found
             elif "/" in name:
-                raise LaunchError(
-                    f"{shown(beside)} {'is not executable' if os.path.exists(beside) else 'does not exist'}"
-                )
+                lack = "is not executable" if os.path.exists(beside) else "does not exist"
+                raise LaunchError(f"{shown(beside)} {lack}")
             else:
                 hint = f"; for the file beside the spec write ./{name}" if os.path.isfile(beside) else ""
                 raise LaunchError(f"'{name}' is neither a target nor a command on PATH{hint}")
         return self._found[key]
 
-    def whole(self, case: Case, environment: Mapping[str, str]) -> list[str]:
-        return self.wrapped(self.program(case, environment))
+    def is_wrapped(self, case: Case) -> bool:
+        return bool(self._wrap or case.body.wrap) and not case.test.is_fixture_step
 
-    def wrapped(self, command: Sequence[str]) -> list[str]:
-        return [*self._wrap, *command]
+    def wrapped(self, case: Case, command: Sequence[str], environment: Mapping[str, str]) -> list[str]:
+        """Through `--wrap`, and inside that through the case's own `wrap`."""
+        if not self.is_wrapped(case):
+            return list(command)
+        own = case.body.wrap
+        inner = [self._find(own.words[0], own.folder, environment), *own.words[1:]] if own else []
+        return [*self._wrap, *inner, *command]

@@ -17,6 +17,7 @@ Perform = Callable[[Node, Lease], Coroutine[Future, None, None]]
 
 class Processes(Protocol):
     stop_signal: int
+    is_forced: bool  # By a second signal.
 
     def poll(self, at_most: float, /) -> object: ...
 
@@ -24,20 +25,28 @@ class Processes(Protocol):
 
 
 class Loop:
-    def __init__(self, processes: Processes, queue: Queue, jobs: int) -> None:
+    def __init__(self, processes: Processes, queue: Queue) -> None:
         self.queue = queue
         self.tasks = Tasks(processes.poll)
         self._processes = processes
-        self._free_jobs = jobs
-        self._ending = False
+        self._was_ended = False
+        self._cleans_up = False
+
+    @property
+    def has_ended_early(self) -> bool:
+        return self._was_ended or bool(self._processes.stop_signal)
 
     @property
     def is_ending(self) -> bool:
-        return self._ending or bool(self._processes.stop_signal)
+        return self._processes.is_forced if self._cleans_up else self.has_ended_early
 
     def end(self) -> None:
         """Start no more nodes, and end the processes that run."""
-        self._ending = True
+        self._was_ended = True
+
+    def allow_clean_ups(self) -> None:
+        """What is queued from here on runs although the run has been ended, unless a second signal comes."""
+        self._cleans_up = True
 
     def run(self, perform: Perform) -> None:
         try:
@@ -46,25 +55,20 @@ class Loop:
                 if self.is_ending:
                     self._processes.terminate_all()
                 elif self._start_nodes(perform):
+                    self.tasks.wait(0.0)  # A long row of nodes that need no process must not keep the others waiting.
                     continue
                 self.tasks.wait(_POLL_FOR_OTHERS if self.queue.waits_for_others else 1.0)
         finally:
             self.tasks.close()
 
     def _start_nodes(self, perform: Perform) -> bool:
-        """True if one needed no process and is done already, which may have made room for the next."""
-        started = self.queue.start(self._free_jobs) if self._free_jobs else []
-        for node, lease in started:
-            self._free_jobs -= 1
+        """True if that has changed the queue again, so that more may start."""
+        for node, lease in self.queue.start():
             self.tasks.start(self._hold(perform, node, lease))
-        free_jobs = self._free_jobs
+        changes = self.queue.changes
         self.tasks.advance()
-        if self._free_jobs == free_jobs:
-            return False
-        self.tasks.wait(0.0)  # A long row of such nodes must not keep the processes waiting.
-        return True
+        return self.queue.changes != changes
 
     async def _hold(self, perform: Perform, node: Node, lease: Lease) -> None:
         await perform(node, lease)
-        self._free_jobs += 1
         self.queue.finish(node, lease)

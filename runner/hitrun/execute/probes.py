@@ -41,6 +41,8 @@ class Probes:
 
     async def confirm(self, case: Case, held: Sequence[int]) -> None:
         """A program cannot tell which devices it was meant to get, so the first use of each is checked for it."""
+        if not self._devices.inventory.devices:
+            return
         if case.mask is not None:
             await self._confirm_mask(case, case.mask, held)
         elif not self._confirmed.issuperset(held):
@@ -57,7 +59,7 @@ class Probes:
     async def _confirm_mask(self, case: Case, variables: dict[str, str], held: Sequence[int]) -> None:
         """Where a mask's meaning is the runtime's to decide, it must at least keep to the devices that are held."""
         body, inventory, space = case.body, self._devices.inventory, self._devices.space
-        if not (body.run or body.call) or body.expect.devices is not None or not variables:
+        if case.test.is_fixture_step or not (body.run or body.call) or body.expect.devices is not None or not variables:
             return  # What it sees is what the case itself checks.
         seen = await self._visible_under(case, variables)
         meant = space.meant_by(space.by_variable(body.mask or {}))

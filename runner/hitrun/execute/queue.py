@@ -33,16 +33,20 @@ class _Wait(Struct, frozen=True):
 class Queue:
     """Nodes start in order of rank. One that must wait keeps later ones off the devices that it is waiting for."""
 
-    def __init__(self, rank: Callable[[Node], Rank], device_count: int, slots: int, leases: Leases, emit: Emit) -> None:
+    def __init__(
+        self, rank: Callable[[Node], Rank], device_count: int, slots: int, jobs: int, leases: Leases, emit: Emit
+    ) -> None:
         self._rank = rank
         self._leases = leases
         self._emit = emit
+        self._slots = slots
+        self._jobs = self._free_jobs = jobs
+        self.changes = 0  # Counts arrivals and endings.
         self._free = dict.fromkeys(range(device_count), slots)
         self._held_locks: set[str] = set()
         self._foreign_locks: set[str] = set()
         self._ready: dict[Demand, list[Entry]] = defaultdict(list)
         self._parked: dict[str, list[Entry]] = defaultdict(list)  # By the lock that they wait for.
-        self._arrivals = 0
         self._size = 0
         self._waiter: Node | None = None
         self._waiting_since = 0.0
@@ -59,26 +63,31 @@ class Queue:
         return sum(device in self._free for device in demand.among) >= demand.count
 
     def add(self, node: Node) -> None:
-        self._arrivals += 1
+        self.changes += 1
         self._size += 1
-        heapq.heappush(self._ready[node.case.demand], (self._rank(node), node.case.test.order, self._arrivals, node))
+        heapq.heappush(self._ready[node.case.demand], (self._rank(node), node.case.test.order, self.changes, node))
 
-    def start(self, at_most: int) -> list[tuple[Node, Lease]]:
+    def start(self) -> list[tuple[Node, Lease]]:
+        if not self._free_jobs:
+            return []
         started: list[tuple[Node, Lease]] = []
         reserved: set[int] = set()
         blocked: set[Demand] = set()
         first_wait: _Wait | None = None
         while self._foreign_locks:
             self._wake([self._foreign_locks.pop()])
-        while len(started) < at_most and (node := self._first(blocked)):
+        while self._free_jobs and (node := self._first(blocked)):
             demand, locks = node.case.demand, node.case.body.lock
             if taken := next((lock for lock in locks if lock in self._held_locks), None):
                 self._park(demand, taken)
                 continue
-            usable = [device for device in demand.among if self._free.get(device) and device not in reserved]
+            if min(demand.jobs, self._jobs) > self._free_jobs:
+                break  # The jobs that come free are kept for it.
+            slots = min(demand.slots, self._slots)
+            usable = [each for each in demand.among if self._free.get(each, 0) >= slots and each not in reserved]
             usable.sort(key=self._free.__getitem__, reverse=True)
             fits = len(usable) >= demand.count
-            answer = self._leases.take(demand.count, usable, dict.fromkeys(locks)) if fits else None
+            answer = self._leases.take(demand.count, usable, dict.fromkeys(locks), slots) if fits else None
             if isinstance(answer, Lease):
                 self._hold(node, answer)
                 started.append((node, answer))
@@ -89,7 +98,7 @@ class Queue:
             else:
                 if fits:
                     first_wait = first_wait or _Wait(node, tuple(sorted(usable)[: demand.count]))
-                reserved.update(usable)
+                reserved.update(demand.among)
                 blocked.add(demand)
         self._note_wait(first_wait)
         return started
@@ -102,8 +111,14 @@ class Queue:
         heapq.heappop(self._ready[node.case.demand])
         self._size -= 1
         self._held_locks.update(node.case.body.lock)
+        self._count(node, lease, -1)
+
+    def _count(self, node: Node, lease: Lease, sign: int) -> None:
+        demand = node.case.demand
+        self._free_jobs += sign * min(demand.jobs, self._jobs)
         for device in lease.devices:
-            self._free[device] -= 1
+            if device in self._free:
+                self._free[device] += sign * min(demand.slots, self._slots)
 
     def _park(self, demand: Demand, lock: str) -> None:
         entry = heapq.heappop(self._ready[demand])
@@ -133,9 +148,8 @@ class Queue:
 
     def finish(self, node: Node, lease: Lease) -> None:
         lease.release()
-        for device in lease.devices:
-            if device in self._free:
-                self._free[device] += 1
+        self.changes += 1
+        self._count(node, lease, 1)
         if locks := node.case.body.lock:
             self._held_locks.difference_update(locks)
             self._wake(locks)

@@ -46,9 +46,8 @@ class MpiJob:
             hosts.write_text("localhost\n")
         except OSError as error:
             raise LaunchError(f"its ranks could not be set up: {error.strerror}") from None
-        launch = [launcher, "-n", str(body.ranks)]
-        self.command = [*launch, sys.executable, "-I", "-S", rank_waiter.__file__, folder]
-        self.shown_command = [*launch, *command]
+        self.launcher = [launcher, "-n", str(body.ranks)]
+        self.command = [*self.launcher, sys.executable, "-I", "-S", rank_waiter.__file__, folder]
         self.environment = launcher_settings.for_launcher(environment, body.env, folder, str(hosts))
 
     def with_ranks(self, launcher: ProgramRun) -> ProgramRun:

@@ -14,6 +14,7 @@ class Scratch:
 
     def __init__(self, root: str) -> None:
         self._root = root
+        self.lease_folder = f"{root}/leases"  # For the hitruns that tests start.
         self._spare: list[str] = []
         self._made = 0
         remove_tree(root)

@@ -63,6 +63,8 @@ class _Search:
         for leaf in list(self._sought):
             if leaf.kind == "contains":
                 found = leaf.operand in text
+            elif leaf.kind == "mark":  # One of hitrun's own patterns, which are quick.
+                found = bool(text) and re.search(leaf.operand, text, re.MULTILINE) is not None
             else:
                 place = patterns.first_match(leaf.operand, text, self._start, re.MULTILINE)
                 found = place is not None and place < end
@@ -73,7 +75,7 @@ class _Search:
         for name, rule in self._metrics.items():
             resume_at = end
             search = partial(_numbers, rule.pattern, text, self._resume_at[name], end)
-            for number, match_end in patterns.bounded(rule.pattern, text, search):
+            for number, match_end in patterns.bounded(rule.pattern, len(text), search):
                 self._readings[name].add(number)
                 resume_at = max(end, match_end)
             self._resume_at[name] = resume_at - dropped

@@ -7,7 +7,8 @@ import sys
 from collections.abc import Iterable
 
 from hitrun.files import shown
-from hitrun.model.options import DEFAULT_OUT, Options
+from hitrun.model.options import DEFAULT_OUT, Options, SelectionOptions
+from hitrun.spec.models import ALL_GPUS
 
 
 def each(flag: str, values: Iterable[str]) -> list[str]:
@@ -36,8 +37,17 @@ def _conditions(options: Options) -> list[str]:
         "--timeout": f"{timeout:f}".rstrip("0").rstrip(".") if timeout else "",
         "--wrap": shlex.join(options.execution.wrap),
         "--build-dir": options.build.build_dir,
+        "--sanitize": options.execution.sanitize,
+        "--ctest-config": options.execution.ctest_config,
     }
     return [*_valued(values, {"--platform": "auto"}), *each("--inherit-env", options.machine.inherit_env)]
+
+
+def for_ctest_folder(options: SelectionOptions, folder: str) -> list[str]:
+    if not options.ctest:
+        return []
+    gpus = "all" if options.gpus_per_test == ALL_GPUS else options.gpus_per_test
+    return ["--ctest", folder, *_valued({"--gpus-per-test": gpus}, {"--gpus-per-test": None})]
 
 
 def for_part(options: Options, command: str, *words: str) -> list[str]:
@@ -57,7 +67,7 @@ def for_part(options: Options, command: str, *words: str) -> list[str]:
     return [
         *(sys.executable, "-m", "hitrun", command, "--part"),
         *_conditions(options),
-        *_valued(counts, {"-j": 0, "--slots-per-gpu": 1, "--repeat": 1, "--min-devices": 1, "--retries": None}),
+        *_valued(counts, {"-j": 0, "--slots-per-gpu": 1, "--repeat": 1, "--min-devices": 0, "--retries": None}),
         *_switches(switches),
         *each("-k", selection.patterns),
         *each("--tag", selection.tags),
@@ -66,8 +76,10 @@ def for_part(options: Options, command: str, *words: str) -> list[str]:
     ]
 
 
-def for_rerun(options: Options, path: str, case_id: str) -> str:
-    words = ["hitrun", shown(path), "--only", case_id, *_conditions(options)]
+def for_rerun(options: Options, path: str | None, case_id: str) -> str:
+    """Without a path, the case is one of `--ctest`."""
+    source = [shown(path)] if path else for_ctest_folder(options.selection, options.selection.ctest)
+    words = ["hitrun", *source, "--only", case_id, *_conditions(options)]
     if not options.output.part:
         words += _switches({"--no-build": options.build.no_build})
         words += _valued({"--out": options.output.out}, {"--out": DEFAULT_OUT})

@@ -88,7 +88,7 @@ def slots_of_gpus(resource_file: str) -> list[int]:
 
 def needs_gpus(test: Test) -> bool:
     body = test.body
-    sees_none = body.run and body.gpus == 0 and body.mask is None and not body.each
+    sees_none = body.holds_devices and body.gpus == 0 and body.mask is None and not body.each
     return not (test.skip or sees_none)
 
 

@@ -81,12 +81,14 @@ class ClusterRun:
             for node in self._slurm.hostnames(options.slurm_nodes):
                 self._add(f"node {node}", node, whole).node = node
             return
-        count = max(1, min(options.slurm, len(whole.tests)))
-        for index, shard in workload.split(whole, count, seconds).items():
-            self._add(f"shard {index}/{count}", str(index), shard)
+        has_programs = any(map(workload.splits_by_case, whole.tests))
+        count = options.slurm if has_programs else max(1, min(options.slurm, len(whole.tests)))
+        split = workload.Split(whole, count, seconds)
+        for index in range(1, count + 1):
+            self._add(f"shard {index}/{count}", str(index), split.shard(index))
         if seconds:
             self._timings_file = os.path.join(self._root, RESULTS)
-            timings.write_by_test(self._timings_file, seconds)
+            timings.write(self._timings_file, seconds)
 
     def _add(self, title: str, name: str, share: Workload) -> _Job:
         folder = os.path.join(self._root, name)
@@ -101,6 +103,7 @@ class ClusterRun:
             words.append("--last-failed")
         if self._timings_file:
             words += ["--timings", self._timings_file]
+        words += command_lines.for_ctest_folder(options.selection, os.path.abspath(options.selection.ctest))
         paths = map(os.path.abspath, options.selection.paths)
         command = shlex.join(command_lines.for_part(options, "run", "--no-build", *words, *paths))
         folder = f"{shlex.quote(self._root)}/{name}"

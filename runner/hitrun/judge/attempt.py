@@ -7,6 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from hitrun.plan.imported import OutputPattern
 from hitrun.platforms.inventory import Inventory
 from hitrun.spec.matchers import Matcher
 
@@ -58,6 +59,9 @@ class ProgramRun(Struct, frozen=True):
     timed_out: bool = False
     outlived_by: tuple[str, ...] = ()
     unkillable: tuple[str, ...] = ()
+    findings: str = ""  # A sanitizer's.
+    doubt: str = ""  # Why what was seen is not enough for a verdict.
+    in_output: frozenset[OutputPattern] = frozenset()  # Of CTest's patterns.
     ranks: tuple[Rank, ...] = ()
     report: CaseReport = CaseReport()
 

@@ -10,9 +10,8 @@ from hitrun.build.manifest import Outcome
 from hitrun.judge.attempt import Attempt, ProgramRun
 from hitrun.judge.devices import judge_devices
 from hitrun.judge.programs import CALL_ANSWER, judge_program
-from hitrun.judge.ranks import judge_ranks
 from hitrun.judge.verdict import Verdict
-from hitrun.model.results import BUILD_ORDER, CaseResult
+from hitrun.model.results import BUILD_ORDER, CaseResult, problem
 from hitrun.plan.cases import Case
 from hitrun.platforms.inventory import Inventory, attribute_report
 from hitrun.spec.models import Target
@@ -27,13 +26,27 @@ def _judge_leftovers(program: ProgramRun, held: tuple[int, ...], verdict: Verdic
             verdict.error += f"; device {', '.join(map(str, held))} is not handed out again"
 
 
+def _judge_run(case: Case, seen: ProgramRun, verdict: Verdict) -> None:
+    if case.imported:
+        from hitrun.judge.imported import judge_imported
+
+        judge_imported(case, seen, verdict)
+    elif case.body.ranks:
+        from hitrun.judge.ranks import judge_ranks
+
+        judge_ranks(case, seen, verdict)
+    else:
+        judge_program(case, seen, verdict)
+    verdict.failure = seen.findings or verdict.failure
+    verdict.error = verdict.error or seen.doubt
+
+
 def _verdict(case: Case, attempt: Attempt, inventory: Inventory) -> Verdict:
     body, verdict = case.body, Verdict()
     if attempt.visible:
         judge_devices(case, attempt.visible, inventory, verdict)
     if attempt.program:
-        judge_run = judge_ranks if body.ranks else judge_program
-        judge_run(case, attempt.program, verdict)
+        _judge_run(case, attempt.program, verdict)
     if attempt.cut_short:
         verdict.error, verdict.unmet = "the run ended before it did", []
     elif attempt.error:
@@ -91,6 +104,19 @@ def of_unbuilt(case: Case, outcomes: Sequence[Outcome]) -> CaseResult | None:
         if outcome.status == "failed":
             return of_error(case, outcome.message, outcome.detail, outcome.log)
     return next((case.result("skipped", each.message) for each in outcomes if each.status == "skipped"), None)
+
+
+def of_failed_fixture(case: Case, step: CaseResult, own: CaseResult | None) -> CaseResult:
+    """`step` is the command of the fixture that failed. `own` is the case's result, if it ran meanwhile."""
+    message = f"its fixture failed: {step.id}: {'; '.join(step.reasons)}"
+    if own:
+        return structs.replace(own, status="error", message=message, unmet=())
+    return structs.replace(of_error(case, message, step.stderr, step.log), stdout=step.stdout, command=step.command)
+
+
+def of_failed_teardown(step: CaseResult) -> CaseResult:
+    own = problem(f"fixture {step.id}", "; ".join(step.reasons))
+    return structs.replace(own, stdout=step.stdout, stderr=step.stderr, command=step.command, log=step.log)
 
 
 def of_target(target: Target, outcome: Outcome, place: int) -> CaseResult:

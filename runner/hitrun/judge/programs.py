@@ -29,8 +29,12 @@ def load_failure(exit_code: int, stderr: str) -> str:
     return f"it could not load: {complaint[0]}" if complaint else ""
 
 
-def sought_in_output(body: Body) -> list[Matcher]:
-    expect = body.expect
+def sought_in_output(case: Case) -> list[Matcher]:
+    if case.imported:
+        from hitrun.discover.unchanged import console_marks
+
+        return [*console_marks(case.imported.command[1:]), reports.HIP_SKIP]
+    body, expect = case.body, case.body.expect
     matchers = filter(None, (expect.stdout, expect.stderr, expect.output, body.skip_on.output))
     sought = [leaf for matcher in matchers for leaf in matcher.leaves()]
     return [*sought, reports.HIP_SKIP] if body.framework else sought

@@ -17,10 +17,15 @@ from hitrun.model.options import MachineOptions
 class Backend(Struct, frozen=True):
     platform: str
     simulator: SimulatedMachine | None = None
+    is_bare_host: bool = False  # It has no GPU driver, and the platform only serves to load the specs.
+
+    @property
+    def name(self) -> str:
+        return "host" if self.is_bare_host else self.platform
 
     @property
     def label(self) -> str:
-        return platforms.label(self.platform, simulated=bool(self.simulator))
+        return platforms.label(self.name, simulated=bool(self.simulator))
 
     @property
     def simulated(self) -> str:
@@ -29,6 +34,8 @@ class Backend(Struct, frozen=True):
 
     def pinned(self, options: MachineOptions) -> MachineOptions:
         """Options under which another hitrun makes the same choice."""
+        if self.is_bare_host:
+            return options
         return structs.replace(options, platform=self.platform, sim=self.simulator.name if self.simulator else "")
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from hitrun.build.runtime import SIM_ROOT
 from hitrun.build.simulation import library_dirs
 from hitrun.machine.machine_files import MACHINE_VARIABLE
+from hitrun.plan import variable_changes
 from hitrun.platforms import BY_NAME, masks
 from hitrun.spec.models import Body, Target
 
@@ -35,7 +36,12 @@ _NEVER_INHERITED = (*masks.VISIBILITY_VARIABLES, "OMPI_COMM_WORLD_LOCAL_RANK", "
 
 
 def _inheritable() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name not in _NEVER_INHERITED}
+    """CTest's ids count the devices that hitrun sees, and not those that a test does."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name not in _NEVER_INHERITED and not name.startswith("CTEST_RESOURCE_GROUP_")
+    }
 
 
 def _usual() -> dict[str, str]:
@@ -70,7 +76,11 @@ class Environments:
         return sorted(_inheritable().keys() - self._inherited[()].keys())
 
     def make(
-        self, body: Body, needs: Sequence[Target], visibility: Mapping[str, str]
+        self,
+        body: Body,
+        needs: Sequence[Target],
+        visibility: Mapping[str, str],
+        changes: Sequence[tuple[str, str, str]] = (),
     ) -> tuple[dict[str, str], dict[str, str]]:
         """The whole environment, and the part of it that hitrun and the spec set."""
         if body.inherit_env not in self._inherited:
@@ -82,6 +92,7 @@ class Environments:
                 whole.pop(name, None)
             else:
                 whole[name] = own[name] = value
+        variable_changes.apply((each for each in changes if each[0] not in masks.VARIABLES.values()), whole)
         whole.update(visibility)
         whole.update(self._simulator)
         if folders := library_dirs(needs, self._build_dir, simulated=bool(self._simulator)):

@@ -89,29 +89,30 @@ class Leases:
                 fcntl.flock(claim, fcntl.LOCK_UN)
             if not unclaimed:
                 return []
-        if slots == 1:
+        if slots >= self._slots:
             return self._lock(name)
-        # Shared, so that a run which wants the device to itself still gets that.
-        if shared := self._lock(name, fcntl.LOCK_SH):
-            for index in range(slots):
-                if slot := self._lock(f"{name}.{index}"):
-                    return shared + slot
-            os.close(shared[0])
+        # Shared, so that a case or a run that wants the device to itself still gets that.
+        held = self._lock(name, fcntl.LOCK_SH)
+        for index in range(self._slots if held else 0):
+            held += self._lock(f"{name}.{index}")
+            if len(held) > slots:
+                return held
+        Lease((), held).release()
         return []
 
-    def take(self, count: int, candidates: Iterable[int], locks: Iterable[str]) -> Lease | str | None:
+    def take(self, count: int, candidates: Iterable[int], locks: Iterable[str], slots: int = 1) -> Lease | str | None:
         """The lease; or the name of a lock that another run holds; or None if other runs hold the devices."""
         lease = Lease()
         devices: list[int] = []
         for lock in locks:
-            if not (held := self._take(_lock_file(lock), 1)):
+            if not (held := self._take(_lock_file(lock), self._slots)):
                 lease.release()
                 return lock
             lease.descriptors += held
         for device in candidates:
             if len(devices) == count:
                 break
-            if held := self._take(self._devices[device], self._slots):
+            if held := self._take(self._devices[device], slots):
                 devices.append(device)
                 lease.descriptors += held
         if len(devices) < count:

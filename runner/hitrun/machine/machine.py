@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -142,7 +143,17 @@ class Machine:
         except MachineError as error:
             raise MachineError(f"{error}{self._driver_hint()}") from None
 
-    def find_devices(self) -> Devices:
+    def find_devices(self, *, are_needed: bool = True) -> Devices:
+        """A run that needs none goes on with none, if they cannot be found."""
+        if are_needed or self._options.min_devices:
+            return self._find_devices()
+        if not self.backend.is_bare_host:
+            with contextlib.suppress(MachineError):
+                return self._find_devices()
+        platform = self.backend.platform
+        return Devices(Inventory(platform), DeviceSpace(platform, (), (), False), bool(self.backend.simulated))
+
+    def _find_devices(self) -> Devices:
         inherited = masks.in_force(self.backend.platform, os.environ)
         inventory = self.probe(inherited)
         require_a_device(inventory, inherited)

@@ -36,6 +36,12 @@ class CasesPlanned(Struct, frozen=True):
     instead_of: str
 
 
+class CasesSplit(Struct, frozen=True):
+    """The programs' cases have been dealt out to the shards."""
+
+    digest: str
+
+
 class RunEnding(Struct, frozen=True):
     """The run ends before its cases do."""
 
@@ -46,5 +52,5 @@ class CaseFinished(Struct, frozen=True):
     result: CaseResult
 
 
-Event = Notice | BuildProgress | CommandStarted | CasesPlanned | CaseFinished | RunEnding
+Event = Notice | BuildProgress | CommandStarted | CasesPlanned | CasesSplit | CaseFinished | RunEnding
 Emit = Callable[[Event], None]

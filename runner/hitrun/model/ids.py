@@ -11,6 +11,7 @@ class CaseId(Struct, frozen=True, gc=False):
     inner: str | None = None  # Its name inside a program of many cases.
     repeat: int = 0
     node: str = ""
+    is_bare: bool = False  # Under `--ctest` the inner name follows the test's id as it is.
 
     def __str__(self) -> str:
         return self.test + self.suffix
@@ -19,7 +20,7 @@ class CaseId(Struct, frozen=True, gc=False):
     def suffix(self) -> str:
         suffix = self._device_suffix
         if self.inner is not None:
-            suffix += f"[case={self.inner}]"
+            suffix += self._inner_suffix
         if self.repeat:
             suffix += f"[repeat={self.repeat}]"
         return suffix + node_suffix(self.node)
@@ -31,13 +32,17 @@ class CaseId(Struct, frozen=True, gc=False):
         return f"[device={self.devices[0]}]" if self.devices else ""
 
     @property
+    def _inner_suffix(self) -> str:
+        return f"{self.inner}" if self.is_bare else f"[case={self.inner}]"
+
+    @property
     def lineage(self) -> list[str]:
         """The ids that name it, from its test's down to its own. They leave out the repeat and the node."""
         ids = [self.test]
         if self.devices:
             ids.append(self.test + self._device_suffix)
         if self.inner is not None:
-            ids.append(f"{ids[-1]}[case={self.inner}]")
+            ids.append(ids[-1] + self._inner_suffix)
         return ids
 
     @property
@@ -52,7 +57,7 @@ class CaseId(Struct, frozen=True, gc=False):
 
     @property
     def inner_opening(self) -> str:
-        return f"{self.base}[case="
+        return self.base if self.is_bare else f"{self.base}[case="
 
     @property
     def repeat_opening(self) -> str:

@@ -17,7 +17,7 @@ class MachineOptions(Struct, frozen=True):
     platform: str = "auto"
     sim: str = ""
     arch: tuple[str, ...] = ()
-    min_devices: int = 1
+    min_devices: int = 0
     inherit_env: tuple[str, ...] = ()
     timeout: float | None = None  # It bounds the probe too.
 
@@ -41,6 +41,8 @@ class SelectionOptions(Struct, frozen=True):
     last_failed: bool = False
     shard: tuple[int, int] | None = None
     timings: str = ""
+    ctest: str = ""
+    gpus_per_test: int | None = None
 
 
 class CaseOptions(Struct, frozen=True):
@@ -49,6 +51,7 @@ class CaseOptions(Struct, frozen=True):
     timeout: float | None = None
     retries: int | None = None
     repeat: int = 1
+    slots_per_gpu: int = 1
 
 
 class ExecutionOptions(Struct, frozen=True):
@@ -58,6 +61,9 @@ class ExecutionOptions(Struct, frozen=True):
     fail_on_skip: bool = False
     wrap: tuple[str, ...] = ()
     verbose: bool = False
+    ctest_config: str = ""
+    sanitize: str = ""
+    batch: bool = False
 
 
 class OutputOptions(Struct, frozen=True):

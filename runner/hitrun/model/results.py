@@ -66,6 +66,8 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     tries: tuple[CaseResult, ...] = ()  # Earlier tries, which failed.
     base: str = ""  # The id without its repeat and node, where it has one of them.
     program: str = ""  # The id of the program that listed it, where that is not the test's.
+    source: str = ""  # Where a project adds this CTest test.
+    shared: bool = False  # Several shards may have it.
 
     @property
     def fails(self) -> bool:
@@ -107,6 +109,7 @@ class Shard(Struct, frozen=True, omit_defaults=True):
     count: int
     split: str  # A digest of which test went to which shard. The shards of one run agree on it.
     basis: str = ""  # Likewise, of the specs' text and of the options that select cases.
+    case_split: str = ""  # Likewise, of which of the programs' cases went to which shard.
 
 
 class Host(Struct, omit_defaults=True):

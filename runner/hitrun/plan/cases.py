@@ -6,7 +6,10 @@ from msgspec import Struct
 
 from hitrun.model.ids import CaseId
 from hitrun.model.results import CaseResult, Status
+from hitrun.plan.imported import Imported
 from hitrun.spec.models import Body, Test
+
+EVERYTHING = 1 << 30
 
 
 class Demand(Struct, frozen=True, order=True):
@@ -14,6 +17,8 @@ class Demand(Struct, frozen=True, order=True):
 
     count: int = 0
     among: tuple[int, ...] = ()
+    slots: int = 1  # Of each device. More than it has means all of them, and likewise for jobs.
+    jobs: int = 1
 
 
 class Address(Struct, frozen=True):
@@ -36,6 +41,12 @@ class InnerCase(Struct, frozen=True):
     tags: tuple[str, ...] = ()
     alone: bool = False  # It cannot be chosen together with others.
     address: Address = Address()
+    imported: Imported | None = None  # For a test of a CTest folder.
+
+
+def id_of(test: Test, node: str = "") -> CaseId:
+    """The test that `--ctest` makes has no name."""
+    return CaseId(test.id, node=node, is_bare=not test.name)
 
 
 class Case(Struct, frozen=True, eq=False, gc=False):
@@ -52,7 +63,7 @@ class Case(Struct, frozen=True, eq=False, gc=False):
     @classmethod
     def for_test(cls, test: Test, node: str = "") -> Case:
         """It stands for a test that has not become cases yet."""
-        return cls(CaseId(test.id, node=node), test, test.body)
+        return cls(id_of(test, node), test, test.body)
 
     @property
     def runs(self) -> bool:
@@ -61,16 +72,34 @@ class Case(Struct, frozen=True, eq=False, gc=False):
     @property
     def is_program(self) -> bool:
         """It stands for the cases of a program until they are listed."""
-        return bool(self.body.framework) and self.inner is None
+        return self.inner is None and self.body.lists_cases
+
+    @property
+    def imported(self) -> Imported | None:
+        return self.inner.imported if self.inner else None
+
+    @property
+    def may_leave_processes(self) -> bool:
+        """A set-up may start a server for the tests after it."""
+        return self.test.step == "setup" or bool(self.imported and self.imported.has_followers)
+
+    @property
+    def is_clean_up(self) -> bool:
+        return self.test.step == "teardown" or bool(self.imported and self.imported.cleans_up_after)
 
     def result(self, status: Status, message: str = "") -> CaseResult:
         test, suffix = self.test, self.id.suffix
         order = (test.order, self.index)
         result = CaseResult(test.id + suffix, test.name + suffix, test.spec.name, status, 0.0, "", order, test.location)
         result.tags, result.message = self.body.tags, message
+        if self.body.ctest:
+            result.name = result.name or "(the list of tests)"
+        # Every shard lists each program, and runs the set-up and clean-up tests that it needs.
+        result.shared = self.is_program or bool(self.imported and self.imported.is_fixture)
         if suffix:
             lineage = self.id.lineage
             result.test = test.id
+            result.source = self.imported.location if self.imported else ""
             result.program = lineage[1] if len(lineage) == 3 else ""
             result.base = lineage[-1] if self.id.repeat or self.id.node else ""
         return result

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from hitrun.errors import SpecError
-from hitrun.model.ids import CaseId
+from hitrun.plan.cases import id_of
 from hitrun.plan.selection import SortedIds, openings
 from hitrun.spec.models import Target, Test
 
@@ -16,7 +16,7 @@ def tests_at_risk(tests: Sequence[Test], targets: Iterable[Target]) -> list[Test
     bracketed = SortedIds(test_id for test_id in by_id if test_id.endswith("]"))
     at_risk = [by_id[target.case_id] for target in targets if target.case_id in by_id]
     for test in tests:
-        if others := list(bracketed.starting_with(*openings(test), CaseId(test.id).repeat_opening)):
+        if others := list(bracketed.starting_with(*openings(test), id_of(test).repeat_opening)):
             at_risk += [test, *map(by_id.__getitem__, others)]
     return list(dict.fromkeys(at_risk))
 

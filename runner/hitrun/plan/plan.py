@@ -23,11 +23,11 @@ class Plan(Struct, frozen=True):
 
     @property
     def needs_all_cases_first(self) -> bool:
-        """Whether `check` has to see every listing and failed build before a case may start."""
-        if self.ids_must_exist and any(case.is_program for case in self.cases):
+        """Whether `check`, or the split into shards, has to see every listing and build before a case may start."""
+        if (self.ids_must_exist or self.workload.case_share) and any(case.is_program for case in self.cases):
             return True
         build_ids = {target.case_id for target in self.extra_targets}
-        return any(test.body.framework or test.id in build_ids for test in self.workload.at_risk)
+        return any(test.body.lists_cases or test.id in build_ids for test in self.workload.at_risk)
 
     def check(self, cases: Sequence[Case], reported_targets: Sequence[Target] = ()) -> None:
         """`reported_targets` are those that get a result of their own."""

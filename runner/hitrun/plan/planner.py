@@ -11,8 +11,11 @@ from msgspec import structs
 from hitrun.errors import MachineError, SpecError, UsageError
 from hitrun.model.ids import CaseId
 from hitrun.model.options import CaseOptions
-from hitrun.plan import requirements
-from hitrun.plan.cases import Case, Demand, InnerCase
+from hitrun.plan import requirements, resources
+from hitrun.plan.cases import EVERYTHING, Case, Demand, InnerCase, id_of
+from hitrun.plan.imported import Imported
+from hitrun.plan.inner import Rules
+from hitrun.plan.listed import Listed
 from hitrun.plan.selection import Selection, ids_under_each
 from hitrun.platforms.inventory import Inventory
 from hitrun.platforms.masks import DeviceSpace
@@ -50,6 +53,8 @@ class Planner:
         self._tools = tools
         self._simulated = simulated
         self._repeat = options.repeat
+        self._slots_per_gpu = options.slots_per_gpu
+        self.rules = Rules([device.arch for device in inventory.devices])
         given = {"timeout": options.timeout, "retries": options.retries}
         self._overrides = {name: value for name, value in given.items() if value is not None}
         self._demands: dict[Demand, Demand] = {}  # Most cases share one.
@@ -66,33 +71,58 @@ class Planner:
     def count(self, cases: Iterable[Case]) -> int:
         return sum(self._repeat if case.runs else 1 for case in cases)
 
-    def inner_cases(self, program: Case, listed: Sequence[InnerCase]) -> list[Case]:
-        """Those of a program's own cases that are selected."""
-        cases = []
-        for place, inner in enumerate(listed):
-            case_id = structs.replace(program.id, inner=inner.name)
-            skip, error = (inner.skip, "") if inner.skip else self._quarantine(program.test, case_id)
-            index = program.index * MAX_CASES + place
-            cases.append(structs.replace(program, id=case_id, index=index, inner=inner, skip=skip, error=error))
-        return list(filter(self._selection.takes_case, cases))
+    def listed(self, program: Case, inners: Sequence[InnerCase]) -> Listed:
+        cases = [self._inner_case(program, inner, place) for place, inner in enumerate(inners)]
+        return Listed(program, cases, list(filter(self._selection.takes_case, cases)))
+
+    def _inner_case(self, program: Case, inner: InnerCase, place: int) -> Case:
+        test, body = program.test, self.rules.body_of(program.body, inner)
+        if self._overrides:
+            body = structs.replace(body, **self._overrides)
+        case = Case(
+            structs.replace(program.id, inner=inner.name), test, body, program.index * MAX_CASES + place, inner=inner
+        )
+        quarantined, doubt = self._quarantine(test, case.id)
+        if skip := inner.skip or quarantined or body.skip:
+            return structs.replace(case, skip=skip)
+        if error := doubt or (inner.imported and inner.imported.fault):
+            return structs.replace(case, error=error)
+        return self.placed(case)
+
+    def placed(self, case: Case, pool: resources.Pool | None = None) -> Case:
+        """With what it holds. `pool` is the resource file that a test of its CTest folder has written."""
+        try:
+            if case.inner and case.imported and case.imported.groups:
+                imported = structs.replace(case.imported, other_ids=resources.other_ids(case.imported, pool))
+                case = structs.replace(case, inner=structs.replace(case.inner, imported=imported))
+            demand, mask = self._place(case.test, case.body, case.id.devices, case.imported, pool)
+        except (_CannotRunError, UnsafeMaskError) as reason:
+            return structs.replace(case, skip=str(reason))
+        except resources.InsufficientError as error:
+            return structs.replace(case, error=str(error))
+        if case.body.exclusive:
+            demand = structs.replace(demand, slots=EVERYTHING)
+        if imported_test := case.imported:
+            demand = structs.replace(demand, jobs=EVERYTHING if imported_test.is_serial else imported_test.processors)
+        return structs.replace(case, demand=self._demands.setdefault(demand, demand), mask=mask)
 
     def repeats(self, case: Case) -> list[Case]:
-        if self._repeat == 1 or not case.runs:
+        if self._repeat == 1 or not case.runs or (case.imported and case.imported.is_fixture):
             return [case]
         ids = (structs.replace(case.id, repeat=number) for number in range(1, self._repeat + 1))
         return [structs.replace(case, id=case_id) for case_id in ids]
 
     def cases_of(self, test: Test) -> list[Case]:
         if test.skip:
-            return [Case(CaseId(test.id), test, test.body, skip=test.skip)]
+            return [Case(id_of(test), test, test.body, skip=test.skip)]
         if test.fault:
-            skip, _ = self._quarantine(test, CaseId(test.id))
-            return [Case(CaseId(test.id), test, test.body, skip=skip, error="" if skip else test.fault)]
+            skip, _ = self._quarantine(test, id_of(test))
+            return [Case(id_of(test), test, test.body, skip=skip, error="" if skip else test.fault)]
         if not test.body.each:
-            return [self._case(test, CaseId(test.id), 0)]
+            return [self._case(test, id_of(test), 0)]
         count = len(self._inventory.devices)
         cases = [self._case(test, case_id, index) for index, case_id in enumerate(ids_under_each(test, count))]
-        return cases or [Case(CaseId(test.id), test, test.body, skip=requirements.too_few(2, count))]
+        return cases or [Case(id_of(test), test, test.body, skip=requirements.too_few(2, count))]
 
     def _case(self, test: Test, case_id: CaseId, index: int) -> Case:
         body, fault, lacking = test.body, "", ""
@@ -114,11 +144,8 @@ class Planner:
             return Case(case_id, test, body, index, error=fault or doubt)
         if body.skip and not lacking:
             return Case(case_id, test, body, index, skip=body.skip)
-        try:
-            demand, mask = self._place(test, body, case_id.devices)
-        except (_CannotRunError, UnsafeMaskError) as reason:
-            return Case(case_id, test, body, index, skip=str(reason))
-        return Case(case_id, test, body, index, self._demands.setdefault(demand, demand), mask, error=lacking)
+        case = self.placed(Case(case_id, test, body, index))
+        return structs.replace(case, error=lacking) if lacking and not case.skip else case
 
     def _quarantine(self, test: Test, case_id: CaseId) -> tuple[str, str]:
         suite, devices = test.spec.suite, self._inventory.devices
@@ -141,13 +168,29 @@ class Planner:
                     unfit.setdefault(ordinal, reason)
         return unfit
 
-    def _place(self, test: Test, body: Body, own_devices: tuple[int, ...]) -> tuple[Demand, dict[str, str] | None]:
+    def _place(
+        self,
+        test: Test,
+        body: Body,
+        own_devices: tuple[int, ...],
+        imported: Imported | None,
+        pool: resources.Pool | None,
+    ) -> tuple[Demand, dict[str, str] | None]:
         """What the case holds, and the variables for its `mask`."""
         unfit, count = self._unfit_devices(test, body), len(self._inventory.devices)
+        if (
+            imported
+            and body.mask is None
+            and any(resources.is_gpu(each.kind) for group in imported.groups for each in group)
+        ):
+            usable = {n: self._inventory.devices[n] for n in own_devices or range(count) if n not in unfit}
+            if unfit and not usable:
+                raise _CannotRunError(next(iter(unfit.values())))
+            return resources.demand(imported, usable, self._slots_per_gpu, pool), None
         wanted = 1 if body.gpus is None else body.gpus
         if wanted > count and not own_devices:
             raise _CannotRunError(requirements.too_few(wanted, count))
-        if body.run and body.mask is None and not own_devices and wanted != ALL_GPUS:
+        if body.holds_devices and body.mask is None and not own_devices and wanted != ALL_GPUS:
             fit = tuple(ordinal for ordinal in range(count) if ordinal not in unfit)
             if unfit and len(fit) < max(wanted, 1):
                 raise _CannotRunError(next(iter(unfit.values())))
@@ -161,4 +204,4 @@ class Planner:
         for ordinal, reason in unfit.items():
             if ordinal in used:
                 raise _CannotRunError(reason)
-        return Demand(len(used), tuple(sorted(used))) if body.run else Demand(), variables
+        return Demand(len(used), tuple(sorted(used))) if body.holds_devices else Demand(), variables

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from hitrun.model.ids import CaseId
 from hitrun.model.options import SelectionOptions
-from hitrun.plan.cases import Case
+from hitrun.plan.cases import Case, id_of
 from hitrun.process import patterns
 from hitrun.spec.expressions import EACH_NAMES
-from hitrun.spec.models import Target, Test
+from hitrun.spec.models import Body, Target, Test
 
 # Where the devices are not known, a pattern is tried on the cases that a machine with this many would have.
 MOST_DEVICES = 64
@@ -30,8 +30,12 @@ def ids_under_each(test: Test, device_count: int) -> Iterator[CaseId]:
 def openings(test: Test) -> tuple[str, ...]:
     """How the ids of its cases start, where they are not its own."""
     if test.body.each:
-        return CaseId(test.id).device_openings
-    return (CaseId(test.id).inner_opening,) if test.body.framework else ()
+        return id_of(test).device_openings
+    return (id_of(test).inner_opening,) if test.body.lists_cases else ()
+
+
+def _may_tag_cases(body: Body) -> bool:
+    return bool(body.ctest) or body.framework == "catch2" or any("tags" in rule.settings for rule in body.cases)
 
 
 class SortedIds:
@@ -67,7 +71,7 @@ class Selection:
     @property
     def narrowed_to(self) -> list[str] | None:
         """None if a test that failed as a whole is taken whole. Otherwise the ids that are."""
-        if self._patterns:
+        if self._patterns or self._tags or self._skip_tags:
             return []
         return list(self.only.given) if self.only else None
 
@@ -90,30 +94,41 @@ class Selection:
     def matches(self, *ids: str) -> bool:
         return not self._patterns or any(patterns.is_found(pattern, each) for pattern in self._patterns for each in ids)
 
+    def _has_tag(self, body: Body) -> bool:
+        return not self._tags or not self._tags.isdisjoint(body.tags)
+
+    def takes_whole(self, test: Test) -> bool:
+        """Whether its tags and its own id meet the selection, whatever its cases are."""
+        return self._has_tag(test.body) and self.matches(test.id)
+
     def takes_test(self, test: Test, device_count: int = MOST_DEVICES) -> bool:
         """True also if only some of its cases are chosen, or may be."""
-        tags = test.body.tags
-        if (self._tags and self._tags.isdisjoint(tags)) or not self._skip_tags.isdisjoint(tags):
+        body = test.body
+        if not self._skip_tags.isdisjoint(body.tags) or not all(any(ids.reaching_test(test)) for ids in self._id_sets):
             return False
-        if not all(any(ids.reaching_test(test)) for ids in self._id_sets):
-            return False
-        if self.matches(test.id):
+        if self.takes_whole(test):
             return True
-        if test.skip:
+        if test.skip or not (self._has_tag(body) or _may_tag_cases(body)):
             return False
-        if test.body.framework:
+        if body.lists_cases:
             return True
-        return bool(test.body.each) and any(self.matches(str(each)) for each in ids_under_each(test, device_count))
+        return bool(body.each) and any(self.matches(str(each)) for each in ids_under_each(test, device_count))
 
     def takes_case(self, case: Case) -> bool:
         if self.is_unfiltered:
             return True
-        if not all(any(ids.reaching(case)) for ids in self._id_sets):
+        if not self._skip_tags.isdisjoint(case.body.tags) or not all(any(ids.reaching(case)) for ids in self._id_sets):
             return False
-        if self.matches(str(case.id), case.test.id):
-            return True
-        # Whatever keeps a program from being listed may hide a case that matches.
-        return case.is_program and not case.skip
+        return self.is_met_by(case) or (case.is_program and not case.skip)
+
+    def is_met_by(self, case: Case) -> bool:
+        """By its own tags and id. A program that is taken without this may turn out to have no chosen case."""
+        return self._has_tag(case.body) and self.matches(str(case.id), case.test.id)
+
+    def would_take(self, program: Case, known_ids: SortedIds) -> bool:
+        """Whether a case that the program had in an earlier run is chosen by its id."""
+        earlier = known_ids.starting_with(program.id.inner_opening)
+        return bool(self._id_sets) or (self._has_tag(program.body) and any(map(self.matches, earlier)))
 
     def named_targets(self, targets: Iterable[Target]) -> list[Target]:
         if not self._id_sets:
@@ -136,7 +151,7 @@ class _Ids(SortedIds):
         if test.id in self.given:
             yield test.id
         yield from self.starting_with(*openings(test))
-        yield from self._below(CaseId(test.id).repeat_opening)
+        yield from self._below(id_of(test).repeat_opening)
 
     def reaching(self, case: Case) -> Iterator[str]:
         """The ids that name this case, or one that it stands for."""

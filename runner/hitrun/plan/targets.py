@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 
 from hitrun.plan import requirements
+from hitrun.plan.cases import Case
 from hitrun.platforms import processors_for
 from hitrun.platforms.inventory import Inventory
 from hitrun.spec.models import Body, Requires, Target, with_needs
@@ -29,12 +30,22 @@ def may_be_met(requires: Requires, arches: Sequence[str], *, simulated: bool) ->
     return any(requirements.arch_is_among(arch, wanted) for arch in (*arches, *served))
 
 
-def names_build_folder(body: Body, build_dir: str) -> bool:
+def _texts_of(body: Body) -> list[str | None]:
+    texts = [
+        *body.env.values(),
+        *(each.path for each in (body.cwd, body.stdin, body.ctest) if each),
+        body.setup,
+        body.call,
+    ]
+    for command in filter(None, (body.run, body.wrap)):
+        texts += [*command.words, os.path.normpath(os.path.join(command.folder, command.words[0]))]
+    return texts
+
+
+def names_build_folder(case: Case, build_dir: str) -> bool:
     """Then it may use any target without saying so, and has to wait for them all."""
-    texts = [*body.env.values(), *(each.path for each in (body.cwd, body.stdin) if each), body.setup, body.call]
-    if body.run:
-        texts += [*body.run.words, os.path.normpath(os.path.join(body.run.folder, body.run.words[0]))]
-    return any(build_dir in text for text in texts if text)
+    bodies = [case.body, *(step.body for fixture in case.test.fixtures for step in fixture.steps.values())]
+    return any(build_dir in text for body in bodies for text in _texts_of(body) if text)
 
 
 def buildable(targets: Iterable[Target], is_met: Callable[[Requires], bool]) -> list[Target]:

@@ -14,6 +14,14 @@ from hitrun.spec.loader import Loaded
 from hitrun.spec.models import Target, Test, with_needs
 
 
+class CaseShare(Struct, frozen=True):
+    """What a shard needs to find its share of the programs' cases, once they are listed."""
+
+    index: int
+    loads: Sequence[int]  # Of each shard, from the other tests.
+    timings: Mapping[str, float]
+
+
 class Workload(Struct, frozen=True):
     selection: Selection
     tests: list[Test]
@@ -21,6 +29,9 @@ class Workload(Struct, frozen=True):
     at_risk: list[Test]  # Of clashing ids, in any shard.
     basis: str  # For shards: a digest of the specs, and of the options that select their cases.
     shard: Shard | None = None
+    case_share: CaseShare | None = None
+    left_out: Sequence[Test] = ()  # The programs that are not selected.
+    has_tests_elsewhere: bool = False  # In another shard.
 
 
 class NothingSelectedError(UsageError):
@@ -51,30 +62,39 @@ def select(loaded: Loaded, selection: Selection, basis: str) -> Workload:
         tests, targets = list(filter(selection.takes_test, tests)), selection.named_targets(targets)
     if not tests and not targets:
         raise NothingSelectedError(filtered=not selection.is_unfiltered)
-    return Workload(selection, tests, targets, clashes.tests_at_risk(tests, targets), basis)
+    chosen = set(tests) if len(tests) < len(loaded.tests) else None
+    left_out = [test for test in loaded.tests if chosen is not None and test.body.cases and test not in chosen]
+    return Workload(selection, tests, targets, clashes.tests_at_risk(tests, targets), basis, left_out=left_out)
 
 
-def split(whole: Workload, count: int, timings: Mapping[str, float]) -> Mapping[int, Workload]:
-    """The shards that have something to do, and the first."""
-    shard_of = shards.assign([test.id for test in whole.tests], count, timings)
-    tests_of: dict[int, list[Test]] = {1: []}
-    for test in whole.tests:
-        tests_of.setdefault(shard_of[test.id], []).append(test)
-    unneeded = set(whole.extra_targets) - needed_by(whole.tests)
-    digest, workloads = shards.digest_of(shard_of), {}
-    for index, tests in sorted(tests_of.items()):
+def splits_by_case(test: Test) -> bool:
+    return test.body.lists_cases and not (test.skip or test.fault)
+
+
+class Split:
+    """A workload in shards. Each gets every program, and takes its share of the cases; without `by_case`, one does."""
+
+    def __init__(self, whole: Workload, count: int, timings: Mapping[str, float], *, by_case: bool = True) -> None:
+        self._whole = whole
+        self._timings = timings
+        self._loads = [0] * count
+        dealt = [test.id for test in whole.tests if not (by_case and splits_by_case(test))]
+        self._has_programs = len(dealt) < len(whole.tests)
+        self._shard_of = shards.deal(shards.costs(dealt, timings), self._loads)
+        self._digest = shards.digest_of(self._shard_of)
+        self._unneeded = set(whole.extra_targets) - needed_by(whole.tests)
+
+    def shard(self, index: int) -> Workload:
+        whole = self._whole
+        tests = [test for test in whole.tests if self._shard_of.get(test.id, index) == index]
         own = needed_by(tests)
         if index == 1:
-            own |= unneeded
-        targets = [target for target in whole.extra_targets if target in own]
-        shard = Shard(index, count, digest, whole.basis)
-        workloads[index] = structs.replace(whole, tests=tests, extra_targets=targets, shard=shard)
-    return workloads
-
-
-def one_shard(whole: Workload, index: int, count: int, timings: Mapping[str, float]) -> Workload:
-    workloads = split(whole, count, timings)
-    if index in workloads:
-        return workloads[index]
-    first = workloads[1].shard
-    return structs.replace(whole, tests=[], extra_targets=[], shard=first and structs.replace(first, index=index))
+            own |= self._unneeded
+        return structs.replace(
+            whole,
+            tests=tests,
+            extra_targets=[target for target in whole.extra_targets if target in own],
+            shard=Shard(index, len(self._loads), self._digest, whole.basis),
+            has_tests_elsewhere=len(tests) < len(whole.tests),
+            case_share=CaseShare(index, self._loads, self._timings) if self._has_programs else None,
+        )

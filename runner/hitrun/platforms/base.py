@@ -44,6 +44,8 @@ class Platform(ABC):
     hip_is_native: bool  # HIP is the runtime's own API, and not a layer of headers over another.
     hip_marker: str  # Lies under the root of a HIP that serves this platform.
 
+    sanitizer = ""  # The program for `--sanitize`.
+
     simulator_library: str
     simulator_sonames: tuple[str, ...] = ()
     simulator_headers: tuple[str, str]  # The API's, and the one that includes it.

@@ -42,6 +42,8 @@ class Nvidia(Platform):
     hip_is_native = False
     hip_marker = "include/hip/nvidia_detail"
 
+    sanitizer = "compute-sanitizer"
+
     simulator_library = "libhitrun_cudart.so"
     simulator_headers = ("cuda_runtime_api.h", "cuda_runtime.h")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Sequence
 
 from hitrun.process.tasks import Future
@@ -12,6 +13,11 @@ FIRST_KEPT = 10
 NEVER = float("inf")
 
 Sink = Callable[[int, bytes], None]
+
+
+class Streams(enum.Enum):
+    APART = enum.auto()
+    MERGED = enum.auto()  # Both come as stdout, in the order in which they were written.
 
 
 class Process(Future):
@@ -35,6 +41,14 @@ class Process(Future):
         self.deadline = deadline
         self.terminated_at: float | None = None
         self.asked_to_end: set[int] = set()
+        self.is_spared = False  # When the run is stopped, unless a second signal comes.
+        self.exit: Future | None = None
+
+    def let_leftovers_live(self) -> Future:
+        """Until it is terminated. The future is the end of the command itself."""
+        self.exit = Future()
+        self.callbacks.append(self.exit.finish)
+        return self.exit
 
     @property
     def is_ending(self) -> bool:
@@ -50,6 +64,10 @@ class Output:
     def __call__(self, stream: int, data: bytes) -> None:
         if len(self._streams[stream]) < 64 << 20:
             self._streams[stream].extend(data)
+
+    @property
+    def stdout_bytes(self) -> bytes:
+        return bytes(self._streams[STDOUT])
 
     @property
     def stdout(self) -> str:

@@ -78,25 +78,29 @@ def _in_child(search: Callable[[], Found], seconds: float) -> Found:
     return found
 
 
-def bounded(pattern: str, text: str, search: Callable[[], Found]) -> Found:
-    """`search` looks for the pattern in the text, changes nothing, and gives plain values."""
-    seconds = _LIMIT_ONCE_SLOW if pattern in _slow else LIMIT
+def bounded(pattern: str, size: int, search: Callable[[], Found]) -> Found:
+    """`search` looks for the pattern in a text of this size, changes nothing, and gives plain values."""
+    seconds = (_LIMIT_ONCE_SLOW if pattern in _slow else LIMIT) * (1 + (size >> 25))
     try:
-        return _here(search, seconds) if len(text) <= _INTERRUPTIBLE_TEXT else _in_child(search, seconds)
+        return _here(search, seconds) if size <= _INTERRUPTIBLE_TEXT else _in_child(search, seconds)
     except (TimeoutError, MemoryError):
         _slow.add(pattern)
         raise SlowPatternError(pattern) from None
 
 
+def without_leading_anything(pattern: str) -> str:
+    """A leading `.*` changes only where a match starts, and costs a pass over the text for each byte of it."""
+    return _LEADING_ANYTHING.sub("", pattern)
+
+
 def first_match(pattern: str, text: str, start: int = 0, flags: int = 0) -> int | None:
-    """Where it is first found. A leading `.*` changes only that place, and is left out, as it costs a pass per byte."""
-    compiled = re.compile(_LEADING_ANYTHING.sub("", pattern), flags)
+    compiled = re.compile(without_leading_anything(pattern), flags)
 
     def search() -> int | None:
         match = compiled.search(text, start)
         return match.start() if match else None
 
-    return bounded(pattern, text, search)
+    return bounded(pattern, len(text), search)
 
 
 def is_found(pattern: str, text: str) -> bool:

@@ -6,17 +6,19 @@ import contextlib
 import os
 import select
 import signal
+import time
 from collections.abc import Mapping, Sequence
 from types import FrameType
 
 from hitrun.process import family, limits, marks, suspension
 from hitrun.process.clock import TICK, Clock
-from hitrun.process.command import FIRST_KEPT, NEVER, STDERR, STDOUT, Output, Process, Sink
+from hitrun.process.command import FIRST_KEPT, NEVER, STDERR, STDOUT, Output, Process, Sink, Streams
 from hitrun.process.guardian import Guardian
 from hitrun.process.orphans import Orphans
 from hitrun.process.spawn import cached_descriptors, spawn
+from hitrun.process.tasks import Future
 
-__all__ = ["STDERR", "STDOUT", "STOP_SIGNALS", "Output", "Process", "Sink", "StoppedError", "Supervisor"]
+__all__ = ["STDERR", "STDOUT", "STOP_SIGNALS", "Output", "Process", "Sink", "StoppedError", "Streams", "Supervisor"]
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -24,6 +26,7 @@ LINGER = 0.1  # For a pipeline's last stage to finish by itself after the progra
 TERM_GRACE = 2.0
 KILL_GRACE = 5.0
 _RECHECK = 0.1
+_SAME_SIGNAL = 0.5
 _CHUNK = 1 << 16
 # A pipe holds at most 1 MiB, so this many reads empty one, yet a writer that never stops cannot hold us.
 _DRAIN_READS = 16
@@ -33,11 +36,17 @@ class StoppedError(Exception):
     """A signal has asked the run to end."""
 
 
+def _discard(_stream: int, _data: bytes) -> None:
+    pass
+
+
 class Supervisor:
     """As a context manager it owns this process's children and its stop signals."""
 
     def __enter__(self) -> Supervisor:
         self.stop_signal = 0
+        self.is_forced = False
+        self._stopped_at = NEVER
         self._clock = Clock()
         self._running: dict[int, Process] = {}
         self._readers: dict[int, tuple[Process, int]] = {}
@@ -107,7 +116,10 @@ class Supervisor:
         return max(1, (self._open_files.free() - besides) // (2 + descriptors_each))
 
     def stop(self, signal_number: int) -> None:
-        self.stop_signal = self.stop_signal or signal_number
+        """A second signal forces the stop, unless it comes so soon that it is the first, sent twice."""
+        self.is_forced |= signal_number != signal.SIGPIPE and time.monotonic() - self._stopped_at > _SAME_SIGNAL
+        if not self.stop_signal:
+            self.stop_signal, self._stopped_at = signal_number, time.monotonic()
 
     def raise_if_stopped(self) -> None:
         if self.stop_signal:
@@ -124,6 +136,7 @@ class Supervisor:
         timeout: float | None = None,
         keep_open: Sequence[int] = (),
         many_files: bool = False,
+        streams: Streams = Streams.APART,
     ) -> Process:
         """Raises OSError if the command cannot start, and MachineError if no command could.
 
@@ -134,12 +147,12 @@ class Supervisor:
         readers: list[int] = []
         writers: list[int] = []
         try:
-            for _ in (STDOUT, STDERR):
+            for _ in (STDOUT,) if streams is Streams.MERGED else (STDOUT, STDERR):
                 reader, writer = os.pipe()
                 readers.append(reader)
                 writers.append(writer)
                 self._poller.register(reader, select.EPOLLIN)
-            descriptors = cached_descriptors(stdin, writers[STDOUT], writers[STDERR], kept, FIRST_KEPT)
+            descriptors = cached_descriptors(stdin, writers[STDOUT], writers[-1], kept, FIRST_KEPT)
             # posix_spawn can set neither the folder nor a limit, so the child inherits both.
             if cwd:
                 os.chdir(cwd)
@@ -195,7 +208,7 @@ class Supervisor:
 
     def end_all(self) -> None:
         for process in self._running.values():
-            process.sink = lambda _stream, _data: None
+            process.sink, process.is_spared = _discard, False
         self.terminate_all()
         while self._running:
             self.poll()
@@ -208,7 +221,8 @@ class Supervisor:
 
     def terminate_all(self) -> None:
         for process in self._running.values():
-            self.terminate(process)
+            if self.is_forced or not process.is_spared:
+                self.terminate(process)
 
     def poll(self, at_most: float = 1.0) -> list[Process]:
         """Wait for something to happen, and return the processes that are done because of it."""
@@ -221,7 +235,10 @@ class Supervisor:
         done = []
         for process in list(self._running.values()):
             is_alive = process.returncode is None or bool(process.orphans)
-            if now >= process.deadline and is_alive:
+            if process.exit and process.orphans and process.terminated_at is None:
+                if now >= process.deadline:
+                    self._let_live(process, process.exit)
+            elif now >= process.deadline and is_alive:
                 process.timed_out |= not process.is_ending
                 self._escalate(process, now)
             if process.unkillable or not (is_alive or process.in_doubt):
@@ -279,6 +296,13 @@ class Supervisor:
                         process.deadline = now + LINGER
         self._orphans.assign()
 
+    def _let_live(self, process: Process, exit_: Future) -> None:
+        """What it left behind is there for its clean-up to end."""
+        for descriptor in list(process.pipes):
+            self._drain(descriptor)
+        process.sink, process.deadline, process.is_spared = _discard, NEVER, True
+        exit_.finish()
+
     def _escalate(self, process: Process, now: float) -> None:
         """TERM, then KILL until nothing is left, then give up on what survives."""
         leader = [process.pid] if process.returncode is None else []
@@ -298,11 +322,14 @@ class Supervisor:
             family.send(unasked, signal.SIGTERM)
             family.send(unasked, signal.SIGCONT)  # A stopped process acts on TERM only once it runs again.
 
+    def _drain(self, descriptor: int) -> None:
+        for _ in range(_DRAIN_READS):
+            if descriptor not in self._readers or not self._read(descriptor):
+                break
+
     def _finish(self, process: Process) -> None:
         for descriptor in list(process.pipes):
-            for _ in range(_DRAIN_READS):
-                if not self._read(descriptor):
-                    break
+            self._drain(descriptor)
             if descriptor in self._readers:
                 self._close(descriptor)
         if process.returncode is None:

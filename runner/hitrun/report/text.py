@@ -60,6 +60,7 @@ def circumstances(case: CaseResult) -> dict[str, str]:
     """What it takes to understand a failure, and to repeat it."""
     known = {
         "spec": case.location,
+        "source": case.source,
         "host": case.host,
         "devices": ", ".join(map(str, case.held)),
         "set": shlex.join(f"{name}={value}" for name, value in case.environment.items()),

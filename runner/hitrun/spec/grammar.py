@@ -5,10 +5,12 @@ Validation, merging and the schema all read this. The keys of `expect` are in ex
 
 from __future__ import annotations
 
+from typing import Any
+
 from hitrun.platforms import catalogue
-from hitrun.spec import expressions, matchers, models, shapes, values
+from hitrun.spec import case_rules, expressions, matchers, models, shapes, values
 from hitrun.spec.expectations import EXIT_CODE, EXPECT
-from hitrun.spec.kinds import CALL, COMMAND, COMPILED, RUN
+from hitrun.spec.kinds import CALL, COMMAND, COMPILED, CTEST, RUN
 from hitrun.spec.shapes import (
     BOOLEAN,
     COUNT,
@@ -59,46 +61,72 @@ SKIP_ON = Record(
 MATRIX = values.Data(typed=False)
 EACH = Choice(*expressions.EACH_NAMES)
 
-TEST = Item(
+_TEST_KEYS = {
+    "name": Key(NAME, "The test's name; its id is SPEC::NAME.", devices=False),
+    "description": Key(TEXT, "For readers of the spec.", devices=False),
+    "tags": Key(WORDS, "Words to select it by; labels in CTest.", Merge.APPEND, devices=False),
+    "run": Key(values.Program(), "A target's name, a path or a command on PATH, and its arguments."),
+    "call": Key(FILLED, "One C++ call of the HIP API.", devices=False),
+    "setup": Key(
+        TEXT, "C++ statements before the call; a failed CHECK(...) fails the case.", kinds=(CALL,), devices=False
+    ),
+    "matrix": Key(MATRIX, "Name to values, for every combination, or a list of rows.", Merge.REPLACE, devices=False),
+    "each": Key(EACH, "One case for each device, ordered pair or adjacent pair.", devices=False),
+    "mask": Key(values.Mask(), "The platform's own visibility mask, or {hip, rocr, cuda} to set each.", Merge.REPLACE),
+    "gpus": Key(
+        Scalar(values.parse_gpus), "How many devices the program holds and sees, or all. Default 1.", kinds=(RUN, CTEST)
+    ),
+    "exclusive": Key(BOOLEAN, "No other test shares its devices.", kinds=(RUN, CTEST)),
+    "wrap": Key(values.Program("wrap"), "A command to start the program through.", kinds=(RUN, CALL, CTEST)),
+    "batch": Key(BOOLEAN, "GoogleTest and Catch2 cases may share a process.", kinds=(RUN, CTEST)),
+    "ctest": Key(PATH, "A CTest folder, each of whose tests is a case.", devices=False),
+    "fixtures": Key(
+        values.References(), "The fixtures that it needs, as NAME or SPEC::NAME.", Merge.APPEND, devices=False
+    ),
+    "lock": Key(ListOf(FILLED), "Tests that share a lock never overlap."),
+    "ranks": Key(Scalar(whole_number(1)), "Start the program this many times with the MPI launcher.", kinds=(RUN,)),
+    "env": Key(values.Environment(), "Variables to set; null unsets.", Merge.BY_NAME, tools=True),
+    "inherit_env": Key(WORDS, "More names or globs to pass through, or all."),
+    "cwd": Key(PATH, "The folder to run in. Default: a fresh, empty one.", kinds=(RUN, CALL)),
+    "stdin": Key(PATH, "A file to give the program as its input.", kinds=(RUN,)),
+    "needs": Key(values.References(), "Other targets that it uses, as NAME or SPEC::NAME.", devices=False),
+    "requires": Key(REQUIRES, "What the machine must have, or the test is skipped."),
+    "skip": Key(REASON, "Skip it, for this reason."),
+    "xfail": Key(REASON, "It is expected to fail, for this reason."),
+    "skip_on": Key(SKIP_ON, "How the program says that it skipped.", kinds=(RUN, CALL)),
+    "timeout": Key(shapes.DURATION, "Such as 90, 90s or 5m. Default 5m."),
+    "retries": Key(Scalar(whole_number(0, 1000)), "Further tries after a failure."),
+    "framework": Key(
+        Choice("catch2", "gtest"), "Run each case of the program on its own.", kinds=(RUN,), devices=False
+    ),
+    "report": Key(Choice("attributes"), "Put every attribute of the visible devices in the case's output."),
+    "expect": Key(EXPECT, "What must hold."),
+}
+_TEST_KEYS["cases"] = Key(
+    case_rules.shape(_TEST_KEYS), "Rules for the cases of a program or CTest folder.", Merge.APPEND, kinds=(RUN, CTEST)
+)
+
+
+def make_body(matrix: object = None, **keys: Any) -> models.Body:
+    if "ctest" in keys:  # Its defaults are CTest's.
+        keys = {"timeout": models.NO_TIMEOUT, **keys, "inherit_env": ("all",)}
+        if "each" not in keys:
+            keys.setdefault("gpus", models.ALL_GPUS)
+    return models.Body(**keys)
+
+
+TEST = Item(_TEST_KEYS, make_body)
+
+FIXTURE = Record(
     {
-        "name": Key(NAME, "The test's name; its id is SPEC::NAME.", devices=False),
-        "description": Key(TEXT, "For readers of the spec.", devices=False),
-        "tags": Key(WORDS, "Words to select it by; labels in CTest.", Merge.APPEND, devices=False),
-        "run": Key(values.Program(), "A target's name, a path or a command on PATH, and its arguments."),
-        "call": Key(FILLED, "One C++ call of the HIP API.", devices=False),
-        "setup": Key(
-            TEXT, "C++ statements before the call; a failed CHECK(...) fails the case.", kinds=(CALL,), devices=False
-        ),
-        "matrix": Key(
-            MATRIX, "Name to values, for every combination, or a list of rows.", Merge.REPLACE, devices=False
-        ),
-        "each": Key(EACH, "One case for each device, ordered pair or adjacent pair.", devices=False),
-        "mask": Key(
-            values.Mask(), "The platform's own visibility mask, or {hip, rocr, cuda} to set each.", Merge.REPLACE
-        ),
-        "gpus": Key(
-            Scalar(values.parse_gpus), "How many devices the program holds and sees, or all. Default 1.", kinds=(RUN,)
-        ),
-        "lock": Key(ListOf(FILLED), "Tests that share a lock never overlap."),
-        "ranks": Key(Scalar(whole_number(1)), "Start the program this many times with the MPI launcher.", kinds=(RUN,)),
-        "env": Key(values.Environment(), "Variables to set; null unsets.", Merge.BY_NAME, tools=True),
-        "inherit_env": Key(WORDS, "More names or globs to pass through, or all."),
-        "cwd": Key(PATH, "The folder to run in. Default: a fresh, empty one.", kinds=(RUN, CALL)),
-        "stdin": Key(PATH, "A file to give the program as its input.", kinds=(RUN,)),
-        "needs": Key(values.References(), "Other targets that it uses, as NAME or SPEC::NAME.", devices=False),
-        "requires": Key(REQUIRES, "What the machine must have, or the test is skipped."),
-        "skip": Key(REASON, "Skip it, for this reason."),
-        "xfail": Key(REASON, "It is expected to fail, for this reason."),
-        "skip_on": Key(SKIP_ON, "How the program says that it skipped.", kinds=(RUN, CALL)),
-        "timeout": Key(shapes.DURATION, "Such as 90, 90s or 5m. Default 5m."),
-        "retries": Key(Scalar(whole_number(0, 1000)), "Further tries after a failure."),
-        "framework": Key(
-            Choice("catch2", "gtest"), "Run each case of the program on its own.", kinds=(RUN,), devices=False
-        ),
-        "report": Key(Choice("attributes"), "Put every attribute of the visible devices in the case's output."),
-        "expect": Key(EXPECT, "What must hold."),
-    },
-    lambda matrix=None, **keys: models.Body(**keys),
+        "description": Key(TEXT, "For readers of the spec."),
+        "setup": Key(values.Program("setup"), "A command that runs before the first test."),
+        "service": Key(values.Program("service"), "A command that stays up until after the last test."),
+        "ready": Key(shapes.REGEX, "The service is ready once this regular expression is found in its output."),
+        "teardown": Key(values.Program("teardown"), "A command that runs after the last test, whatever happened."),
+        "timeout": Key(shapes.DURATION, "For each command, and for the service to get ready. Default 5m."),
+        **{name: _TEST_KEYS[name] for name in ("env", "inherit_env", "needs")},
+    }
 )
 
 TARGET = Record(
@@ -167,7 +195,12 @@ _SHARED_KEYS = {
     "build_defaults": Key(TARGET, "Keys for every target."),
 }
 SPEC = Record(
-    {**_SHARED_KEYS, "build": Key(Named(TARGET), "Targets, by name."), "tests": Key(ListOf(TEST), "The tests.")}
+    {
+        **_SHARED_KEYS,
+        "fixtures": Key(Named(FIXTURE), "Fixtures, by name."),
+        "build": Key(Named(TARGET), "Targets, by name."),
+        "tests": Key(ListOf(TEST), "The tests."),
+    }
 )
 SUITE = Record(
     {

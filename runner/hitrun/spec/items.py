@@ -13,15 +13,16 @@ from msgspec import Struct, field
 from hitrun.errors import SpecError
 from hitrun.files import slug
 from hitrun.platforms import BY_NAME
-from hitrun.spec import expressions, grammar, matrix, shapes
+from hitrun.spec import expressions, fixtures, grammar, matrix, shapes
 from hitrun.spec.budget import Budget, OverBudgetError, measure
 from hitrun.spec.expectations import EXPECT
 from hitrun.spec.expressions import Scope
-from hitrun.spec.kinds import CALL, COMMAND, COMPILED, DEVICE_CHECK, RUN
+from hitrun.spec.kinds import CALL, COMMAND, COMPILED, CTEST, DEVICE_CHECK, RUN
 from hitrun.spec.models import Body, Recipe, Requires, Spec, Target, Test, fault_text
 from hitrun.spec.shapes import Record
 from hitrun.spec.tree import FAULTS_SHOWN, Node
 
+_ACTIONS = ("run", "call", "ctest")
 _SUFFIXES = {"executable": "", "shared": ".so", "object": ".o", "code_object": ".code"}
 
 
@@ -33,6 +34,7 @@ class Reading(Struct):
     budget: Budget = field(default_factory=Budget)
     late_budget: Budget = field(default_factory=Budget)  # For reading items again, once the machine is known.
     noted: set[str] = set()
+    fixture_root: str = ""
 
     def note(self, local_faults: Sequence[str]) -> str:
         """Keep each once, however many items it reaches. Gives the text for an item's `fault`."""
@@ -74,6 +76,8 @@ def _only_for(kind: str, node: Node, record: Record, faults: list[str]) -> Node:
 def _kind_of_test(node: Node) -> str:
     if _has(node, "run"):
         return RUN
+    if _has(node, "ctest"):
+        return CTEST
     return CALL if _has(node, "call") else DEVICE_CHECK
 
 
@@ -102,9 +106,20 @@ def may_be_meant_to_skip(node: Node) -> bool:
 
 def _absent_key(node: Node) -> str:
     """A key that only another platform has, and without which there is no test here."""
-    acts = _has(node, "run") or _has(node, "call")
-    essential = ("matrix", "name") if acts else ("run", "call", "matrix", "name")
+    acts = any(_has(node, key) for key in _ACTIONS)
+    essential = ("matrix", "name") if acts else (*_ACTIONS, "matrix", "name")
     return next((key for key in essential if key in node.left_out), "")
+
+
+def _with_one_action(node: Node) -> Node:
+    """A test's own `run`, `call` or `ctest` replaces another from its defaults."""
+    actions = [key for key in _ACTIONS if _has(node, key)]
+    if len(actions) < 2:
+        return node
+    own = [key for key in actions if key not in node.inherited] or actions
+    if len(own) > 1:
+        raise node.value[own[1]].key_fault(f"a test has `{own[0]}` or `{own[1]}`, not both")
+    return _without(node, [key for key in actions if key not in own])
 
 
 def _is_skip_in_doubt(node: Node) -> bool:
@@ -127,11 +142,7 @@ class TestDraft:
         self.each = grammar.EACH.read(entries["each"], fixed) if _has(node, "each") else ""
         self.matrix = matrix.read_matrix(entries.get("matrix"), fixed, self.each)
         node = _without(node, ["matrix"]) if "matrix" in entries else node
-        if _has(node, "call") and _has(node, "run"):
-            own_call = "call" not in node.inherited
-            if own_call == ("run" not in node.inherited):
-                raise entries["call"].key_fault("a test has `run` or `call`, not both")
-            node = _without(node, ["run" if own_call else "call"])
+        node = _with_one_action(node)
         self.absent = _absent_key(node) if node.left_out else ""
         self.node = node if self.absent else self._fitted(node, reading.faults)
         carried: list[str] = []
@@ -145,6 +156,10 @@ class TestDraft:
         if kind == DEVICE_CHECK and node.value.keys() - grammar.TEST.keys.keys():
             return node  # The unknown key may be a misspelt `run`, and is fault enough.
         node = _only_for(kind, node, grammar.TEST, faults)
+        if kind == RUN and "cases" in node.value and not _has(node, "framework"):
+            if "cases" not in node.inherited and _has(node, "cases") and "framework" not in node.left_out:
+                faults += node.value["cases"].key_fault("'cases' is for a test with `framework` or `ctest`").faults
+            node = _without(node, ["cases"])
         expect = node.value.get("expect")
         if expect and isinstance(expect.value, dict):
             if "expect" in node.inherited:
@@ -171,6 +186,13 @@ class TestDraft:
         node, missing = self.node, self.absent or next(iter(row.left_out), "")
         if missing:
             node = _without(node, [key for key in node.value if key not in ("name", "tags")])
+        if _has(node, "fixtures"):
+            used = grammar.TEST.keys["fixtures"].shape.read(
+                node.value["fixtures"], Scope(names, {}, self.reading.budget)
+            )
+            names = names | {
+                "fixtures": fixtures.folders(self.reading.fixture_root, self.spec, (each.name for each in used))
+            }
         scope = Scope(names, _STAND_INS[self.each], self.reading.budget)
         body: Body = grammar.TEST.convert(node, scope)
         if not body.name:
@@ -218,10 +240,12 @@ class TestDraft:
             held = len(expressions.EACH_NAMES[body.each])
             if body.gpus not in (None, held):
                 raise node.value["gpus"].key_fault(f"under `each: {body.each}` a program holds {held}; drop `gpus`")
-        if not (body.run or body.call or body.report or expect.checks_devices or expect.error):
+        if not (body.run or body.call or body.ctest or body.report or expect.checks_devices or expect.error):
             if "expect" in node.left_out or ("expect" in node.value and _left_anything_out(node.value["expect"])):
                 return f"nothing to check on {platform}"
             raise node.fault("a test with neither `run` nor `call` checks the devices, and needs an `expect` for them")
+        if body.batch and "batch" not in node.inherited and not body.lists_cases and "framework" not in node.left_out:
+            raise node.value["batch"].key_fault("'batch' is for a test with `framework` or `ctest`")
         expects_value = expect.value and "value" not in node.value["expect"].inherited
         if expects_value and "value" not in body.call + body.setup:
             scope.flag(node.value["expect"].fault("the call never sets `value`, which is expected; pass it &value"))

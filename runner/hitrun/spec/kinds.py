@@ -2,6 +2,7 @@
 
 RUN = "a `run` test"
 CALL = "a `call` test"
+CTEST = "a `ctest` test"
 DEVICE_CHECK = "a device check"
 
 COMPILED = "a compiled target"

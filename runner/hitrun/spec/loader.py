@@ -15,9 +15,10 @@ from hitrun.spec import discovery, grammar, layers, shapes
 from hitrun.spec.budget import OverBudgetError
 from hitrun.spec.discovery import SpecFile
 from hitrun.spec.expressions import Scope
+from hitrun.spec.fixtures import read_fixture
 from hitrun.spec.items import Reading, TestDraft, may_be_meant_to_skip, read_target
 from hitrun.spec.matrix import MAX_CASES
-from hitrun.spec.models import Reference, Spec, Suite, Target, Test, with_needs
+from hitrun.spec.models import Fixture, Reference, Spec, Suite, Target, Test, with_needs
 from hitrun.spec.shapes import Record
 from hitrun.spec.tree import Node, read_tree
 
@@ -96,6 +97,7 @@ class _File(Struct):
     targets: dict[str, Target | None]  # None for one with faults.
     left_out: tuple[str, ...] = ()
     faults: tuple[str, ...] = ()  # Local faults that reach every item.
+    fixtures: dict[str, Fixture | None] = {}  # None for one with faults.
 
 
 def _file_defaults(key: str, of_suite: Entries, of_file: Entries) -> Node | None:
@@ -114,7 +116,7 @@ def _carrying(node: Node, faults: tuple[str, ...]) -> Node:
 
 
 class Loader:
-    def __init__(self, platform: str, build_dir: str, trees: Trees | None = None) -> None:
+    def __init__(self, platform: str, build_dir: str, trees: Trees | None = None, fixture_root: str = "") -> None:
         self.platform = platform
         self.build_dir = build_dir
         self.trees = trees or Trees()
@@ -124,7 +126,7 @@ class Loader:
         self.cases_per_test: Callable[[str], int] = lambda _each: 1
         self._suites: dict[str, tuple[Suite, Entries]] = {}
         self._files: dict[str, _File] = {}
-        self._reading = Reading(self.faults, self.local_faults)
+        self._reading = Reading(self.faults, self.local_faults, fixture_root=fixture_root)
         self._maybe_skipped: set[Target] = set()  # A clash of their outputs is a local fault.
 
     def load(self, files: Sequence[SpecFile]) -> Loaded:
@@ -149,6 +151,7 @@ class Loader:
                 if (first := tests.setdefault(test.id, test)) is not test:
                     self.faults.append(f"{test.place}: duplicate id '{test.id}'; the first is at {first.location}")
                 self._link_test(test, self._files[test.spec.path])
+                self._link_fixtures(test, self._files[test.spec.path])
         self._link_targets()
         for order, test in enumerate(tests.values()):
             test.order = order
@@ -177,7 +180,7 @@ class Loader:
                 if key in ("defaults", "build_defaults"):
                     del entries[key]
                     entries[key] = self._known_keys_only(node, grammar.TEST if key == "defaults" else grammar.TARGET)
-                elif key not in ("build", "tests"):
+                elif key not in ("build", "fixtures", "tests"):
                     values[key] = record.keys[key].shape.read(node, scope)
         self._reading.note([*self.trees.local_faults[path], *scope.faults])
         return entries, values
@@ -216,7 +219,23 @@ class Loader:
                     with self._noting_faults():
                         merged = layers.merge(build_defaults, node, grammar.TARGET)
                         file.targets[name] = self._target(name, merged, file)
+        if "fixtures" in entries:
+            self._read_fixtures(entries["fixtures"], file)
         return file
+
+    def _read_fixtures(self, fixtures: Node, file: _File) -> None:
+        reading = self._reading
+        with self._noting_faults():
+            for name, node in shapes.entries_of(fixtures, "a mapping of names to fixtures").items():
+                file.fixtures[name] = None
+                with self._noting_faults():
+                    fixture, faults = read_fixture(
+                        name, node, file.spec, file.names, reading.fixture_root, reading.budget
+                    )
+                    reading.note(faults)
+                    for step in fixture.steps.values():
+                        self._link_test(step, file)
+                    file.fixtures[name] = fixture
 
     def _target(self, name: str, node: Node, file: _File) -> Target:
         node = _carrying(node, file.faults + file.entries["build"].faults)
@@ -256,14 +275,33 @@ class Loader:
                 self._reading.budget.spend(item.size * (count - 1), item.node)
         return items
 
+    def _other_spec(self, reference: Reference, file: _File) -> tuple[_File, str]:
+        """For `SPEC::NAME`."""
+        spec_name, _, name = reference.name.rpartition("::")
+        found = discovery.spec_named(file.spec.suite.root, spec_name)
+        if found is None:
+            raise SpecError([f"{reference.place}: no spec '{spec_name}' in the suite"])
+        return self._open(found), name
+
+    def _link_fixtures(self, test: Test, own_file: _File) -> None:
+        """The test needs the targets of its fixtures too, so that it reports their failed builds."""
+        for reference in test.body.fixtures:
+            with self._noting_faults():
+                file, name = (
+                    self._other_spec(reference, own_file) if "::" in reference.name else (own_file, reference.name)
+                )
+                if name not in file.fixtures:
+                    raise SpecError([f"{reference.place}: unknown fixture '{name}'{did_you_mean(name, file.fixtures)}"])
+                if (fixture := file.fixtures[name]) and fixture not in test.fixtures:
+                    test.fixtures += (fixture,)
+                    test.needs += tuple(need for step in fixture.steps.values() for need in step.needs)
+                    test.fault = test.fault or fixture.fault
+
     def _find_target(self, reference: Reference, file: _File, *, required: bool) -> Target | None:
         name = reference.name
         if name not in file.targets and "::" in name:
-            spec_name, _, name = name.rpartition("::")
-            found = discovery.spec_named(file.spec.suite.root, spec_name)
-            if found is None:
-                raise SpecError([f"{reference.place}: no spec '{spec_name}' in the suite"])
-            file, required = self._open(found), True
+            file, name = self._other_spec(reference, file)
+            required = True
         if name in file.left_out:
             skip = f"nothing to build on {self.platform}"
             return Target(f"{file.spec.name}::{name}", name, file.spec, "", grammar.TARGET.make(), (), skip)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
@@ -15,7 +15,11 @@ from hitrun.spec.matchers import Matcher, VersionRule
 from hitrun.spec.shapes import InputPath
 from hitrun.spec.tree import FAULTS_SHOWN
 
+if TYPE_CHECKING:
+    from hitrun.spec.name_lists import NameList
+
 DEFAULT_TIMEOUT = 300.0
+NO_TIMEOUT = 1e7  # As CTest has it.
 ALL_GPUS = -1
 
 
@@ -46,6 +50,17 @@ class Reference(Struct, frozen=True):
     place: str
 
 
+class CaseRule(Struct, frozen=True):
+    """It selects the cases that meet all of its selectors."""
+
+    place: str
+    settings: Mapping[str, Any]  # Keys of a test.
+    match: str | None = None
+    tags: tuple[str, ...] = ()
+    listed_in: NameList | None = None
+    arch: tuple[str, ...] = ()
+
+
 class Body(Struct, frozen=True, gc=False):
     """What a test's keys say."""
 
@@ -74,11 +89,26 @@ class Body(Struct, frozen=True, gc=False):
     framework: str = ""
     report: str = ""
     expect: Expect = Expect()
+    ctest: InputPath | None = None
+    cases: tuple[CaseRule, ...] = ()
+    exclusive: bool = False
+    wrap: Program | None = None
+    batch: bool | None = None
+    fixtures: tuple[Reference, ...] = ()
+
+    @property
+    def lists_cases(self) -> bool:
+        """Whether its cases are known only once a program has been asked."""
+        return bool(self.framework or self.ctest)
+
+    @property
+    def holds_devices(self) -> bool:
+        return bool(self.run or self.ctest)
 
     @property
     def probes(self) -> bool:
         """Whether its case asks the runtime about the devices."""
-        return self.expect.checks_devices or bool(self.report) or not (self.run or self.call)
+        return self.expect.checks_devices or bool(self.report) or not (self.run or self.call or self.ctest)
 
 
 class Recipe(Struct, frozen=True):
@@ -165,6 +195,12 @@ class Test(Struct, eq=False):
     uses_device_count: bool = False
     order: int = 0
     fault: str = ""  # A mistake in its keys, with its place, that makes only this test an error.
+    fixtures: tuple[Fixture, ...] = ()
+    step: str = ""  # For a command of a fixture: setup, service or teardown.
+
+    @property
+    def is_fixture_step(self) -> bool:
+        return bool(self.step)
 
     @property
     def location(self) -> str:
@@ -174,6 +210,14 @@ class Test(Struct, eq=False):
 def fault_text(faults: Sequence[str]) -> str:
     """An item's local faults, as its `fault`."""
     return "\n".join(list(dict.fromkeys(faults))[:FAULTS_SHOWN])
+
+
+class Fixture(Struct, eq=False):
+    id: str
+    folder: str
+    steps: dict[str, Test]  # Those of setup, service and teardown that it has.
+    ready: str = ""
+    fault: str = ""
 
 
 def with_needs(targets: Sequence[Target]) -> list[Target]:

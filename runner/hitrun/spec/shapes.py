@@ -184,7 +184,7 @@ class Regex(Scalar):
         pattern = super().convert(node, scope)
         has_empty_choice = "" in pattern.split("|")
         # A match between two NULs shows that the bar is not escaped or in a group that needs more.
-        if has_empty_choice and patterns.bounded(pattern, "", lambda: bool(re.compile(pattern).match("\0\0", 1))):
+        if has_empty_choice and patterns.bounded(pattern, 0, lambda: bool(re.compile(pattern).match("\0\0", 1))):
             way_out = "for a bar itself write \\|, and for no output {not: {matches: .}}"
             scope.flag(node.fault(f"an empty pattern or alternative is found in any text; {way_out}"))
         return pattern

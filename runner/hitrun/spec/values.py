@@ -63,13 +63,16 @@ class Reason(Scalar):
 
 
 class Program(Words):
+    def __init__(self, key: str = "run") -> None:
+        self._key = key
+
     def read(self, node: Node, scope: Scope) -> Any:
         words = super().read(node, scope)
         if not words or not words[0]:
-            raise node.fault("`run` names no program")
+            raise node.fault(f"`{self._key}` names no program")
         if isinstance(node.value, str) and (syntax := expressions.shell_syntax(node)):
-            way_out = "write run: [sh, -ec, 'THE SCRIPT'], or quote what is meant as an argument"
-            scope.flag(node.fault(f"`run` starts one program with no shell, and has {syntax}; {way_out}"))
+            way_out = f"write {self._key}: [sh, -ec, 'THE SCRIPT'], or quote what is meant as an argument"
+            scope.flag(node.fault(f"`{self._key}` starts one program with no shell, and has {syntax}; {way_out}"))
         return models.Program(words, node.folder, node.place)
 
 

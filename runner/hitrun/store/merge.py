@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from hitrun.model.results import FAILING, CaseResult, Host, Report, RunInfo, Shard, problem
+from hitrun.model.results import CaseResult, Host, Report, RunInfo, Shard, problem
 from hitrun.store.journal import Journal, Line
 from hitrun.store.parts import Part
 from hitrun.words import counted, joined
 
 Parts = Sequence[tuple[str, Part | None]]  # Each with the name that messages give it.
+_WEIGHTS = ("skipped", "passed", "xfailed", "flaky", "error", "failed")
 
 
 def _hosts(runs: Sequence[RunInfo]) -> list[Host]:
@@ -58,7 +59,7 @@ def combine(parts: Parts, journal: Journal, *, from_ctest: bool = False) -> Repo
                 case.order = (place, case.order[1])
             if len(merged.hosts) > 1 and part.run.hosts:
                 case.host = case.host or part.run.hosts[0].name
-            if not _add(journal, case):
+            if not _add(journal, case, is_shard=bool(part.run.shard)):
                 repeated.append(case.id)
         if part.run.ending and not has_failure:
             problems[f"results of {name}"] = f"{name} is unfinished: {part.run.ending}"
@@ -72,13 +73,14 @@ def combine(parts: Parts, journal: Journal, *, from_ctest: bool = False) -> Repo
     return journal.report(merged)
 
 
-def _add(journal: Journal, case: CaseResult) -> bool:
+def _add(journal: Journal, case: CaseResult, *, is_shard: bool) -> bool:
     """False if another part had it too. Then a failure outweighs the other result."""
     known = journal.entries.get(case.id)
-    if known is None or (case.fails and known.status not in FAILING):
+    if known is None or _WEIGHTS.index(case.status) > _WEIGHTS.index(known.status):
         journal.write(Line(result=case))
-    # Several shards may need one target, and each reports that it failed.
-    return known is None or (case.is_build and known.order[0] == case.order[0])
+    # Several shards may need one target, program or fixture, and each reports it.
+    is_same_kind = known is not None and known.order[0] == case.order[0]
+    return known is None or (case.shared and is_shard) or ((case.is_build or case.is_problem) and is_same_kind)
 
 
 def _mismatches(runs: Sequence[RunInfo], *, of_one_shard: bool) -> Iterator[tuple[str, str]]:
@@ -91,6 +93,8 @@ def _mismatches(runs: Sequence[RunInfo], *, of_one_shard: bool) -> Iterator[tupl
         if has_whole_run or len({(shard.count, shard.split, shard.basis) for shard in shards}) > 1:
             differing = "their count, specs, selection or --timings"
             yield "shards", f"these are not the shards of one run: they differ in {differing}"
+        elif len({run.shard.case_split for run in runs if run.shard and not run.ending}) > 1:
+            yield "shards", "these shards did not split the same cases: their programs listed different ones"
         yield from _gaps(shards)
 
 

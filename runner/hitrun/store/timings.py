@@ -1,4 +1,4 @@
-"""How long tests took: by case for the order of a run, and by test for `--timings`."""
+"""How long tests took: for the order of a run, and for `--timings`."""
 
 from __future__ import annotations
 
@@ -16,16 +16,18 @@ def note(by_case: dict[str, float], case_id: str, case: CaseResult) -> None:
         by_case[case_id] = case.duration
 
 
-def read_by_test(path: str) -> dict[str, float]:
-    """From an earlier run's results or output folder; none without a path."""
+def read(path: str) -> dict[str, float]:
+    """By test and by case, from an earlier run's results or output folder; none without a path."""
     timings: dict[str, float] = defaultdict(float)
     if path:
         for case in ResultsFile(os.path.join(path, RESULTS) if os.path.isdir(path) else path).cases():
             if not case.unfinished:
                 timings[case.test_id] += case.duration
+                if case.base_id != case.test_id:
+                    timings[case.base_id] += case.duration
     return dict(timings)
 
 
-def write_by_test(path: str, timings: Mapping[str, float]) -> None:
+def write(path: str, timings: Mapping[str, float]) -> None:
     cases = (CaseResult(test, "", "", "passed", seconds) for test, seconds in timings.items())
     write_atomically(path, document(RunInfo("auto"), {}, cases))

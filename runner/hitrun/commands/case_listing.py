@@ -1,0 +1,89 @@
+"""`hitrun list` down to the cases: with `--cases`, and for `--ctest`."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+
+from msgspec import structs
+
+from hitrun.commands import steps
+from hitrun.commands.loading import Earlier, load_suite
+from hitrun.discover import ctest
+from hitrun.discover.errors import ListingError
+from hitrun.errors import UsageError
+from hitrun.execute.assembly import execute
+from hitrun.judge.cases import without_running
+from hitrun.machine.machine import Machine
+from hitrun.model.events import CaseFinished, Event
+from hitrun.model.options import Options
+from hitrun.model.results import CaseResult
+from hitrun.plan import listed
+from hitrun.plan.cases import Case
+from hitrun.plan.listed import Listed
+from hitrun.plan.workload import Workload
+from hitrun.process.supervisor import Output, Supervisor
+
+
+def _as_planned(case: Case) -> CaseResult:
+    return case.unfinished() if case.runs else without_running(case)
+
+
+def whole_cases(options: Options, earlier: Earlier) -> tuple[Workload, list[CaseResult]]:
+    """The cases that a run would have on this machine. Only the programs that list cases are built."""
+    results: list[CaseResult] = []
+
+    def on_event(event: Event) -> None:
+        if isinstance(event, CaseFinished):
+            results.append(event.result)
+
+    with tempfile.TemporaryDirectory(prefix="hitrun-") as folder, Supervisor() as supervisor:
+        suite = load_suite(structs.replace(options, output=structs.replace(options.output, out=folder)), earlier)
+        with Machine(suite.backend, options.machine, options.build, supervisor, on_event) as machine:
+            devices = machine.find_devices(are_needed=suite.needs_a_device)
+            plan = structs.replace(steps.make_plan(suite, machine, devices), extra_targets=[])
+            for case in plan.cases:
+                if not case.is_program:
+                    case.test.needs = ()
+            execute(
+                plan,
+                machine,
+                devices,
+                options.execution,
+                {},
+                folder,
+                on_event,
+                lambda case: results.append(_as_planned(case)),
+            )
+        supervisor.raise_if_stopped()
+    return suite.workload, sorted(results, key=lambda result: result.order)
+
+
+def ctest_cases(workload: Workload, config: str) -> list[CaseResult]:
+    """Those of `--ctest`, with no device."""
+    program = next((Case.for_test(test) for test in workload.tests if not test.name), None)
+    if not program or not program.body.ctest:
+        return []
+    folder, output = program.body.ctest.path, Output()
+    try:
+        with Supervisor() as supervisor:
+            process = supervisor.start(ctest.command(folder, config), os.environ, output, cwd=folder)
+            supervisor.wait_for(process)
+        inners = ctest.parse(folder, process.returncode or 0, output.stdout_bytes, output.stderr)
+    except ListingError as error:
+        raise UsageError(f"{error}\n{output.stderr[-4000:]}".rstrip()) from None
+    cases = [
+        Case(
+            structs.replace(program.id, inner=inner.name),
+            program.test,
+            structs.replace(program.body, tags=inner.tags),
+            inner=inner,
+            skip=inner.skip,
+        )
+        for inner in inners
+    ]
+    every = Listed(program, cases, list(filter(workload.selection.takes_case, cases)))
+    chosen = every.with_fixtures(every.chosen)
+    if share := workload.case_share:
+        (chosen,), _ = listed.split([every], share.index, share.loads, share.timings)
+    return list(map(_as_planned, chosen))

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from framework_programs import CATCH2S, GTESTS, built, framework_of
+from harness import need, shell
 
 pytestmark = pytest.mark.xdist_group("frameworks")
 
@@ -231,6 +232,34 @@ def test_cases_in_amds_disabled_list_do_not_run(project, shared_builds, mode):
         assert by_case(result)["hangs"]["message"] == "disabled in config_amd.json"
 
 
+@pytest.mark.parametrize("properties", ["", "SKIP_REGULAR_EXPRESSION HIP_SKIP_THIS_TEST"])
+def test_amds_disabled_list_holds_in_a_ctest_folder(project, shared_builds, properties):
+    need("ctest")
+    names = project.write("config_amd.json", json.dumps({"DisabledTests": ["=== hang the card ===", "han*"]}))
+    # AMD's programs print nothing of their own before the mark.
+    program = project.write("b/unit", f'#!/bin/sh\n{built("catch2-2", shared_builds)} "$@" | tail -n +2\n')
+    program.chmod(0o755)
+    lines = (
+        f"add_test({name} ./unit {name})\nset_tests_properties({name} PROPERTIES TIMEOUT 5 {properties})\n"
+        for name in ("hangs", "prints", "fails")
+    )
+    project.write("b/CTestTestfile.cmake", "".join(lines))
+    result = project.hitrun("--ctest", "b", *project.on_simulator(), "--wrap", "env", env={"LIST": str(names)})
+    assert result.statuses == {"hangs": "skipped", "prints": "passed", "fails": "failed"}
+    said = "disabled by its program's own list" if properties else "it printed HIP_SKIP_THIS_TEST"
+    assert result.cases["hangs"]["message"] == said
+
+
+def test_catch2s_tags_select_cases_and_rules_in_any_spelling(project, catch2):
+    rules = [{"tag": ["[STREAM]", "level_2"], "gpus": "all"}, {"tag": "hang", "skip": "it hangs"}]
+    project.spec(running(catch2, cases=rules), shell("other", "false"))
+    result = project.run("--tag", "Memory", "--tag", "[stream]", "--tag", "level_2", "--tag", "hang", "-k", "=[^f]")
+    held = {name: len(case.get("held", ())) for name, case in by_case(result).items()}
+    assert (result.code, held) == (0, {"prints": 1, "sections": 4, "many tags": 4, "hangs": 0}), result
+    assert sorted(by_case(result)["prints"]["tags"]) == ["memory", "plain"]
+    assert list(project.run("--tag", "twins", "--skip-tag", "[Other]").cases) == ["t[case=twin]", "t[case=TWIN]"]
+
+
 def test_selection_and_quarantine_reach_single_cases(project, shared_builds):
     project.spec(running(built("gtest", shared_builds)))
     assert project.run("-k", "Even").statuses == {"t[case=Some/P.Even/0]": "passed", "t[case=Some/P.Even/1]": "failed"}
@@ -249,13 +278,25 @@ def test_the_program_is_listed_on_every_run(project, shared_builds):
         assert calls.read_text().count("--gtest_list_tests") == count
 
 
-def test_a_program_that_lists_no_case_is_an_error(project, shared_builds):
+def test_a_filter_that_selects_nothing_is_an_error_only_if_the_run_has_no_other_case(project, shared_builds):
+    gtest = built("gtest", shared_builds)
     project.spec(
-        running(built("gtest", shared_builds), "--gtest_filter=Nothing", name="none match"),
+        running(gtest, "--gtest_filter=Nothing", name="gtest"),
+        *(running(built(kind, shared_builds), "[nothing]", name=kind) for kind in CATCH2S),
+    )
+    assert project.run().statuses == having(error=["gtest", *CATCH2S])
+    project.spec(running(gtest, "--gtest_filter=A.Passes"), name="b")
+    result = project.run()
+    assert (result.code, result.statuses) == (0, having(skipped=["gtest", *CATCH2S], passed=["t[case=A.Passes]"]))
+    assert result.cases["gtest"]["message"] == "its own filter selects no case"
+
+
+def test_a_program_that_gives_no_list_is_an_error(project):
+    project.spec(
         {"name": "not gtest", "run": "true", "framework": "gtest"},
         {"name": "not catch2", "run": "true", "framework": "catch2"},
     )
-    assert project.run().statuses == having(error=["none match", "not gtest", "not catch2"])
+    assert project.run().statuses == having(error=["not gtest", "not catch2"])
 
 
 @pytest.mark.parametrize("framework", ["catch2", "gtest"])

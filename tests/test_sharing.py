@@ -1,12 +1,13 @@
 """Leases, locks and ranks."""
 
 import itertools
-import os
 import stat
+import subprocess
 
 import pytest
 
 from harness import SHOW_DEVICES, is_running, need, read_pids, shell, wait_until
+from scripted_cases import scripted
 
 
 def overlap(one, other):
@@ -45,6 +46,25 @@ def test_slots_let_that_many_share_a_device(project):
     assert not any(
         all(itertools.starmap(overlap, itertools.combinations(trio, 2))) for trio in itertools.combinations(cases, 3)
     )
+
+
+def test_an_exclusive_test_has_its_device_to_itself_and_only_that(project):
+    together = meeting(project.path / "met", 5)
+    project.spec(shell("alone", together, exclusive=True), shell("shares", together, matrix={"n": [1, 2, 3, 4]}))
+    cases = project.run("--slots-per-gpu", "4", "--timeout", "20", sim="mi300x:2").report["cases"]
+    assert [(case["status"], case["held"]) for case in cases] == [("passed", [0]), *[("passed", [1])] * 4]
+
+
+def test_exclusive_cases_share_with_none_among_runs_with_different_slots(project):
+    rules = [{"match": "x", "exclusive": True}]
+    project.spec(scripted(project, "a b x1 c d e x2 f g h", "sleep 0.05", cases=rules))
+    options = [("--out", f"out{slots}", "--slots-per-gpu", slots) for slots in (2, 4)]
+    runs = [project.start_run(*words, sim="mi300x:1") for words in options]
+    cases = [case for run in runs for case in project.finish(run).report["cases"]]
+    assert [case["status"] for case in cases] == ["passed"] * 20
+    shared = [one["name"] + other["name"] for one, other in itertools.combinations(cases, 2) if overlap(one, other)]
+    assert shared
+    assert [names for names in shared if "S.x" in names] == []
 
 
 def test_the_longest_goes_first_after_one_that_needs_all_devices(project):
@@ -91,15 +111,19 @@ def test_device_checks_and_calls_hold_nothing(project):
     assert project.run(path="specs/a.yaml").code == 0
 
 
-def test_another_run_does_not_starve_a_test_that_needs_all_devices(project):
+@pytest.mark.parametrize(
+    ("keys", "sim", "slots"), [({"gpus": "all"}, "mi300x:4", 1), ({"exclusive": True}, "mi300x:1", 4)]
+)
+def test_another_run_does_not_starve_a_test_that_needs_all_devices_or_all_slots(project, keys, sim, slots):
     project.spec(
         shell("t", f"touch {project.path}/busy; sleep 0.0{{{{ 3 + n | int % 7 }}}}", matrix={"n": list(range(20_000))}),
         name="many",
     )
-    project.spec(shell("all", "true", gpus="all"))
-    busy = project.start_run("--out", "first", "-j", "4", path="specs/many.yaml", stdout=open(os.devnull, "w"))  # noqa: SIM115
+    project.spec(shell("all", "true", **keys))
+    options = ("-j", "4", "--slots-per-gpu", slots)
+    busy = project.start_run("--out", "first", *options, path="specs/many.yaml", sim=sim, stdout=subprocess.DEVNULL)
     wait_until((project.path / "busy").exists)
-    assert project.run(path="specs/a.yaml").code == 0
+    assert project.run(*options, path="specs/a.yaml", sim=sim).code == 0
     assert busy.poll() is None
 
 

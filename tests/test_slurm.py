@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from harness import SHOW_DEVICES, SPECS, need, shell, wait_until
+from scripted_cases import by_case, scripted
 from slurm_cluster import cluster
 
 pytestmark = pytest.mark.xdist_group("slurm")
@@ -47,6 +48,28 @@ def test_each_job_keeps_to_its_devices_and_ranks_work(login):
     assert (result.code, list(result.statuses.values())) == (1, ["passed", "passed", "passed", "failed"]), result
     assert {result.cases[f"all[n={n}]"]["stdout"] for n in (1, 2)} == {"devices=0,1\n", "devices=2,3\n"}
     assert (login.path / result.cases["fails"]["log"]).exists()
+
+
+def test_jobs_share_out_the_cases_of_one_program(login):
+    script = f"echo job $SLURM_ARRAY_TASK_ID; test $CASE != c -o -e {login.path}/mended"
+    rules = [{"match": "a$", "gpus": "all"}, {"match": "typo", "skip": "x"}]
+    login.spec(
+        scripted(login, "a b c d", script, cases=rules), scripted(login, "a", name="u", env={"GTEST_FILTER": "None"})
+    )
+    result = login.run("--slurm", "2", "--gpus", "2")
+    assert list(result.statuses.values()) == ["passed", "passed", "failed", "passed", "skipped"], result
+    assert ["job 1" in output for output in by_case(result, "stdout").values()] == [True, False, True, False]
+    assert (len(by_case(result, "held")["a"]), result.stdout.count("matches no case")) == (2, 1)
+    login.write("mended", "")
+    again = login.run("--slurm", "2", "--gpus", "2", "--last-failed", "--timings", "hitrun-out/results.json")
+    assert (again.code, again.statuses) == (0, {"t[case=S.c]": "passed"}), again
+
+
+def test_jobs_share_out_a_ctest_folder(login):
+    need("ctest")
+    login.write("b/CTestTestfile.cmake", "".join(f"add_test(t{n} printenv SLURM_ARRAY_TASK_ID)\n" for n in range(4)))
+    result = login.hitrun("--ctest", "b", "--gpus-per-test", "1", *login.on_simulator(), "--slurm", "2", "--gpus", "2")
+    assert [(case["stdout"], len(case["held"])) for case in result.cases.values()] == [("1\n", 1), ("2\n", 1)] * 2
 
 
 def halfway(login, *options):

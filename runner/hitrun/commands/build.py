@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from functools import partial
 
 from hitrun.build import runtime
 from hitrun.commands import endings
 from hitrun.commands.loading import load_suite, recall_failures
-from hitrun.errors import EXIT_FAILED, EXIT_PASSED
+from hitrun.errors import EXIT_FAILED, EXIT_PASSED, MachineError
 from hitrun.files import shown
 from hitrun.machine.machine import Machine
 from hitrun.model.options import Options
@@ -23,13 +24,18 @@ from hitrun.words import joined
 
 def build_everything(workload: Workload, machine: Machine) -> list[Target]:
     """All that these tests may need on a machine like the one that the options describe."""
+    are_needed = needs_a_device(workload.tests, workload.extra_targets)
     if not machine.tools.arches and not machine.backend.simulator and machine.tools.platform.has_driver():
-        machine.find_devices(are_needed=needs_a_device(workload.tests, workload.extra_targets))
+        machine.find_devices(are_needed=are_needed)
     is_met = partial(may_be_met, arches=machine.tools.arches, simulated=bool(machine.backend.simulated))
     tests = [test for test in workload.tests if not test.skip and is_met(test.body.requires)]
     named = dict.fromkeys([*(need for test in tests for need in test.needs), *workload.extra_targets])
-    probe = [] if machine.backend.is_bare_host else [runtime.probe_target()]
-    targets = with_needs([*probe, *buildable(named, is_met)])
+    probe = runtime.probe_target()
+    targets = with_needs([*([probe] if are_needed else []), *buildable(named, is_met)])
+    if not (are_needed or machine.backend.is_bare_host):
+        # A run with `--no-build` shows the devices if it has the probe, and goes on without.
+        with contextlib.suppress(MachineError):
+            machine.build_and_wait([probe])
     machine.build_and_wait(targets)
     return targets
 

@@ -171,7 +171,7 @@ class Discovery:
             self._execution.finish(None, result)
         unknown = [*(case.body for case in self._unlisted), *(test.body for test in self._plan.workload.left_out)]
         for place in self._plan.planner.rules.idle(unknown):
-            self._emit(Notice(f"{place}: warning: this rule matches no case", lasting=True))
+            self._warn(f"{place}: warning: this rule matches no case")
 
     def _admit_gathered(self) -> None:
         self._gathers = False
@@ -196,5 +196,7 @@ class Discovery:
             else:
                 self._execution.replace(program, [])
                 if result.fails:
-                    warning = f"warning: none of the cases of {program.id} could be selected: {result.message}"
-                    self._emit(Notice(warning, lasting=True))
+                    self._warn(f"warning: none of the cases of {program.id} could be selected: {result.message}")
+
+    def _warn(self, text: str) -> None:
+        self._emit(Notice(text, lasting=True, at_once=False))

@@ -9,6 +9,8 @@ from hitrun.errors import UsageError
 from hitrun.files import find_program, shown
 from hitrun.plan.cases import Case
 
+_NO_PROGRAM = "is neither a target nor a command on PATH"
+
 
 class LaunchError(Exception):
     """The case cannot start."""
@@ -51,7 +53,7 @@ class Commands:
                 return [name, *arguments]
             raise
 
-    def _find(self, name: str, folder: str, environment: Mapping[str, str]) -> str:
+    def _find(self, name: str, folder: str, environment: Mapping[str, str], lacking: str = _NO_PROGRAM) -> str:
         key = (name, folder, environment.get("PATH", os.defpath))
         if key not in self._found:
             beside = os.path.join(folder, name)
@@ -60,10 +62,10 @@ class Commands:
                 self._found[key] = found
             elif "/" in name:
                 lack = "is not executable" if os.path.exists(beside) else "does not exist"
-                raise LaunchError(f"{shown(beside)} {lack}")
+                raise LaunchError(f"{shown(os.path.normpath(beside))} {lack}")
             else:
                 hint = f"; for the file beside the spec write ./{name}" if os.path.isfile(beside) else ""
-                raise LaunchError(f"'{name}' is neither a target nor a command on PATH{hint}")
+                raise LaunchError(f"'{name}' {lacking}{hint}")
         return self._found[key]
 
     def is_wrapped(self, case: Case) -> bool:
@@ -73,6 +75,11 @@ class Commands:
         """Through `--wrap`, and inside that through the case's own `wrap`."""
         if not self.is_wrapped(case):
             return list(command)
-        own = case.body.wrap
-        inner = [self._find(own.words[0], own.folder, environment), *own.words[1:]] if own else []
-        return [*self._wrap, *inner, *command]
+        if not (own := case.body.wrap):
+            return [*self._wrap, *command]
+        name, *arguments = own.words
+        try:
+            wrapper = self._find(name, own.folder, environment, lacking="is not a command on PATH")
+        except LaunchError as error:
+            raise LaunchError(f"{own.place}: wrap: {error}") from None
+        return [*self._wrap, wrapper, *arguments, *command]

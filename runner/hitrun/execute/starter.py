@@ -58,7 +58,9 @@ class Starter:
             return self._environments.make(body, case.test.needs, visibility)
         if imported.groups:
             visibility = self._with_resources(case, lease, visibility)
-        changes = [change for change in imported.changes if change[0] not in case.test.body.env]
+        from_rules = {name for name, value in body.env.items() if (name, value) not in imported.variables.items()}
+        from_spec = from_rules.union(case.test.body.env)
+        changes = [change for change in imported.changes if change[0] not in from_spec]
         whole, own = self._environments.make(body, case.test.needs, visibility, changes)
         # The test may be another hitrun, which must not wait for the devices that this one holds for it.
         whole[FOLDER_VARIABLE] = self.scratch.lease_folder

@@ -13,7 +13,7 @@ from hitrun.plan.imported import Imported
 from hitrun.plan.requirements import arch_is_among
 from hitrun.platforms import masks
 from hitrun.process import patterns
-from hitrun.spec.models import ALL_GPUS, NO_TIMEOUT, Body, CaseRule, Program
+from hitrun.spec.models import ALL_GPUS, NO_TIMEOUT, Body, CaseRule, Program, Requires
 from hitrun.spec.shapes import InputPath
 
 
@@ -58,16 +58,16 @@ class Rules:
         if inner.tags:
             body = structs.replace(body, tags=(*body.tags, *inner.tags))
         for rule in body.cases:
-            if rule.settings and self._selects(rule, inner.name, body.tags):
-                body = _with_settings(body, rule)
+            if rule.settings and self._selects(rule, inner.name, body):
+                body = with_settings(body, rule)
         return body
 
-    def _selects(self, rule: CaseRule, name: str, tags: Sequence[str]) -> bool:
+    def _selects(self, rule: CaseRule, name: str, body: Body) -> bool:
         if rule.arch and not any(arch_is_among(arch, rule.arch) for arch in self._arches):
             return False
         is_match = (
             (rule.match is None or patterns.is_found(rule.match, name))
-            and (not rule.tags or any(tag in tags for tag in rule.tags))
+            and (not rule.tags or body.has_any_tag(rule.tags))
             and (rule.listed_in is None or name in rule.listed_in)
         )
         self._has_matched[rule.place] = is_match or self._has_matched.get(rule.place, False)
@@ -79,7 +79,15 @@ class Rules:
         return [place for place, has_matched in self._has_matched.items() if not has_matched and place not in unknown]
 
 
-def _with_settings(body: Body, rule: CaseRule) -> Body:
+def _merged(earlier: Requires, later: Requires) -> Requires:
+    """By key, as a test's merge with its defaults'."""
+    said = {name: value for name, value in structs.asdict(later).items() if value}
+    said["attributes"] = earlier.attributes | later.attributes
+    said["properties"] = earlier.properties | later.properties
+    return structs.replace(earlier, **said)
+
+
+def with_settings(body: Body, rule: CaseRule) -> Body:
     keys = dict(rule.settings)
     if "tags" in keys:
         keys["tags"] = (*body.tags, *keys["tags"])
@@ -87,4 +95,6 @@ def _with_settings(body: Body, rule: CaseRule) -> Body:
         keys["lock"] = (*body.lock, *keys["lock"])
     if "env" in keys:
         keys["env"] = {**body.env, **keys["env"]}
+    if "requires" in keys:
+        keys["requires"] = _merged(body.requires, keys["requires"])
     return structs.replace(body, **keys)

@@ -36,6 +36,15 @@ def refuse_too_many(count: int) -> None:
         raise UsageError("the run is past the limit of 1 million cases")
 
 
+def _gpus_fault(program: Case, body: Body) -> str:
+    """`body` is that of one of its cases, after the rules."""
+    held = len(program.id.devices)
+    is_set_by_rule = any(rule.settings.get("gpus") == body.gpus for rule in body.cases if "gpus" in rule.settings)
+    if held and body.mask is None and is_set_by_rule and body.gpus not in (program.body.gpus, held):
+        return f"under `each: {body.each}` a program holds {held}, so a rule cannot set `gpus`"
+    return ""
+
+
 class Planner:
     def __init__(
         self,
@@ -85,7 +94,7 @@ class Planner:
         quarantined, doubt = self._quarantine(test, case.id)
         if skip := inner.skip or quarantined or body.skip:
             return structs.replace(case, skip=skip)
-        if error := doubt or (inner.imported and inner.imported.fault):
+        if error := doubt or (inner.imported and inner.imported.fault) or _gpus_fault(program, body):
             return structs.replace(case, error=error)
         return self.placed(case)
 

@@ -40,6 +40,8 @@ def lacks_on_host(requires: Requires, *, simulated: bool) -> str:
 
 
 def lacks_on_machine(requires: Requires, inventory: Inventory, *, simulated: bool) -> str:
+    if requires.platform and inventory.platform not in requires.platform:
+        return f"needs {' or '.join(requires.platform)}"
     if len(inventory.devices) < requires.devices:
         return too_few(requires.devices, len(inventory.devices))
     if requires.runtime and not requires.runtime.holds(inventory.runtime):

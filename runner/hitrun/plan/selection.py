@@ -95,7 +95,10 @@ class Selection:
         return not self._patterns or any(patterns.is_found(pattern, each) for pattern in self._patterns for each in ids)
 
     def _has_tag(self, body: Body) -> bool:
-        return not self._tags or not self._tags.isdisjoint(body.tags)
+        return not self._tags or body.has_any_tag(self._tags)
+
+    def _has_skip_tag(self, body: Body) -> bool:
+        return bool(self._skip_tags) and body.has_any_tag(self._skip_tags)
 
     def takes_whole(self, test: Test) -> bool:
         """Whether its tags and its own id meet the selection, whatever its cases are."""
@@ -104,7 +107,7 @@ class Selection:
     def takes_test(self, test: Test, device_count: int = MOST_DEVICES) -> bool:
         """True also if only some of its cases are chosen, or may be."""
         body = test.body
-        if not self._skip_tags.isdisjoint(body.tags) or not all(any(ids.reaching_test(test)) for ids in self._id_sets):
+        if self._has_skip_tag(body) or not all(any(ids.reaching_test(test)) for ids in self._id_sets):
             return False
         if self.takes_whole(test):
             return True
@@ -117,7 +120,7 @@ class Selection:
     def takes_case(self, case: Case) -> bool:
         if self.is_unfiltered:
             return True
-        if not self._skip_tags.isdisjoint(case.body.tags) or not all(any(ids.reaching(case)) for ids in self._id_sets):
+        if self._has_skip_tag(case.body) or not all(any(ids.reaching(case)) for ids in self._id_sets):
             return False
         return self.is_met_by(case) or (case.is_program and not case.skip)
 
@@ -126,9 +129,11 @@ class Selection:
         return self._has_tag(case.body) and self.matches(str(case.id), case.test.id)
 
     def would_take(self, program: Case, known_ids: SortedIds) -> bool:
-        """Whether a case that the program had in an earlier run is chosen by its id."""
-        earlier = known_ids.starting_with(program.id.inner_opening)
-        return bool(self._id_sets) or (self._has_tag(program.body) and any(map(self.matches, earlier)))
+        """Whether a case of it that is named by id, or that it had in an earlier run, would be chosen."""
+        opening, test_id = program.id.inner_opening, program.test.id
+        named = [each for ids in self._id_sets for each in ids.starting_with(opening)]
+        remembered = known_ids.starting_with(opening) if self._has_tag(program.body) else ()
+        return any(self.matches(each, test_id) for each in named or remembered)
 
     def named_targets(self, targets: Iterable[Target]) -> list[Target]:
         if not self._id_sets:

@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable, Sequence
 
 from hitrun.plan import requirements
 from hitrun.plan.cases import Case
+from hitrun.plan.inner import with_settings
 from hitrun.platforms import processors_for
 from hitrun.platforms.inventory import Inventory
 from hitrun.spec.models import Body, Requires, Target, with_needs
 
 
 def met_by_devices(requires: Requires, inventory: Inventory, *, simulated: bool) -> bool:
-    if all(requirements.lacks_on_device(requires, device) for device in inventory.devices):
+    if inventory.devices and all(requirements.lacks_on_device(requires, device) for device in inventory.devices):
         return False
     return not requirements.lacks_on_machine(requires, inventory, simulated=simulated)
 
@@ -45,6 +46,7 @@ def _texts_of(body: Body) -> list[str | None]:
 def names_build_folder(case: Case, build_dir: str) -> bool:
     """Then it may use any target without saying so, and has to wait for them all."""
     bodies = [case.body, *(step.body for fixture in case.test.fixtures for step in fixture.steps.values())]
+    bodies += (with_settings(case.body, rule) for rule in case.body.cases)
     return any(build_dir in text for body in bodies for text in _texts_of(body) if text)
 
 

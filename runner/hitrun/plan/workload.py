@@ -9,7 +9,8 @@ from msgspec import Struct, structs
 from hitrun.errors import UsageError, did_you_mean
 from hitrun.model.results import Shard
 from hitrun.plan import clashes, shards
-from hitrun.plan.selection import Selection
+from hitrun.plan.cases import id_of
+from hitrun.plan.selection import Selection, SortedIds
 from hitrun.spec.loader import Loaded
 from hitrun.spec.models import Target, Test, with_needs
 
@@ -30,8 +31,8 @@ class Workload(Struct, frozen=True):
     basis: str  # For shards: a digest of the specs, and of the options that select their cases.
     shard: Shard | None = None
     case_share: CaseShare | None = None
-    left_out: Sequence[Test] = ()  # The programs that are not selected.
-    has_tests_elsewhere: bool = False  # In another shard.
+    left_out: Sequence[Test] = ()  # The programs with rules that are not selected, or not in this shard.
+    has_tests_elsewhere: bool = False  # In another shard, or in another part of CTest's run.
 
 
 class NothingSelectedError(UsageError):
@@ -71,22 +72,37 @@ def splits_by_case(test: Test) -> bool:
     return test.body.lists_cases and not (test.skip or test.fault)
 
 
+def _timed_cases(whole: Workload, timings: Mapping[str, float]) -> list[str]:
+    """None under a selection, which may leave out any of them."""
+    if not whole.selection.is_unfiltered:
+        return []
+    openings = [id_of(test).inner_opening for test in whole.tests if splits_by_case(test)]
+    return [each for each in SortedIds(timings).starting_with(*openings) if each not in openings]
+
+
 class Split:
     """A workload in shards. Each gets every program, and takes its share of the cases; without `by_case`, one does."""
 
     def __init__(self, whole: Workload, count: int, timings: Mapping[str, float], *, by_case: bool = True) -> None:
         self._whole = whole
         self._timings = timings
-        self._loads = [0] * count
         dealt = [test.id for test in whole.tests if not (by_case and splits_by_case(test))]
         self._has_programs = len(dealt) < len(whole.tests)
-        self._shard_of = shards.deal(shards.costs(dealt, timings), self._loads)
+        # The cases that the programs had last time are dealt too, so that room is left for a long one.
+        expected = _timed_cases(whole, timings) if self._has_programs else []
+        costs = shards.costs([*dealt, *expected], timings)
+        shard_of = shards.deal(costs, [0] * count)
+        self._shard_of = {test_id: shard_of[test_id] for test_id in dealt}
+        self._loads = [0] * count
+        for test_id, index in self._shard_of.items():
+            self._loads[index - 1] += costs[test_id]
         self._digest = shards.digest_of(self._shard_of)
         self._unneeded = set(whole.extra_targets) - needed_by(whole.tests)
 
     def shard(self, index: int) -> Workload:
         whole = self._whole
         tests = [test for test in whole.tests if self._shard_of.get(test.id, index) == index]
+        elsewhere = [test for test in whole.tests if test.body.cases and self._shard_of.get(test.id, index) != index]
         own = needed_by(tests)
         if index == 1:
             own |= self._unneeded
@@ -95,6 +111,7 @@ class Split:
             tests=tests,
             extra_targets=[target for target in whole.extra_targets if target in own],
             shard=Shard(index, len(self._loads), self._digest, whole.basis),
+            left_out=[*whole.left_out, *elsewhere],
             has_tests_elsewhere=len(tests) < len(whole.tests),
             case_share=CaseShare(index, self._loads, self._timings) if self._has_programs else None,
         )

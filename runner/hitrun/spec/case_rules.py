@@ -32,12 +32,18 @@ SETTINGS = (
     "xfail",
     "batch",
 )
+_UNSET = {"wrap": None, "skip": "", "xfail": "", "batch": None}
 
 
 class _Rule(Item):
     def convert(self, node: Node, scope: Scope) -> CaseRule:
         said: dict[str, Any] = super().convert(node, scope)
         settings = {name: value for name, value in said.items() if name in SETTINGS}
+        for name in SETTINGS:
+            if name in node.value and name not in said:
+                if name not in _UNSET:
+                    raise node.value[name].fault(f"a rule cannot unset '{name}'; give it a value, or take it out")
+                settings[name] = _UNSET[name]
         if not settings and not node.left_out:
             raise node.fault(f"this rule sets nothing; give it one of: {', '.join(SETTINGS)}")
         # A selector that is null or empty would widen the rule to every case.
@@ -46,9 +52,8 @@ class _Rule(Item):
             raise node.value[lost[0]].fault(f"'{lost[0]}' selects nothing; give it a value, or take it out")
         if not _SELECTORS.keys().isdisjoint(node.left_out):
             settings = {}  # It selects only on another platform.
-        # Catch2's users write a tag in brackets.
-        tags = tuple(tag[1:-1] if tag[0] + tag[-1] == "[]" else tag for tag in said.get("tag", ()))
-        return CaseRule(node.place, settings, said.get("match"), tags, said.get("listed_in"), said.get("arch", ()))
+        tags, arches = said.get("tag", ()), said.get("arch", ())
+        return CaseRule(node.place, settings, said.get("match"), tags, said.get("listed_in"), arches)
 
 
 class _Rules(ListOf):

@@ -103,7 +103,11 @@ _TEST_KEYS = {
     "expect": Key(EXPECT, "What must hold."),
 }
 _TEST_KEYS["cases"] = Key(
-    case_rules.shape(_TEST_KEYS), "Rules for the cases of a program or CTest folder.", Merge.APPEND, kinds=(RUN, CTEST)
+    case_rules.shape(_TEST_KEYS),
+    "Rules for the cases of a program or CTest folder.",
+    Merge.APPEND,
+    kinds=(RUN, CTEST),
+    tools=True,
 )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -95,6 +95,15 @@ class Body(Struct, frozen=True, gc=False):
     wrap: Program | None = None
     batch: bool | None = None
     fixtures: tuple[Reference, ...] = ()
+
+    def has_any_tag(self, wanted: Collection[str]) -> bool:
+        """Catch2's users write a tag in brackets, and in any letter case."""
+        if any(tag in wanted for tag in self.tags):
+            return True
+        if self.framework != "catch2":
+            return False
+        own = {tag.lower() for tag in self.tags}
+        return any(tag.lower().removeprefix("[").removesuffix("]") in own for tag in wanted)
 
     @property
     def lists_cases(self) -> bool:

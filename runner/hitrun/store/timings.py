@@ -16,6 +16,11 @@ def note(by_case: dict[str, float], case_id: str, case: CaseResult) -> None:
         by_case[case_id] = case.duration
 
 
+def _without_device(case: CaseResult) -> str:
+    """A shard takes a program's case on all devices or on none."""
+    return case.test_id + case.base_id.removeprefix(case.program) if case.program else case.base_id
+
+
 def read(path: str) -> dict[str, float]:
     """By test and by case, from an earlier run's results or output folder; none without a path."""
     timings: dict[str, float] = defaultdict(float)
@@ -24,7 +29,7 @@ def read(path: str) -> dict[str, float]:
             if not case.unfinished:
                 timings[case.test_id] += case.duration
                 if case.base_id != case.test_id:
-                    timings[case.base_id] += case.duration
+                    timings[_without_device(case)] += case.duration
     return dict(timings)
 
 

@@ -1,0 +1,27 @@
+"""A real GoogleTest program whose cases a test names, each of which runs a shell script."""
+
+import functools
+import subprocess
+from pathlib import Path
+
+from harness import DATA, need
+
+
+@functools.cache
+def built(folder):
+    need("GoogleTest", Path("/usr/include/gtest").exists())
+    program = str(folder / "scripted")
+    source = DATA / "frameworks" / "scripted_cases.cpp"
+    subprocess.run(["c++", "-std=c++17", source, "-lgtest", "-pthread", "-o", program], check=True)
+    return program
+
+
+def scripted(project, names, script="true", name="t", env=None, **keys):
+    """A test whose cases are `S.NAME`. The script has NAME in `$CASE`."""
+    variables = {"CASES": names, "SCRIPT": script, **(env or {})}
+    return {"name": name, "run": [built(project.shared_builds)], "framework": "gtest", "env": variables, **keys}
+
+
+def by_case(result, key="status", test="t"):
+    opening = f"{test}[case=S."
+    return {name[len(opening) : -1]: case.get(key) for name, case in result.cases.items() if name.startswith(opening)}

@@ -34,6 +34,12 @@ def test_it_builds_and_runs_with_or_without_a_platform(project, options):
     assert project.hitrun("specs", "--no-build", "--min-devices", "1", *options).code == 3
 
 
+def test_build_says_when_there_is_nothing_to_build(project):
+    project.spec(shell("t", "true", gpus=0))
+    result = project.hitrun("build", "specs")
+    assert (result.code, result.stdout.splitlines()[-1]) == (0, "hitrun: the tests need nothing built")
+
+
 def test_a_broken_target_still_fails_it(project):
     project.spec(shell("t", "true", gpus=0), build={"bad": {"command": "false", "outputs": "bad"}})
     assert project.hitrun("specs").statuses == {"t": "passed", "build:bad": "error"}

@@ -56,6 +56,7 @@ def build(options: Options, terminal: Terminal) -> int:
         elif outcome.status == "skipped":
             terminal.say(f"SKIP  {outcome.message}")
     counts = {status: sum(each.status == status for each in outcomes) for status in ("built", "failed", "skipped")}
-    ending = [f"{text.tally(counts)} in {shown(machine.build_dir)}", text.simulation_note(suite.backend.simulated)]
+    done = f"{text.tally(counts)} in {shown(machine.build_dir)}" if outcomes else "the tests need nothing built"
+    ending = [done, text.simulation_note(suite.backend.simulated)]
     terminal.say(f"hitrun: {joined(ending)}")
     return EXIT_FAILED if counts["failed"] else EXIT_PASSED

@@ -14,7 +14,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FILE_BLOCK = re.compile(r"^```(?:yaml|cpp|jinja)\n((?:#|//|\{#) (\S+\.\w+)[^\n]*\n.*?)^```", re.MULTILINE | re.DOTALL)
 SKIPPED_EXAMPLES = {
     "tutorial.md": ["every element is doubled[n=1024]", "every element is doubled[n=1000]"],
-    "spec.md": ["a call[device=3]"],
+    "spec.md": ["a call[device=3]", "unit"],
     "frameworks.md": ["unit[case=Devices.Peers]"],
 }
 

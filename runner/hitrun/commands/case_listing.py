@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import tempfile
 
 from msgspec import structs
@@ -15,7 +16,7 @@ from hitrun.errors import UsageError
 from hitrun.execute.assembly import execute
 from hitrun.judge.cases import without_running
 from hitrun.machine.machine import Machine
-from hitrun.model.events import CaseFinished, Event
+from hitrun.model.events import CaseFinished, Event, Notice
 from hitrun.model.options import Options
 from hitrun.model.results import CaseResult
 from hitrun.plan import listed
@@ -23,6 +24,7 @@ from hitrun.plan.cases import Case
 from hitrun.plan.listed import Listed
 from hitrun.plan.workload import Workload
 from hitrun.process.supervisor import Output, Supervisor
+from hitrun.report.text import readable
 
 
 def _as_planned(case: Case) -> CaseResult:
@@ -36,6 +38,8 @@ def whole_cases(options: Options, earlier: Earlier) -> tuple[Workload, list[Case
     def on_event(event: Event) -> None:
         if isinstance(event, CaseFinished):
             results.append(event.result)
+        elif isinstance(event, Notice):
+            print(readable(f"hitrun: {event.text}"), file=sys.stderr)
 
     with tempfile.TemporaryDirectory(prefix="hitrun-") as folder, Supervisor() as supervisor:
         suite = load_suite(structs.replace(options, output=structs.replace(options.output, out=folder)), earlier)

@@ -124,7 +124,8 @@ class Specs:
         selection = Selection(options, self._earlier.failed, loaded.tests)
         whole = workload.select(loaded, selection, self._basis() if is_split else "")
         if not options.shard:
-            return whole
+            # Under `hitrun_discover_tests` each test is a part, and the report judges the run as a whole.
+            return structs.replace(whole, has_tests_elsewhere=self._options.output.part and bool(options.only))
         index, count = options.shard
         return workload.Split(whole, count, self._earlier.timings, by_case=by_case).shard(index)
 

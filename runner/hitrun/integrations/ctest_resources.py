@@ -86,16 +86,22 @@ def slots_of_gpus(resource_file: str) -> list[int]:
     return [gpu.slots for socket in sockets for gpu in socket.gpus if gpu.slots > 0]
 
 
+def _rules_choose_devices(test: Test) -> bool:
+    return any(rule.settings.get(key) for rule in test.body.cases for key in ("gpus", "requires", "exclusive"))
+
+
 def needs_gpus(test: Test) -> bool:
     body = test.body
     sees_none = body.holds_devices and body.gpus == 0 and body.mask is None and not body.each
-    return not (test.skip or sees_none)
+    return not (test.skip or (sees_none and not _rules_choose_devices(test)))
 
 
 def _count_wanted(test: Test) -> int | None:
     """None for all that there are."""
     body = test.body
     if not body.run or body.each or body.mask is not None or body.gpus == ALL_GPUS or test.uses_device_count:
+        return None
+    if _rules_choose_devices(test):
         return None
     required = [body.requires, *(target.recipe.requires for target in with_needs(test.needs))]
     if any(each.arch or each.attributes or each.properties for each in required):

@@ -14,6 +14,7 @@ class Notice(Struct, frozen=True):
 
     text: str
     lasting: bool = False  # The reports carry it too.
+    at_once: bool = True  # If not, the terminal has it only among the closing notes.
 
 
 class BuildProgress(Struct, frozen=True):

@@ -84,7 +84,7 @@ class Terminal:
     def __call__(self, event: Event) -> None:
         if isinstance(event, CaseFinished):
             self._case_finished(event.result)
-        elif isinstance(event, Notice):
+        elif isinstance(event, Notice) and event.at_once:
             self.say(f"hitrun: {event.text}")
         elif isinstance(event, CommandStarted):
             if self.verbose:

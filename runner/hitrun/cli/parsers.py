@@ -142,6 +142,7 @@ def _how(parser: argparse.ArgumentParser) -> None:
         choices=SANITIZERS,
         help=f"run programs under NVIDIA's compute-sanitizer: {', '.join(SANITIZERS)}",
     )
+    add("--batch", action="store_true", help="let GoogleTest and Catch2 cases share a process, and so a GPU context")
     add("--inherit-env", metavar="NAME", type=values.filled, action="append", help="pass on this variable, glob or all")
     add("--no-build", action="store_true", help="use what `hitrun build` left, with no compiler")
     add("--part", action="store_true", help=argparse.SUPPRESS)

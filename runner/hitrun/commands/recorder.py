@@ -14,7 +14,7 @@ from hitrun.commands.loading import LoadedSuite
 from hitrun.errors import HitrunError
 from hitrun.integrations import command_lines
 from hitrun.machine.machine import Devices
-from hitrun.model.events import CaseFinished, CasesPlanned, CasesSplit, Event, Notice, RunEnding
+from hitrun.model.events import CaseFinished, CaseReopened, CasesPlanned, CasesSplit, Event, Notice, RunEnding
 from hitrun.model.options import Options
 from hitrun.model.results import FAILING, CaseResult, Host, Report, RunInfo, problem
 from hitrun.plan.cases import Case
@@ -43,6 +43,8 @@ class Recorder:
         elif isinstance(event, CasesPlanned):
             self._journal.add_pending(event.unfinished)
             self._journal.write(Line(removed=event.instead_of))
+        elif isinstance(event, CaseReopened):
+            self._journal.add_pending([event.unfinished])
         elif isinstance(event, RunEnding):
             self._end(event.reason)
         elif isinstance(event, Notice) and event.lasting:

@@ -50,5 +50,7 @@ def _plan_and_execute(suite: LoadedSuite, machine: Machine, folder: OutputFolder
     devices = machine.find_devices(are_needed=suite.needs_a_device)
     plan = steps.make_plan(suite, machine, devices)
     recorder.planned(plan, devices)
-    execute(plan, machine, devices, suite.options.execution, folder.last_runs.timings, folder.path, recorder)
+    earlier = folder.last_runs
+    firsts = [*earlier.disturbed, *earlier.failed]
+    execute(plan, machine, devices, suite.options.execution, earlier.timings, folder.path, recorder, firsts=firsts)
     recorder.used_compilers(machine.builder.compilers)

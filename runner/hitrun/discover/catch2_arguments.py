@@ -60,6 +60,10 @@ def sort_arguments(program: Program) -> Arguments:
     return sorted_out
 
 
+def has_only_options(arguments: Sequence[str]) -> bool:
+    return all(option and option not in (*_FILES, *_DROPPED) for option, _ in _grouped(arguments))
+
+
 def _after_program(program: Program) -> int:
     """As in `run: env A=1 ./unit [gpu]`."""
     for index, word in enumerate(program.arguments):

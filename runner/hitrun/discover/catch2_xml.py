@@ -107,6 +107,7 @@ class XmlFollower(Follower):
     def _open(self, name: str, attributes: dict[str, str]) -> None:
         if "filename" in attributes:
             self._place = f"{attributes['filename']}:{attributes.get('line')}"
+        self.has_crashed |= name == "FatalErrorCondition"
         if name == "TestCase" and not self.running:
             title, line = restored(attributes.get("name", "")), attributes.get("line", "")
             key = (title, int(line) if line.isdecimal() else 0)
@@ -131,7 +132,7 @@ class XmlFollower(Follower):
         elif self.running:
             self._result = "failed"
         else:
-            self.stray_failure = self.stray_failure or self._place
+            self._fail_outside(self._place)
 
     def _close(self, name: str, text: str) -> None:
         if name == "TestCase" and self.running and self._result:

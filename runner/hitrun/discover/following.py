@@ -38,7 +38,13 @@ class Ended(Struct, frozen=True):
     reason: str = ""  # Why it was skipped, or where it first failed.
 
 
-Event = Started | Printed | Ended
+class FailedOutside(Struct, frozen=True):
+    """A failure that belongs to no case, as in a suite's set-up."""
+
+    place: str
+
+
+Event = Started | Printed | Ended | FailedOutside
 
 
 class Follower(ABC):
@@ -55,6 +61,7 @@ class Follower(ABC):
         self.stray_failure = ""  # One that belongs to no case, as in a global tear-down.
         self.confusion = ""  # Why the output cannot be read as that of the chosen cases.
         self.is_complete = False  # The framework came to its own end.
+        self.has_crashed = False  # Catch2 catches a fatal signal, and closes its report before it dies.
         self._failed_at = ""  # The running case's first failed assertion.
         self._hip_skips: dict[InnerCase | None, str] = {}
         self._recent = [b"", b""]
@@ -102,6 +109,11 @@ class Follower(ABC):
             self._events.append(ended)
         if case == self.running:
             self.running, self._failed_at = None, ""
+
+    def _fail_outside(self, place: str) -> None:
+        if place and not self.stray_failure:
+            self.stray_failure = place
+            self._events.append(FailedOutside(place))
 
     def _skip_the_rest(self, reason: str) -> None:
         for case in self.chosen:

@@ -19,6 +19,7 @@ _RESULT = re.compile(r"(.*:\d+|.*unknown file): (Failure|Skipped)")
 _SUMMARY = re.compile(r"\[==========\] \d+ tests? from .* ran\.")
 _FAILED_SUMMARY = re.compile(r"\[  FAILED  \] (\d+ tests?, listed below|.*: SetUpTestSuite or TearDownTestSuite)")
 _NO_REASON = "skipped by gtest"
+_FILTER_NOTE = b"Note: Google Test filter = "
 
 
 class GtestFollower(LineFollower):
@@ -33,10 +34,20 @@ class GtestFollower(LineFollower):
         self._has_stopped = False  # It then calls the remaining cases skipped, though they just did not run.
         self._copies = 0  # Of the running case: its own, and one for each child that runs the same case.
         self._skip_text: bytes | None = None  # What has come since a skip's first line.
+        self._in_filter = False
         self._skip = ""
         self._outer_skip = ""  # From the set-up of a suite, or of the whole program.
 
+    def _without_filter(self, data: bytes) -> bytes:
+        """It names all the cases, and would count as the first one's output. It may come in pieces."""
+        before, note, rest = (b"", _FILTER_NOTE, data) if self._in_filter else data.partition(_FILTER_NOTE)
+        _, line_end, after = rest.partition(b"\n")
+        self._in_filter = bool(note) and not line_end
+        return before + after
+
     def _read_text(self, data: bytes) -> None:
+        if len(self.chosen) > 1 and not (self.running or self.endings):
+            data = self._without_filter(data)
         self._print(data)
         if self._skip_text is not None:
             self._skip_text = (self._skip_text + data)[:HELD_BACK]
@@ -87,11 +98,11 @@ class GtestFollower(LineFollower):
         elif result and result[2] == "Skipped":
             self._skip_text = None if self._has_stopped else b""
         elif result:
-            self.stray_failure = self.stray_failure or result[1]
+            self._fail_outside(result[1])
         elif _SUMMARY.search(line):
             self.is_complete = True
         elif _FAILED_SUMMARY.search(line) and not self._has_failed_case():
-            self.stray_failure = self.stray_failure or "its set-up or tear-down"
+            self._fail_outside("its set-up or tear-down")
         elif end and end[1].strip() == "FAILED" and end[2] in self._by_name:
             self._end(self._by_name[end[2]], "failed")
         self._show(data)
@@ -121,7 +132,7 @@ class GtestFollower(LineFollower):
         failed_at = "" if failure is None else failure.get("message", "").partition("\n")[0] or "an unknown place"
         reason = skips[0].get("message", "").partition("\n")[2].strip() if skips else ""
         if not entry.get("name"):
-            self.stray_failure = self.stray_failure or failed_at
+            self._fail_outside(failed_at)
             self._outer_skip = reason or self._outer_skip
             return
         # A case that never started is "completed" too, at the start of the epoch.

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
+from hitrun.execute.batch_pools import Earlier
 from hitrun.execute.fixtures import LocalFixture, Provider
 from hitrun.execute.graph import Graph
 from hitrun.execute.lister import Lister
@@ -14,19 +16,28 @@ from hitrun.execute.order import Order
 from hitrun.execute.queue import Queue
 from hitrun.execute.runner import Runner
 from hitrun.execute.scratch import Scratch
+from hitrun.execute.start_up import ADVICE, StartUps
 from hitrun.execute.starter import Starter
 from hitrun.files import STATE_DIR
-from hitrun.machine.leases import Leases
+from hitrun.machine.leases import Lease, Leases
 from hitrun.machine.machine import Devices, Machine
 from hitrun.model.events import Emit, Notice
 from hitrun.model.options import ExecutionOptions, cpu_count
+from hitrun.model.results import CaseResult
 from hitrun.plan.cases import Case
 from hitrun.plan.plan import Plan
 from hitrun.spec.models import Fixture
 
+if TYPE_CHECKING:
+    from hitrun.execute.batches import Batches
+
 
 class Programs:
-    def __init__(self, machine: Machine, devices: Devices, options: ExecutionOptions, out: str, emit: Emit) -> None:
+    def __init__(
+        self, machine: Machine, devices: Devices, options: ExecutionOptions, earlier: Earlier, out: str, emit: Emit
+    ) -> None:
+        self._earlier, self._emit = earlier, emit
+        self.start_ups = StartUps(on_hardware=bool(devices.inventory.devices) and not devices.simulated)
         scratch = Scratch(os.path.join(out, STATE_DIR, "scratch"))
         sanitizer = None
         if options.sanitize:
@@ -36,7 +47,17 @@ class Programs:
         self.starter = Starter(machine, devices, options, scratch, os.path.join(out, "logs"), emit)
         self.lister = Lister(self.starter, options.ctest_config)
         self.runner = Runner(self.starter, self.lister, sanitizer)
-        self.list_cases, self.attempt = self.lister.list_cases, self.runner.attempt
+        self.list_cases = self.lister.list_cases
+
+    async def attempt(self, case: Case, lease: Lease, earlier_tries: int) -> CaseResult:
+        result = await self.runner.attempt(case, lease, earlier_tries)
+        self.start_ups.note(case, result)
+        return result
+
+    def batches(self, loop: Loop, graph: Graph) -> Batches:
+        from hitrun.execute.batches import Batches
+
+        return Batches(self.starter, self.runner, self.lister, self._earlier, loop, graph, self._emit)
 
     def provide(self, fixture: Fixture) -> Provider:
         return LocalFixture(fixture, self.runner, self.starter)
@@ -60,8 +81,12 @@ def execute(
     out: str,
     emit: Emit,
     on_whole_case: Callable[[Case], None] | None = None,
+    firsts: Sequence[str] = (),
 ) -> None:
-    """`timings` are by case. Logs and the cases' own folders go below `out`. See the graph for `on_whole_case`."""
+    """`timings` are by case. Logs and the cases' own folders go below `out`. See the graph for `on_whole_case`.
+
+    `firsts` are the ids of the cases that should have no other before them in a shared process.
+    """
     identities = devices.inventory.distinct_identities()
     if devices.simulated:
         identities = [f"simulated {identity}" for identity in identities]
@@ -69,10 +94,12 @@ def execute(
         emit(Notice(f"held back from tests, unless `inherit_env` or --inherit-env names them: {' '.join(names)}"))
     count, slots = len(identities), options.slots_per_gpu
     jobs = min(options.jobs or max(cpu_count(), count * slots), _room(plan, machine, count, slots))
-    programs = Programs(machine, devices, options, out, emit)
+    programs = Programs(machine, devices, options, Earlier(timings, firsts), out, emit)
     with contextlib.closing(Leases(identities, slots)) as leases:
         queue = Queue(Order(plan.cases, timings, count).rank, count, slots, jobs, leases, emit)
         graph = Graph(plan, Loop(machine.supervisor, queue), machine, programs, options, emit, list(timings))
         graph.on_whole_case = on_whole_case
         graph.run()
         machine.supervisor.end_all()  # What CTest's set-up tests left running.
+    if programs.start_ups.dominate and not (options.batch or options.sanitize):
+        emit(Notice(ADVICE, lasting=True, at_once=False))

@@ -7,17 +7,18 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from functools import cached_property
+from typing import TYPE_CHECKING, Protocol
 
 from hitrun.discover.errors import ListingError
 from hitrun.execute.depends import Depends
 from hitrun.execute.discovery import Builds, Discovery
 from hitrun.execute.fixtures import Fixtures, Provider
 from hitrun.execute.loop import Loop
-from hitrun.execute.nodes import Node, Try
+from hitrun.execute.nodes import Batch, Node, Try
 from hitrun.judge import cases as judge
 from hitrun.machine.leases import Lease
-from hitrun.model.events import CaseFinished, CasesPlanned, Emit, Notice, RunEnding
+from hitrun.model.events import CaseFinished, CaseReopened, CasesPlanned, Emit, Notice, RunEnding
 from hitrun.model.options import ExecutionOptions
 from hitrun.model.results import CaseResult
 from hitrun.plan.cases import Case, InnerCase
@@ -25,6 +26,9 @@ from hitrun.plan.plan import Plan
 from hitrun.plan.resources import Pool
 from hitrun.process.supervisor import StoppedError
 from hitrun.spec.models import Fixture, Test
+
+if TYPE_CHECKING:
+    from hitrun.execute.batches import Batches
 
 
 class Programs(Protocol):
@@ -35,6 +39,8 @@ class Programs(Protocol):
     async def attempt(self, case: Case, lease: Lease, earlier_tries: int) -> CaseResult: ...
 
     def provide(self, fixture: Fixture) -> Provider: ...
+
+    def batches(self, loop: Loop, graph: Graph) -> Batches: ...
 
 
 class Graph:
@@ -60,6 +66,10 @@ class Graph:
         self._pools: dict[Test, Pool] = {}  # The resource files that tests of CTest folders have written.
         self._why_retired = ""
         self.on_whole_case: Callable[[Case], None] | None = None  # If set, it gets the cases, and none is tried.
+
+    @cached_property
+    def _batches(self) -> Batches:
+        return self._programs.batches(self._loop, self)
 
     def run(self) -> None:
         self._loop.tasks.start(self._discovery.build())
@@ -117,7 +127,17 @@ class Graph:
         if case.test in self._pools and case.imported and case.imported.groups and isinstance(node, Try):
             case = self._planner.placed(case, self._pools[case.test])
             node = Try(case, node.failed)
-        if error := self._obstacle(case):
+        is_first_try = isinstance(node, Try) and not node.failed
+        if not (is_first_try and self._wants_batch(case) and not self._obstacle(case) and self._batches.take(case)):
+            self.enqueue(node)
+
+    def _wants_batch(self, case: Case) -> bool:
+        """A sanitizer's findings are the whole process's."""
+        is_asked = self._options.batch if case.body.batch is None else case.body.batch
+        return is_asked and not self._options.sanitize
+
+    def enqueue(self, node: Node) -> None:
+        if error := self._obstacle(node.case):
             self._give_up(node, error)
         else:
             self._loop.queue.add(node)
@@ -134,6 +154,9 @@ class Graph:
     def _give_up(self, node: Node, result: CaseResult) -> None:
         if isinstance(node, Try):
             self.finish(node.case, judge.of_tries((*node.failed, result)))
+        elif isinstance(node, Batch):
+            for case in self._batches.dissolve(node):
+                self.enqueue(Try(case))
         else:
             self._discovery.not_listed(node.case, result)
 
@@ -142,6 +165,8 @@ class Graph:
             self._give_up(node, error)
         elif isinstance(node, Try):
             await self._try(node, lease)
+        elif isinstance(node, Batch):
+            await self._batches.perform(node, lease)
         else:
             with contextlib.suppress(StoppedError):
                 await self._list(node.case, lease)
@@ -152,7 +177,7 @@ class Graph:
         except ListingError as error:
             result = judge.of_error(program, str(error), error.output)
             if error.survivors:
-                self._retire(lease, result)
+                self.retire(lease, result)
             self._discovery.not_listed(program, result, error)
         else:
             self._discovery.listed(self._planner.listed(program, inners))
@@ -161,22 +186,40 @@ class Graph:
         case = node.case
         self._depends.started(case)
         result = await self._programs.attempt(case, lease, len(node.failed))
+        if result.survivors:
+            self.retire(lease, result)
+        self.conclude(case, result, node.failed)
+
+    def conclude(self, case: Case, result: CaseResult, failed: tuple[CaseResult, ...] = ()) -> None:
+        """The end of one try. `failed` are those before it."""
+        self._depends.started(case)
         if not self._loop.is_ending:
             result = self._fixtures.error_for(case, result) or result
-        if result.survivors:
-            self._retire(lease, result)
+        if result.disturbed:
+            self._batches.put_first(case)
         if case.imported and case.imported.generated_file and result.status == "passed":
             from hitrun.discover.ctest import read_resource_file
 
             with contextlib.suppress(ValueError):
                 self._pools[case.test] = read_resource_file(case.imported.generated_file)
-        tries = (*node.failed, result)
-        if judge.deserves_retry(case, result, len(node.failed)) and not self._loop.is_ending:
+        tries = (*failed, result)
+        if judge.deserves_retry(case, result, len(failed)) and not self._loop.is_ending:
             self.submit(Try(case, tries))
         else:
             self.finish(case, judge.of_tries(tries))
 
-    def _retire(self, lease: Lease, result: CaseResult) -> None:
+    def reopen(self, case: Case, result: CaseResult) -> None:
+        """Takes back the result of a case whose shared process has since gone wrong."""
+        if self._options.fail_on_skip:
+            result = judge.under_fail_on_skip(result)
+        self._emit(CaseReopened(case.unfinished(), result.status))
+        self._depends.expect([case])
+        self._fixtures.expect([case])
+
+    def report_problem(self, result: CaseResult) -> None:
+        self._report(result)
+
+    def retire(self, lease: Lease, result: CaseResult) -> None:
         lease.abandon()
         self._emit(Notice(f"{result.id}: {result.message}", lasting=True))
         self._why_retired = f"its devices are out of use: a process of {result.id} survived SIGKILL"

@@ -18,3 +18,9 @@ class Listing(Node, frozen=True, eq=False):
 
 class Try(Node, frozen=True, eq=False):
     failed: tuple[CaseResult, ...] = ()  # The case's earlier tries.
+
+
+class Batch(Node, frozen=True, eq=False):
+    """Takes some of the waiting cases that may share a process with its own, once it has devices for them."""
+
+    seconds: float = 0.0  # How long that is expected to take.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 
-from hitrun.execute.nodes import Node, Try
+from hitrun.execute.nodes import Batch, Listing, Node, Try
 from hitrun.plan.cases import Case
 
 Rank = tuple[float, ...]  # The least starts first.
@@ -28,10 +28,10 @@ class Order:
 
     def rank(self, node: Node) -> Rank:
         # A listing makes more work, and a retry keeps the output of its failed tries in memory.
-        if not isinstance(node, Try) or node.failed:
+        if isinstance(node, Listing) or (isinstance(node, Try) and node.failed):
             return _FIRST
         case_id, width = node.case.id, node.case.demand.count
-        known = self._timings.get(case_id.base)
+        known = node.seconds if isinstance(node, Batch) else self._timings.get(case_id.base)
         seconds = math.inf if known is None else round(known, 2)  # A case never timed may be the longest.
         needs_all = width == self._device_count and width > 1
         head_start = seconds if seconds >= self._decisive else 0.0

@@ -13,7 +13,7 @@ from hitrun.execute.nodes import Node
 from hitrun.execute.order import Rank
 from hitrun.machine.leases import Lease, Leases
 from hitrun.model.events import Emit, Notice
-from hitrun.plan.cases import Demand
+from hitrun.plan.cases import Case, Demand
 
 _CLAIM_AFTER = 0.2
 _NOTICE_AFTER = 0.5
@@ -61,6 +61,15 @@ class Queue:
 
     def can_serve(self, demand: Demand) -> bool:
         return sum(device in self._free for device in demand.among) >= demand.count
+
+    def lanes(self, case: Case) -> int:
+        """How many like it can run at once."""
+        demand = case.demand
+        by_jobs = 1 if case.body.lock else self._jobs // min(demand.jobs, self._jobs)
+        if not demand.count:
+            return by_jobs
+        devices = sum(device in self._free for device in demand.among)
+        return max(1, min(by_jobs, devices * (self._slots // min(demand.slots, self._slots)) // demand.count))
 
     def add(self, node: Node) -> None:
         self.changes += 1

@@ -63,6 +63,7 @@ def for_part(options: Options, command: str, *words: str) -> list[str]:
         "--fail-fast": execution.fail_fast,
         "--fail-on-skip": execution.fail_on_skip,
         "--verbose": execution.verbose,
+        "--batch": execution.batch,
     }
     return [
         *(sys.executable, "-m", "hitrun", command, "--part"),

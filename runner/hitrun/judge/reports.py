@@ -10,7 +10,7 @@ from hitrun.spec.models import ANY_EXIT, Body
 
 # On stderr it may be read after the case's end, so it is also searched for in the whole output.
 HIP_SKIP = Matcher("contains", "HIP_SKIP_THIS_TEST")
-_CATCH2_ALL_SKIPPED = 4
+CATCH2_ALL_SKIPPED = 4
 
 
 def has_failure(report: CaseReport) -> bool:
@@ -31,7 +31,7 @@ def own_exit_code(body: Body, report: CaseReport, code: int) -> int:
     if code > 0 and report.another_failed and not has_failure(report):
         return 0
     if body.framework == "catch2" and report.ending == "skipped" and report.is_complete:
-        return 0 if code == _CATCH2_ALL_SKIPPED else code
+        return 0 if code == CATCH2_ALL_SKIPPED else code
     return code
 
 

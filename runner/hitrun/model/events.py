@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from hitrun.model.results import CaseResult
+from hitrun.model.results import CaseResult, Status
 
 
 class Notice(Struct, frozen=True):
@@ -53,5 +53,12 @@ class CaseFinished(Struct, frozen=True):
     result: CaseResult
 
 
-Event = Notice | BuildProgress | CommandStarted | CasesPlanned | CasesSplit | CaseFinished | RunEnding
+class CaseReopened(Struct, frozen=True):
+    """Its result is taken back, and another will come."""
+
+    unfinished: CaseResult
+    had_status: Status
+
+
+Event = Notice | BuildProgress | CommandStarted | CasesPlanned | CasesSplit | CaseFinished | CaseReopened | RunEnding
 Emit = Callable[[Event], None]

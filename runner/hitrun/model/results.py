@@ -68,6 +68,8 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     program: str = ""  # The id of the program that listed it, where that is not the test's.
     source: str = ""  # Where a project adds this CTest test.
     shared: bool = False  # Several shards may have it.
+    batched: bool = False  # It ran in one process with other cases.
+    disturbed: bool = False  # It passes alone, and fails behind certain others.
 
     @property
     def fails(self) -> bool:

@@ -18,6 +18,7 @@ Sink = Callable[[int, bytes], None]
 class Streams(enum.Enum):
     APART = enum.auto()
     MERGED = enum.auto()  # Both come as stdout, in the order in which they were written.
+    IN_STEP = enum.auto()  # Apart, but stderr is never more than one write to stdout early, and never late.
 
 
 class Process(Future):
@@ -36,6 +37,7 @@ class Process(Future):
         self.outlived_by: list[str] = []
         self.unkillable: list[str] = []
         self.pipes: list[int] = []
+        self.is_in_step = False
         self.orphans: set[int] = set()
         self.in_doubt = False  # An orphan lives that may be its own, or a running command's.
         self.deadline = deadline

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
 import select
 import signal
@@ -38,6 +39,13 @@ class StoppedError(Exception):
 
 def _discard(_stream: int, _data: bytes) -> None:
     pass
+
+
+def _one_write_pipe() -> tuple[int, int]:
+    """A second write to it waits until the first has been read."""
+    reader, writer = os.pipe2(os.O_DIRECT | os.O_CLOEXEC)
+    fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 1)
+    return reader, writer
 
 
 class Supervisor:
@@ -147,8 +155,8 @@ class Supervisor:
         readers: list[int] = []
         writers: list[int] = []
         try:
-            for _ in (STDOUT,) if streams is Streams.MERGED else (STDOUT, STDERR):
-                reader, writer = os.pipe()
+            for stream in (STDOUT,) if streams is Streams.MERGED else (STDOUT, STDERR):
+                reader, writer = _one_write_pipe() if (streams, stream) == (Streams.IN_STEP, STDOUT) else os.pipe()
                 readers.append(reader)
                 writers.append(writer)
                 self._poller.register(reader, select.EPOLLIN)
@@ -174,7 +182,7 @@ class Supervisor:
                 os.close(writer)
         deadline = self.clock() + timeout if timeout else NEVER
         process = self._running[pid] = Process(pid, owner, deadline, sink, kept)
-        process.pipes = readers
+        process.pipes, process.is_in_step = readers, streams is Streams.IN_STEP
         for stream, reader in enumerate(readers):
             self._readers[reader] = (process, stream)
         self._guardian.watch(pid)
@@ -258,6 +266,8 @@ class Supervisor:
                 if descriptor == self._wakeup:
                     os.read(descriptor, 4096)
                     signalled = True
+                elif descriptor not in self._readers:
+                    continue
                 elif events == select.EPOLLHUP:
                     self._close(descriptor)
                 else:
@@ -267,6 +277,8 @@ class Supervisor:
 
     def _read(self, descriptor: int) -> bool:
         process, stream = self._readers[descriptor]
+        if process.is_in_step and stream == STDOUT and process.pipes[-1] != descriptor:
+            self._drain(process.pipes[-1])
         # Only now, since most pipes close without ever being read.
         os.set_blocking(descriptor, False)
         try:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from hitrun.machine import display
-from hitrun.model.events import BuildProgress, CaseFinished, CasesPlanned, CommandStarted, Event, Notice
+from hitrun.model.events import BuildProgress, CaseFinished, CaseReopened, CasesPlanned, CommandStarted, Event, Notice
 from hitrun.model.results import FAILING, CaseResult, Report
 from hitrun.report import nodes, text
 from hitrun.words import counted, joined
@@ -86,6 +86,9 @@ class Terminal:
             self._case_finished(event.result)
         elif isinstance(event, Notice) and event.at_once:
             self.say(f"hitrun: {event.text}")
+        elif isinstance(event, CaseReopened):
+            self._counts[event.had_status] -= 1
+            self.say(f"hitrun: the result of {event.unfinished.id} is taken back")
         elif isinstance(event, CommandStarted):
             if self.verbose:
                 self.say(f"START {event.subject}\n      {event.command}")

@@ -15,6 +15,7 @@ from hitrun.store.results_file import base_id
 class LastRuns(Struct):
     timings: dict[str, float] = {}
     failed: list[str] = []
+    disturbed: list[str] = []  # These go first in a shared process.
     spec_files: dict[str, str] = {}  # Of the failed cases.
     started: float = 0.0  # When the newest of the runs did.
     results_stamp: tuple[int, int, int] | None = None  # Of the `results.json` that was last taken in.
@@ -29,6 +30,8 @@ class LastRuns(Struct):
             timings.note(self.timings, case_id, case)
             if case.is_problem:
                 continue
+            if case.disturbed and case_id not in self.disturbed:
+                self.disturbed.append(case_id)
             if case.fails:
                 failed[case_id] = None
                 self.spec_files[case_id] = os.path.abspath(case.location.rpartition(":")[0])

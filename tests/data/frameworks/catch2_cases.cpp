@@ -17,6 +17,8 @@
 #include <catch2/catch_test_macros.hpp>
 #endif
 
+#include "scripted.h"
+
 static std::string self;
 static bool mode(const char* name) { return getenv("MODE") && strstr(getenv("MODE"), name); }
 
@@ -93,7 +95,19 @@ static bool is_disabled(int argc, char** argv) {
   return false;
 }
 
+static void scripted_case() {
+  std::string verdict = scripted::act(Catch::getResultCapture().getCurrentTestName());
+#if VERSION == 3
+  if (verdict == "skip") SKIP("not today");
+#endif
+  if (verdict == "skip") puts("not today\nHIP_SKIP_THIS_TEST");
+  CHECK(verdict != "fail");
+}
+
 int main(int argc, char** argv) {
+  for (auto& line : scripted::lines()) {
+    REGISTER_TEST_CASE(scripted_case, line.first.c_str(), "[scripted]");
+  }
   self = std::string("MODE= ") + argv[0];
   puts("the program's own banner");
   if (is_disabled(argc, argv)) return puts("HIP_SKIP_THIS_TEST"), 0;

@@ -7,6 +7,8 @@
 #include <iostream>
 #include <string>
 
+#include "scripted.h"
+
 static std::string self;
 static bool mode(const char* name) { return getenv("MODE") && strstr(getenv("MODE"), name); }
 
@@ -70,7 +72,21 @@ static void add(const char* name, bool good) {
   testing::RegisterTest("Odd", name, nullptr, nullptr, "f", 1, [=]() -> Named* { return new Named(good); });
 }
 
+struct Scripted : testing::Test {
+  std::string name;
+  explicit Scripted(std::string name) : name(name) {}
+  void TestBody() override {
+    std::string verdict = scripted::act(name);
+    if (verdict == "skip") GTEST_SKIP() << "not today";
+    EXPECT_NE(verdict, "fail");
+  }
+};
+
 int main(int argc, char** argv) {
+  for (auto& line : scripted::lines()) {
+    std::string name = line.first;
+    testing::RegisterTest("S", name.c_str() + 2, nullptr, nullptr, "f", 1, [=] { return new Scripted(name); });
+  }
   self = std::string("MODE= ") + argv[0];
   add("a-b:c é", true), add("x-y", true), add("x_y", false), add("p:q", true), add("p-q", false), add("s*", true);
   add("st", false), add("byte\xA5", true);

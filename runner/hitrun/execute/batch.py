@@ -1,0 +1,210 @@
+"""One batch: its cases share a process, and whatever goes wrong there is traced to the case at fault."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from hitrun.execute.batch_pools import Member
+from hitrun.execute.shared_process import Judged, Outcome
+from hitrun.judge import batches as judge
+from hitrun.model.results import CaseResult
+from hitrun.plan.cases import Case
+
+_TOO_FEW_TO_SPLIT = 3
+
+
+class Processes(Protocol):
+    """They run on the batch's lease."""
+
+    @property
+    def is_over(self) -> bool:
+        """No further process may start."""
+
+    async def share(self, members: Sequence[Member], on_pass: Callable[[Judged], None]) -> Outcome: ...
+
+    async def alone(self, case: Case) -> CaseResult: ...
+
+    def give_back(self, members: Sequence[Member]) -> None:
+        """These wait for another process."""
+
+    def give_up_sharing(self, why: str) -> None: ...
+
+
+class Results(Protocol):
+    def conclude(self, case: Case, result: CaseResult) -> None:
+        """The end of its first try."""
+
+    def reopen(self, case: Case, result: CaseResult) -> None: ...
+
+    def report_problem(self, result: CaseResult) -> None: ...
+
+
+def _ignore(_judged: Judged) -> None:
+    pass
+
+
+class BatchRun:
+    """A pass is reported as it comes. The last one waits for the process's end, so a run that dies is not green."""
+
+    def __init__(self, members: Sequence[Member], processes: Processes, results: Results, number: int) -> None:
+        self._members = members
+        self._processes = processes
+        self._results = results
+        self._number = number
+        self._unstarted = dict.fromkeys(members)
+        self._reported: dict[Member, CaseResult] = {}  # The passes that still stand.
+        self._held: dict[Member, CaseResult] = {}
+        self._settled: set[Member] = set()
+
+    def _on_pass(self, judged: Judged) -> None:
+        member, result = judged
+        del self._unstarted[member]
+        if self._unstarted:
+            self._reported[member] = result
+            self._results.conclude(member.case, result)
+        else:
+            self._held[member] = result
+
+    def _take_back(self, member: Member) -> None:
+        self._unstarted.pop(member, None)
+        self._held.pop(member, None)
+        if result := self._reported.pop(member, None):
+            self._results.reopen(member.case, result)
+
+    def _settle(self, member: Member, result: CaseResult) -> None:
+        if member not in self._settled:
+            self._settled.add(member)
+            self._take_back(member)
+            self._results.conclude(member.case, result)
+
+    def _give_back(self, members: Sequence[Member]) -> None:
+        for member in members:
+            self._take_back(member)
+        self._processes.give_back(members)
+
+    async def run(self) -> None:
+        outcome = await self._processes.share(self._members, self._on_pass)
+        passed = [member for member, _ in outcome.passed]
+        for member, result in outcome.late:
+            self._settle(member, result)
+        if outcome.stopper:
+            await self._after_stopper(outcome, outcome.stopper, passed)
+        elif outcome.confusion:
+            self._processes.give_up_sharing(outcome.confusion)
+            self._give_back([member for member in passed if member not in self._settled])
+        elif outcome.ending and outcome.ending.unfinished:
+            self._held.clear()
+        elif outcome.ending and self._unstarted:
+            await self._after_death_outside(outcome.ending, passed)
+        elif outcome.ending and not outcome.late:
+            await self._split(passed, outcome.ending)
+        for member, result in list(self._held.items()):
+            self._settle(member, result)
+        self._give_back(list(self._unstarted))
+
+    async def _after_stopper(self, outcome: Outcome, stopper: Judged, passed: Sequence[Member]) -> None:
+        member, result = stopper
+        del self._unstarted[member]
+        self._give_back(list(self._unstarted))
+        if outcome.hides_ending and passed:
+            await self._check(passed)
+        await self._explain(member, result, passed)
+
+    async def _after_death_outside(self, ending: CaseResult, passed: Sequence[Member]) -> None:
+        """Before the first case, or between two. Unless those before it end badly too, it is the next one's."""
+        member = next(iter(self._unstarted))
+        if passed and await self._check(passed):
+            return
+        del self._unstarted[member]
+        if passed:
+            self._give_back(list(self._unstarted))
+            await self._explain(member, ending, passed)
+            return
+        alone = await self._alone(member)
+        if alone and alone.status == "passed":
+            again = await self._share(self._members[:2])
+            if again and (again.passed or again.stopper):
+                self._settle(member, judge.of_own_failure(ending) if ending.fails else alone)
+                return
+        self._processes.give_up_sharing("a process for several of them ended before the first")
+        self._settle(member, alone or ending)
+
+    async def _alone(self, member: Member) -> CaseResult | None:
+        """None if the run ends first."""
+        result = None if self._processes.is_over else await self._processes.alone(member.case)
+        return None if result is None or result.unfinished else result
+
+    async def _share(self, members: Sequence[Member]) -> Outcome | None:
+        if self._processes.is_over:
+            return None
+        outcome = await self._processes.share(members, _ignore)
+        for member, result in outcome.late:
+            self._settle(member, result)
+        last = outcome.stopper[1] if outcome.stopper else outcome.ending
+        return None if last and last.unfinished else outcome
+
+    async def _explain(self, member: Member, failure: CaseResult, before: Sequence[Member]) -> None:
+        """`failure` may also be a skip that its framework did not report, which earlier output may have caused."""
+        # Catch2 keeps a case's std::cout back in a shared process, and loses it in a crash.
+        lost_output = member.inner.address.version and (failure.exit_code or 0) <= 0
+        is_doubtful_skip = member.case.imported and not failure.fails
+        needs_own_process = before or lost_output or is_doubtful_skip
+        alone = await self._alone(member) if needs_own_process and not failure.unfinished else None
+        left_to_skip = lost_output and failure.exit_code == 0 and alone and alone.status == "skipped"
+        if alone and (alone.fails or left_to_skip or not failure.fails):
+            self._settle(member, alone)
+        elif alone and alone.status == "passed" and before:
+            self._settle(member, await self._replay(member, failure, before, alone))
+        else:
+            self._settle(member, failure)
+
+    async def _replay(
+        self, member: Member, failure: CaseResult, before: Sequence[Member], alone: CaseResult
+    ) -> CaseResult:
+        outcome = await self._share([*before, member])
+        if not outcome:
+            return failure
+        again = outcome.ending if len(outcome.passed) == len(before) else None
+        if outcome.stopper and outcome.stopper[0] is member:
+            again = outcome.stopper[1]
+        elif outcome.stopper and outcome.stopper[1].fails:
+            self._settle(outcome.stopper[0], judge.of_own_failure(outcome.stopper[1]))
+            return failure
+        if again and again.fails:
+            return judge.of_disturbed(alone, [failure, again], [each.case for each in before])
+        return judge.of_own_failure(failure)
+
+    async def _check(self, members: Sequence[Member]) -> bool:
+        """Runs cases that have passed once more, to see their process end. True if it shows a fault."""
+        if len(members) <= _TOO_FEW_TO_SPLIT and await self._is_any_at_fault(members):
+            return True
+        outcome = await self._share(members) if len(members) > 1 else None
+        if outcome and outcome.stopper:
+            await self._explain(*outcome.stopper, [member for member, _ in outcome.passed])
+        elif outcome and outcome.ending and not outcome.late:
+            await self._split(members, outcome.ending, were_alone=len(members) <= _TOO_FEW_TO_SPLIT)
+        if outcome and outcome.stopper and (rest := members[len(outcome.passed) + 1 :]):
+            return await self._check(rest) or outcome.stopper[1].fails
+        return bool(outcome and (outcome.ending or outcome.late))
+
+    async def _is_any_at_fault(self, members: Sequence[Member]) -> bool:
+        found = False
+        for member in members:
+            alone = await self._alone(member)
+            first = self._reported.get(member) or self._held.get(member)
+            if alone and (alone.fails or (first and first.status == "passed" and alone.status == "skipped")):
+                found = True
+                self._settle(member, alone)
+        return found
+
+    async def _split(self, members: Sequence[Member], ending: CaseResult, *, were_alone: bool = False) -> None:
+        """Their process has ended badly after its last case."""
+        if len(members) > _TOO_FEW_TO_SPLIT:
+            middle = len(members) // 2
+            found = any([await self._check(members[:middle]), await self._check(members[middle:])])
+        else:
+            found = not were_alone and await self._is_any_at_fault(members)
+        if not found:
+            cases = [member.case for member in members]
+            self._results.report_problem(judge.of_unexplained(ending, cases, self._number))

@@ -46,6 +46,12 @@ def compare(folder, rounds, **commands):
     }
 
 
+def show(what, ours, theirs, goal, unit="s"):
+    ratio = ours / theirs
+    verdict = "" if goal is None else f"goal {goal:g}: {'met' if ratio <= goal else 'MISSED'}"
+    print(f"{what:<58} {ours:9.3f} / {theirs:9.3f} {unit:<2} = {ratio:5.2f}  {verdict}", flush=True)
+
+
 def write(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text)

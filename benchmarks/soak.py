@@ -1,6 +1,7 @@
 """10,000 cases from three hitrun processes at once on eight simulated devices, one in twenty of them ill-behaved.
 
 Each test takes its devices itself, by making a folder for each, so a device that is held twice fails a test.
+A fourth hitrun runs 2,000 GoogleTest cases in batches on the same devices, as many of them ill-behaved.
 Usage: soak.py [SEED]
 """
 
@@ -35,6 +36,7 @@ rmdir $devices
 echo "the end of $3"
 """
 STATUS = {"plain": "passed", "hang": "failed", "crash": "failed", "fork": "passed", "flood": "passed"}
+BATCHED = dict.fromkeys(["fail", "break", "crash", "exit", "hang"], "failed") | {"skip": "skipped"}
 
 
 def make_tests(chance, numbers):
@@ -48,6 +50,20 @@ def make_tests(chance, numbers):
             "timeout": 1 if manner == "hang" else 120,
             "expect": {"stdout": f"the end of {number}\n"},
         }
+
+
+def make_batches(folder, chance):
+    """Gives the status that each case must have."""
+    source = Path(__file__).parent.parent / "tests/data/frameworks/gtest_cases.cpp"
+    run(["c++", "-std=c++17", source, "-lgtest", "-pthread", "-o", "scripted"], folder)
+    actions = [chance.choice(list(BATCHED)) if chance.random() < 0.05 else "pass" for _ in range(2000)]
+    write(folder / "script", "".join(f"S.{number} {action}\n" for number, action in enumerate(actions)))
+    test = {"name": "t", "run": "../scripted --gtest_filter=S.*", "framework": "gtest", "batch": True, "timeout": 60}
+    test["env"] = {"SCRIPT": str(folder / "script"), "SOAK": str(folder)}
+    test["cases"] = [{"listed_in": "hanging", "timeout": 1}]
+    write(folder / "specs/hanging", "".join(f"S.{n}\n" for n, action in enumerate(actions) if action == "hang"))
+    write_spec(folder / f"specs/s{RUNS}.yaml", [test])
+    return {f"t[case=S.{number}]": BATCHED.get(action, "passed") for number, action in enumerate(actions)}
 
 
 def is_right(case):
@@ -84,22 +100,26 @@ def soak(folder, seed):
         tests = list(make_tests(chance, range(index, CASES, RUNS)))
         names += [test["name"] for test in tests]
         write_spec(folder / f"specs/s{index}.yaml", tests, defaults={"env": {"SOAK": str(folder)}})
+    batched = make_batches(folder, chance)
     os.environ["HITRUN_LEASE_DIR"] = str(folder / "leases")
     common = ["--sim", "mi300x:8", "--build-dir", "build"]
     run([*HITRUN, "build", "specs", *common], folder)
     began = time.monotonic()
-    commands = ([*HITRUN, f"specs/s{index}.yaml", *common, "--out", f"out{index}"] for index in range(RUNS))
+    commands = ([*HITRUN, f"specs/s{index}.yaml", *common, "--out", f"out{index}"] for index in range(RUNS + 1))
     for process in [subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) for command in commands]:
         process.wait()
     cases = [case for index in range(RUNS) for case in results(folder / f"out{index}")["cases"]]
+    shared = results(folder / f"out{RUNS}")["cases"]
     faults = {
-        "lost": len(set(names) ^ {case["name"] for case in cases}),
-        "wrong": sum(not is_right(case) for case in cases),
-        "held twice": double_holds(cases) + sum(case.get("exit_code") == 91 for case in cases),
+        "lost": len({*names, *batched} ^ {case["name"] for case in cases + shared}),
+        "wrong": sum(not is_right(case) for case in cases)
+        + sum(case["status"] != batched.get(case["name"]) for case in shared),
+        "held twice": double_holds(cases + shared) + sum(case.get("exit_code") == 91 for case in cases),
         "left running": left_running(folder),
     }
     manners = Counter(name.split()[0] for name in names)
     print(f"seed {seed}: {len(cases)} cases in {time.monotonic() - began:.0f} s: {dict(manners)}")
+    print(f"and {len(shared)} in batches: {dict(Counter(batched.values()))}")
     print(", ".join(f"{count} {what}" for what, count in faults.items()))
     return any(faults.values())
 

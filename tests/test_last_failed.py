@@ -124,3 +124,10 @@ def test_a_failed_build_is_remembered_until_it_builds(project, again):
     project.write("fixed", "")
     assert project.run(*again).code == 0
     assert "no case failed" in project.run("--last-failed").stdout
+
+
+def test_a_pass_on_another_platform_or_of_a_namesake_makes_up_for_nothing(project):
+    project.spec({"name": "t", "run": {"amd": "false", "nvidia": "true"}})
+    project.write("other/a.yaml", "tests: [{name: t, run: 'true'}]")
+    assert (project.run().code, project.run(sim="h200").code, project.run(path="other").code) == (1, 0, 0)
+    assert project.run("--last-failed").statuses == {"t": "failed"}

@@ -228,3 +228,24 @@ def test_depfiles_and_traces_give_back_a_name(tmp_path_factory, name):
     assert read_depfile(os.fspath(folder / "depfile"), str(folder)) == [name, None]
     (folder / "trace").write_text(f"{name}(m.o)\nwarning\n")
     assert read_trace(os.fspath(folder / "trace"), str(folder)) == ([name], ["warning"])
+
+
+@pytest.mark.parametrize("words", [["-k", "::t"], ["--only", "a::u"], ["--shard", "1/2"], ["--shard", "2/2"]])
+def test_a_test_that_gives_the_path_of_an_output_needs_its_target(project, words):
+    build = {"m": {"command": "cp {{ spec_dir }}/source made", "inputs": "source", "outputs": "made"}}
+    tests = [{"name": name, "run": "grep good {{ build_dir }}/made"} for name in "tu"]
+    project.spec(*tests, build=build)
+    project.write("specs/source", "good")
+    assert project.run().code == 0
+    project.write("specs/source", "bad")
+    assert list(project.run(*words).statuses.values()) == ["failed"]
+    project.spec(*tests, build={"m": build["m"] | {"skip": "not here"}})
+    assert list(project.run(*words).statuses.values()) == ["skipped"]
+
+
+def test_a_file_that_a_build_may_write_does_not_run_before_the_builds_end(project):
+    command = "sleep 0.5; cp {{ spec_dir }}/source {{ spec_dir }}/program; touch stamp"
+    project.spec({"name": "t", "run": "./program"}, build={"m": {"command": command, "outputs": "stamp"}})
+    project.write("specs/program", "#!/bin/sh\nexit 0").chmod(0o755)
+    project.write("specs/source", "#!/bin/sh\nexit 1")
+    assert project.run("--build-dir", "fresh").statuses == {"t": "failed"}

@@ -17,6 +17,7 @@ from hitrun.model.options import Options, SelectionOptions
 from hitrun.plan import workload
 from hitrun.plan.needs import needs_a_device
 from hitrun.plan.selection import Selection, devices_under_each
+from hitrun.plan.targets import add_named_needs
 from hitrun.plan.workload import Workload
 from hitrun.platforms.catalogue import PLATFORMS
 from hitrun.report import text
@@ -113,6 +114,7 @@ class Specs:
         if selection.is_unfiltered and not options.selection.shard:
             loader.cases_per_test = cases_per_test
         loaded = loader.load([file for file in self.files if selection.may_use_spec(file.name)])
+        add_named_needs(loaded.tests, loaded.targets, options.build.folder(backend.label))
         for test in self._imported:
             test.order = len(loaded.tests)
             loaded.tests.append(test)

@@ -151,7 +151,7 @@ class BatchRun:
         is_doubtful_skip = member.case.imported and not failure.fails
         needs_own_process = before or lost_output or is_doubtful_skip
         alone = await self._alone(member) if needs_own_process and not failure.unfinished else None
-        left_to_skip = lost_output and failure.exit_code == 0 and alone and alone.status == "skipped"
+        left_to_skip = lost_output and judge.has_left_early(failure) and alone and alone.status == "skipped"
         if alone and (alone.fails or left_to_skip or not failure.fails):
             self._settle(member, alone)
         elif alone and alone.status == "passed" and before:

@@ -18,7 +18,7 @@ from hitrun.plan.listed import Listed
 from hitrun.plan.plan import Plan
 from hitrun.plan.planner import refuse_too_many
 from hitrun.plan.selection import SortedIds
-from hitrun.plan.targets import names_build_folder
+from hitrun.plan.targets import may_use_any_target
 from hitrun.process.supervisor import StoppedError
 from hitrun.spec.models import Target, with_needs
 
@@ -74,7 +74,7 @@ class Discovery:
         targets = list(dict.fromkeys([*needed, *plan.extra_targets]))
         self._undecided.update(targets)
         for case in plan.cases:
-            if targets and case.runs and names_build_folder(case, self._builds.build_dir):
+            if targets and case.runs and may_use_any_target(case, self._builds.build_dir):
                 self._waiting[None].append(case)
             else:
                 self._when_built(case)

@@ -51,10 +51,16 @@ def of_member(case: Case, attempt: Attempt, inventory: Inventory) -> CaseResult:
     has_passed = report.ending in ("passed", "skipped") and report.is_complete
     if reports.has_failure(report) and not result.fails:
         return failed_late(result, "its framework", report.reason or report.stray_failure)
-    if result.status == "passed" and not has_passed:
-        unmet = Unmet("its framework", "to report a pass", "no result: the program ended early")
-        return structs.replace(result, status="failed", unmet=(unmet,))
+    is_unsaid = case.imported and result.status == "failed" and report.ending == "unfinished"
+    if is_unsaid or (result.status == "passed" and not has_passed):
+        unmet = Unmet("its framework", "to report a pass", reports.ENDED_EARLY)
+        return structs.replace(result, status="failed", unmet=(*result.unmet, unmet))
     return result
+
+
+def has_left_early(result: CaseResult) -> bool:
+    """By `exit`, in which the XML reporter of Catch2 2 may crash. It would have reported a crash of the case."""
+    return not result.message and any(unmet.actual == reports.ENDED_EARLY for unmet in result.unmet)
 
 
 def failed_late(result: CaseResult, framework: str, place: str) -> CaseResult:

@@ -11,6 +11,7 @@ from hitrun.spec.models import ANY_EXIT, Body
 # On stderr it may be read after the case's end, so it is also searched for in the whole output.
 HIP_SKIP = Matcher("contains", "HIP_SKIP_THIS_TEST")
 CATCH2_ALL_SKIPPED = 4
+ENDED_EARLY = "no result: the program ended early"
 
 
 def has_failure(report: CaseReport) -> bool:
@@ -48,7 +49,7 @@ def judge_report(body: Body, report: CaseReport, code: int, verdict: Verdict) ->
     elif report.ending == "skipped":
         verdict.skip = report.reason
     elif not report.is_complete or report.ending == "unfinished":
-        said = "" if may_end_early else "no result: the program ended early"
+        said = "" if may_end_early else ENDED_EARLY
     if not said:
         return
     verdict.unmet.append(Unmet(body.framework, "to report a pass", said))

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import re
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import PurePath
 
 from hitrun.plan import requirements
 from hitrun.plan.cases import Case
 from hitrun.plan.inner import with_settings
 from hitrun.platforms import processors_for
 from hitrun.platforms.inventory import Inventory
-from hitrun.spec.models import Body, Requires, Target, with_needs
+from hitrun.spec.models import Body, Requires, Target, Test, with_needs
+
+_SYSTEM_FOLDERS = ("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/")
 
 
 def met_by_devices(requires: Requires, inventory: Inventory, *, simulated: bool) -> bool:
@@ -43,11 +48,39 @@ def _texts_of(body: Body) -> list[str | None]:
     return texts
 
 
-def names_build_folder(case: Case, build_dir: str) -> bool:
-    """Then it may use any target without saying so, and has to wait for them all."""
-    bodies = [case.body, *(step.body for fixture in case.test.fixtures for step in fixture.steps.values())]
-    bodies += (with_settings(case.body, rule) for rule in case.body.cases)
-    return any(build_dir in text for body in bodies for text in _texts_of(body) if text)
+def _bodies_of(test: Test, body: Body) -> list[Body]:
+    steps = (step.body for fixture in test.fixtures for step in fixture.steps.values())
+    return [body, *steps, *(with_settings(body, rule) for rule in body.cases)]
+
+
+@functools.lru_cache(256)
+def _paths_in(text: str) -> list[str]:
+    return [os.path.normpath(path) for path in re.findall(r"/[^\s:;,'\"|&<>()]*", text)]
+
+
+def add_named_needs(tests: Iterable[Test], targets: Sequence[Target], build_dir: str) -> None:
+    """A test that gives the path of a target's output needs that target, whether it says so or not."""
+    built_last = sorted(targets, key=lambda target: not target.skip)  # A skipped one may have the same output.
+    by_output = {os.path.normpath(output): target for target in built_last for output in target.outputs}
+    inside = re.compile(re.escape(build_dir) + r"/([^\s:;,'\"|&<>()]+)")
+    for test in tests if by_output else ():
+        texts = (text for body in _bodies_of(test, test.body) for text in _texts_of(body) if text and build_dir in text)
+        paths = [PurePath(os.path.normpath(path)) for text in texts for path in inside.findall(text)]
+        named = [by_output.get(str(each)) for path in paths for each in (path, *path.parents)]
+        if any(named):
+            test.needs = tuple(dict.fromkeys([*test.needs, *filter(None, named)]))
+            test.skip = test.skip or next((need.skip for need in test.needs if need.skip), "")
+            test.fault = test.fault or next((need.fault for need in with_needs(test.needs) if need.fault), "")
+
+
+def may_use_any_target(case: Case, build_dir: str) -> bool:
+    """It names the build folder, or runs a file of its own and names no target. It has to wait for them all."""
+    run = case.body.run
+    if run and "/" in run.words[0] and not case.test.needs and not run.words[0].startswith(_SYSTEM_FOLDERS):
+        return True
+    texts = [text for body in _bodies_of(case.test, case.body) for text in _texts_of(body) if text]
+    texts.append(os.environ.get("PATH", ""))
+    return any(build_dir in text or any(build_dir in path for path in _paths_in(text)) for text in texts)
 
 
 def buildable(targets: Iterable[Target], is_met: Callable[[Requires], bool]) -> list[Target]:

@@ -17,6 +17,7 @@ class LastRuns(Struct):
     failed: list[str] = []
     disturbed: list[str] = []  # These go first in a shared process.
     spec_files: dict[str, str] = {}  # Of the failed cases.
+    platforms: dict[str, str] = {}  # On which they failed.
     started: float = 0.0  # When the newest of the runs did.
     results_stamp: tuple[int, int, int] | None = None  # Of the `results.json` that was last taken in.
 
@@ -34,18 +35,30 @@ class LastRuns(Struct):
                 self.disturbed.append(case_id)
             if case.fails:
                 failed[case_id] = None
-                self.spec_files[case_id] = os.path.abspath(case.location.rpartition(":")[0])
+                self.spec_files[case_id], self.platforms[case_id] = _spec_file(case), run.platform_label
             if remembered and case.status != "skipped":
-                settled.update(remembered.intersection([case_id, *_wholes_of(case, run)]))
+                namesakes = remembered.intersection([case_id, *_wholes_of(case, run)])
+                settled.update(each for each in namesakes if self._is_same(each, case, run))
         if run.started >= self.started:
             self.started = run.started
             self.forget(settled.difference(failed))
         self.failed = list(dict.fromkeys([*self.failed, *failed]))
 
+    def _is_same(self, failed_id: str, case: CaseResult, run: RunInfo) -> bool:
+        """A pass on another platform, or in another suite that has this id, makes up for nothing."""
+        path = self.spec_files.get(failed_id, "")
+        is_other_spec = os.path.isfile(path) and os.path.realpath(path) != os.path.realpath(_spec_file(case))
+        return not is_other_spec and self.platforms.get(failed_id, run.platform_label) == run.platform_label
+
     def forget(self, ids: Iterable[str]) -> None:
         gone = set(ids)
         self.failed = [case_id for case_id in self.failed if case_id not in gone]
         self.spec_files = {case_id: path for case_id, path in self.spec_files.items() if case_id not in gone}
+        self.platforms = {case_id: label for case_id, label in self.platforms.items() if case_id not in gone}
+
+
+def _spec_file(case: CaseResult) -> str:
+    return os.path.abspath(case.location.rpartition(":")[0])
 
 
 def _wholes_of(case: CaseResult, run: RunInfo) -> list[str]:

@@ -18,12 +18,13 @@ inline const std::vector<std::pair<std::string, std::string>>& lines() {
   return read;
 }
 
-// How often this case has run, with this time.
-inline int note_run(const std::string& name) {
+// If it `counts`: how often this case has run, with this time.
+inline int note_run(const std::string& name, bool counts) {
   const std::string path = std::string(getenv("SCRIPT")) + ".trace";
   const char* devices = getenv("ROCR_VISIBLE_DEVICES");
   std::ofstream(path, std::ios::app) << getpid() << " " << name << " " << (devices ? devices : "-") << "\n";
   std::ifstream file(path);
+  if (!counts) return 0;
   int runs = 0;
   for (std::string pid, other, mask; file >> pid >> other >> mask;) runs += other == name;
   return runs;
@@ -35,7 +36,7 @@ inline std::string act(const std::string& name) {
   static int halves = 0;
   std::string action;
   for (auto& line : lines()) action = line.first == name ? line.second : action;
-  const int runs = note_run(name);
+  const int runs = note_run(name, action == "once" || action == "second");
   printf("out %s\n", name.c_str());
   fprintf(stderr, "err %s\n", name.c_str());
   if (action == "crash") abort();

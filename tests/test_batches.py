@@ -127,6 +127,13 @@ def test_a_disturbed_case_is_flaky_and_later_comes_first(any_suite):
         assert sorted(any_suite.processes()) == [[0, 1], [2, 3]]
 
 
+def test_slow_cases_are_replayed_only_if_the_quick_ones_do_not_disturb(gtest):
+    assert statuses(gtest.write("slow " * 6 + "untidy touchy").run()) == "passed " * 7 + "flaky"
+    assert gtest.processes() == [list(range(8)), [7], [6, 7]]
+    assert statuses(gtest.write("slow " * 6 + "pass once").run("--out", "fresh")) == "passed " * 7 + "failed"
+    assert gtest.processes() == [list(range(8)), [7], [6, 7], list(range(8))]
+
+
 def test_a_failure_that_comes_and_goes_is_the_cases_own(suite):
     result = suite.write("pass once pass").run()
     assert (result.code, statuses(result)) == (1, "passed failed passed")

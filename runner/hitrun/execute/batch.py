@@ -12,6 +12,7 @@ from hitrun.model.results import CaseResult
 from hitrun.plan.cases import Case
 
 _TOO_FEW_TO_SPLIT = 3
+_QUICK, _WORTH_A_PROCESS = 0.25, 2.0  # Seconds.
 
 
 class Processes(Protocol):
@@ -55,11 +56,13 @@ class BatchRun:
         self._unstarted = dict.fromkeys(members)
         self._reported: dict[Member, CaseResult] = {}  # The passes that still stand.
         self._held: dict[Member, CaseResult] = {}
+        self._seconds: dict[Member, float] = {}
         self._settled: set[Member] = set()
 
     def _on_pass(self, judged: Judged) -> None:
         member, result = judged
         del self._unstarted[member]
+        self._seconds[member] = result.duration
         if self._unstarted:
             self._reported[member] = result
             self._results.conclude(member.case, result)
@@ -162,17 +165,23 @@ class BatchRun:
     async def _replay(
         self, member: Member, failure: CaseResult, before: Sequence[Member], alone: CaseResult
     ) -> CaseResult:
-        outcome = await self._share([*before, member])
-        if not outcome:
-            return failure
-        again = outcome.ending if len(outcome.passed) == len(before) else None
-        if outcome.stopper and outcome.stopper[0] is member:
-            again = outcome.stopper[1]
-        elif outcome.stopper and outcome.stopper[1].fails:
-            self._settle(outcome.stopper[0], judge.of_own_failure(outcome.stopper[1]))
-            return failure
-        if again and again.fails:
-            return judge.of_disturbed(alone, [failure, again], [each.case for each in before])
+        """If it fails behind just the quick ones, that shows as much as a failure behind them all."""
+        quick = [each for each in before if self._seconds.get(each, 0.0) < _QUICK]
+        saved = sum(self._seconds.get(each, 0.0) for each in set(before).difference(quick))
+        for company in [quick, before] if quick and saved > _WORTH_A_PROCESS else [before]:
+            outcome = await self._share([*company, member])
+            if not outcome:
+                return failure
+            again = outcome.ending if len(outcome.passed) == len(company) else None
+            if outcome.stopper and outcome.stopper[0] is member:
+                again = outcome.stopper[1]
+            elif outcome.stopper and outcome.stopper[1].fails and company is before:
+                self._settle(outcome.stopper[0], judge.of_own_failure(outcome.stopper[1]))
+                return failure
+            elif outcome.stopper:
+                await self._explain(*outcome.stopper, [each for each, _ in outcome.passed])
+            if again and again.fails:
+                return judge.of_disturbed(alone, [failure, again], [each.case for each in company])
         return judge.of_own_failure(failure)
 
     async def _check(self, members: Sequence[Member]) -> bool:

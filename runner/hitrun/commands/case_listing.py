@@ -70,10 +70,10 @@ def ctest_cases(workload: Workload, config: str) -> list[CaseResult]:
         return []
     folder, output = program.body.ctest.path, Output()
     try:
-        with Supervisor() as supervisor:
-            process = supervisor.start(ctest.command(folder, config), os.environ, output, cwd=folder)
+        with ctest.query(folder, config) as query, Supervisor() as supervisor:
+            process = supervisor.start(query.command, os.environ, output, cwd=folder, timeout=ctest.LISTING_TIMEOUT)
             supervisor.wait_for(process)
-        inners = ctest.parse(folder, process.returncode or 0, output.stdout_bytes, output.stderr)
+            inners = query.cases(process.returncode or 0, output.stdout_bytes, output.stderr)
     except ListingError as error:
         raise UsageError(f"{error}\n{output.stderr[-4000:]}".rstrip()) from None
     cases = [
@@ -83,6 +83,7 @@ def ctest_cases(workload: Workload, config: str) -> list[CaseResult]:
             structs.replace(program.body, tags=inner.tags),
             inner=inner,
             skip=inner.skip,
+            error=inner.imported.fault if inner.imported and not inner.skip else "",
         )
         for inner in inners
     ]

@@ -84,9 +84,14 @@ def _show(tests: list[dict[str, Any]], workload: Workload, terminal: Terminal, *
         terminal.say("\n".join(map(_line, tests)))
 
 
+def _needs_planning(options: Options) -> bool:
+    """For `--cases`. CTest can list a folder on a machine with no GPU."""
+    return bool(options.selection.paths or options.machine.sim or detection.platforms_with_driver())
+
+
 def list_tests(options: Options, terminal: Terminal, *, as_json: bool, cases: bool) -> int:
     earlier = recall_failures(options)
-    if cases:
+    if cases and _needs_planning(options):
         from hitrun.commands.case_listing import whole_cases
 
         workload, results = whole_cases(options, earlier)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
@@ -23,6 +24,8 @@ from hitrun.plan.resources import Pool
 
 LISTING_TIMEOUT = 1500.0
 NO_CTEST = "ctest is not on PATH; it comes with CMake, and is needed to read a CTest folder"
+_LOGGED_TEST = re.compile(rb"^(\d+): Test command: ", re.MULTILINE)
+_NOT_UTF8 = "its command or variables hold bytes that are not UTF-8, which CTest's list does not keep"
 _KNOWN = frozenset(
     (
         *("DEPENDS", "DISABLED", "ENVIRONMENT", "ENVIRONMENT_MODIFICATION", "FAIL_REGULAR_EXPRESSION", "LABELS"),
@@ -72,39 +75,79 @@ def folder_fault(folder: str) -> str:
     return f"{shown(folder)} is not a CTest folder, as it has no CTestTestfile.cmake{hint}"
 
 
-def command(folder: str, config: str) -> list[str]:
-    """To be run in the folder."""
+class Query(Struct, frozen=True):
+    """Asking CTest for a folder's tests. The command is to be run in the folder."""
+
+    folder: str
+    config: str
+    program: str
+    log: str  # It shows the tests that the list leaves out or garbles.
+
+    @property
+    def command(self) -> list[str]:
+        config = ["-C", self.config] if self.config else []
+        return [self.program, "--show-only=json-v1", "--verbose", "--output-log", self.log, *config]
+
+    def cases(self, exit_code: int, stdout: bytes, stderr: str) -> list[InnerCase]:
+        if exit_code != 0 or "CMake Error" in stderr:
+            raise ListingError(f"ctest could not list the tests of {shown(self.folder)} (exit code {exit_code})")
+        before, listing = _decode(self.folder, stdout)
+        with open(self.log, "rb") as file:
+            log = file.read()
+        if b": Test command: NOT_AVAILABLE\n" in log:
+            lack = f"none called '{self.config}'" if self.config else "none was chosen"
+            raise ListingError(
+                f"{shown(self.folder)} has tests for several configurations, and {lack}; name one with --ctest-config"
+            )
+        if not listing.tests:
+            raise ListingError(f"CTest finds no test in {shown(self.folder)}")
+        # Older versions take fewer groups, and say so of a pattern that has more.
+        most_groups = 9 if b"Too many parentheses" in before else 31
+        return _cases(self, listing, most_groups, _garbled(log))
+
+
+@contextlib.contextmanager
+def query(folder: str, config: str) -> Iterator[Query]:
     if fault := folder_fault(folder):
         raise ListingError(fault)
     if not (program := find_program("ctest")):
         raise ListingError(NO_CTEST)
-    return [program, "--show-only=json-v1", *(["-C", config] if config else [])]
+    with tempfile.TemporaryDirectory(prefix="hitrun-") as own:
+        yield Query(folder, config, program, f"{own}/log")
 
 
-def parse(folder: str, exit_code: int, stdout: bytes, stderr: str) -> list[InnerCase]:
-    # The folder's scripts may print before it.
-    start = stdout.rfind(b'{\n  "backtraceGraph"')
-    if exit_code != 0 or "CMake Error" in stderr:
-        raise ListingError(f"ctest could not list the tests of {shown(folder)} (exit code {exit_code})")
+def _decode(folder: str, stdout: bytes) -> tuple[bytes, _Listing]:
+    """The folder's scripts may print before the list, which is given too, and after it."""
+    start = max(stdout.rfind(b'{\n  "backtraceGraph"'), 0)
+    text = stdout[start : stdout.find(b"\n}", start) + 2].decode(errors="replace")
     try:
-        listing = msgspec.json.decode(stdout[max(start, 0) :].decode(errors="replace"), type=_Listing)
+        return stdout[:start], msgspec.json.decode(text, type=_Listing)
     except msgspec.MsgspecError as error:
         raise ListingError(
             f"ctest gave no list for {shown(folder)}, which takes CMake 3.14 or later: {error}"
         ) from None
-    if not listing.tests:
-        raise ListingError(f"CTest finds no test in {shown(folder)}")
-    # Older versions take fewer groups, and say so of a pattern that has more.
-    most_groups = 9 if b"Too many parentheses" in stdout[: max(start, 0)] else 31
+
+
+def _garbled(log: bytes) -> set[int]:
+    """The tests, numbered from 1, that have bytes which JSON cannot hold."""
+    _, *parts = _LOGGED_TEST.split(log)
+    entries = zip(parts[::2], parts[1::2], strict=True)
+    return {int(number) for number, entry in entries if entry.decode(errors="ignore").encode() != entry}
+
+
+def _cases(asked: Query, listing: _Listing, most_groups: int, garbled: set[int]) -> list[InnerCase]:
     pattern = cache(lambda text: OutputPattern(text, cmake_regex.translate(text, most_groups)))
     properties = [{each.name: each.value for each in test.properties} for test in listing.tests]
     names, links = link([test.name for test in listing.tests], properties)
-    graph, default_timeout = listing.backtrace_graph or _Backtraces(), _default_timeout(folder)
-    cases = []
+    graph, default_timeout = listing.backtrace_graph or _Backtraces(), _default_timeout(asked.folder)
+    files = list(map(shown, graph.files))
+    cases: list[InnerCase] = []
     for test, name, said, own_links in zip(listing.tests, names, properties, links, strict=True):
         frame = None if test.backtrace is None else graph.nodes[test.backtrace]
-        location = f"{shown(graph.files[frame.file])}:{frame.line}" if frame else ""
-        imported = _imported(test, said, own_links, pattern, location, default_timeout)
+        location = f"{files[frame.file]}:{frame.line}" if frame else ""
+        imported = _imported(asked, test, said, own_links, pattern, location, default_timeout)
+        if len(cases) + 1 in garbled:
+            imported = msgspec.structs.replace(imported, fault=_NOT_UTF8)
         skip = "disabled in CTest" if said.get("DISABLED") else ""
         cases.append(InnerCase(name, skip, tuple(said.get("LABELS", ())), imported=imported))
     return cases
@@ -143,6 +186,7 @@ def _changes(entries: list[str]) -> tuple[tuple[tuple[str, str, str], ...], str]
 
 
 def _imported(
+    asked: Query,
     test: _Test,
     said: dict[str, Any],
     links: Links,
@@ -156,12 +200,13 @@ def _imported(
     timeout = said.get("TIMEOUT")
     return Imported(
         test.command,
-        said.get("WORKING_DIRECTORY", ""),
+        os.path.join(asked.folder, said.get("WORKING_DIRECTORY", "")),
         location,
         {name: value if has_value else None for name, has_value, value in settings if name},
         changes,
         timeout if timeout is not None and timeout >= 0 else None,
         default_timeout,
+        config=asked.config,
         will_fail=bool(said.get("WILL_FAIL")),
         skip_code=said.get("SKIP_RETURN_CODE"),
         pass_patterns=tuple(map(pattern, said.get("PASS_REGULAR_EXPRESSION", ()))),

@@ -6,6 +6,7 @@ import os
 import re
 import tempfile
 from collections.abc import Sequence
+from functools import cache
 
 from msgspec import structs
 
@@ -87,11 +88,31 @@ def _check_resource_file(path: str, seen: ProgramRun) -> ProgramRun:
     return seen
 
 
+@cache
+def _is_bare_script(path: str) -> bool:
+    """Text with no `#!` line, which CTest gives to the shell."""
+    try:
+        with open(path, "rb") as file:
+            start = file.read(128)
+    except OSError:
+        return False
+    return not start.startswith(b"#!") and b"\0" not in start
+
+
+def _add_ctest_variables(case: Case, config: str, environment: dict[str, str]) -> None:
+    for name, value in (("CTEST_INTERACTIVE_DEBUG_MODE", "1"), ("CMAKE_CONFIG_TYPE", config)):
+        if value and name not in case.body.env:
+            environment[name] = value
+
+
 def prepare(case: Case, launch: Launch) -> None:
     test = case.imported
     assert test
     if missing := missing_file(test):
         raise LaunchError(missing)
+    if _is_bare_script(launch.command[0]):
+        launch.command = ["/bin/sh", *launch.command]
+    _add_ctest_variables(case, test.config, launch.environment)
     if test.patterns:
         launch.sink = whole = WholeOutput(test.patterns, launch.sink)
         launch.how["streams"] = Streams.MERGED

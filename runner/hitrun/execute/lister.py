@@ -43,6 +43,7 @@ class Lister:
         self._starter = starter
         self._ctest_config = ctest_config
         self._commands: dict[tuple[str, str], tuple[str, ...]] = {}  # By folder and test, as CTest last gave them.
+        self._listed_after: set[tuple[str, tuple[str, ...]]] = set()  # By folder, and the tests that had ended.
 
     async def list_cases(self, program: Case, lease: Lease) -> list[InnerCase]:
         try:
@@ -97,15 +98,16 @@ class Lister:
 
         assert case.body.ctest
         folder, output = case.body.ctest.path, Output()
-        command = ctest.command(folder, self._ctest_config)
         environment, _ = self._starter.environment(case, lease)
-        process = self._starter.start(case, lease, command, environment, output, folder, ctest.LISTING_TIMEOUT)
-        await process
-        try:
-            return ctest.parse(folder, _exit_code(process, output), output.stdout_bytes, output.stderr)
-        except ListingError as error:
-            error.output = (output.stderr or output.stdout)[-4000:]
-            raise
+        with ctest.query(folder, self._ctest_config) as query:
+            timeout = ctest.LISTING_TIMEOUT
+            process = self._starter.start(case, lease, query.command, environment, output, folder, timeout)
+            await process
+            try:
+                return query.cases(_exit_code(process, output), output.stdout_bytes, output.stderr)
+            except ListingError as error:
+                error.output = output.stderr[-4000:]
+                raise
 
     async def with_command(self, case: Case, lease: Lease) -> Case:
         """CTest gives no command for a program that is missing. A test that came before may have built it since."""
@@ -114,17 +116,13 @@ class Lister:
         if test.command:
             return case
         key = (body.ctest.path, name)
-        if test.after and not self._commands.get(key):
+        if test.after and not self._commands.get(key) and (key[0], test.after) not in self._listed_after:
             with contextlib.suppress(ListingError, StoppedError):
                 for inner in await self._list_ctest(Case(case.id, case.test, case.test.body, mask=case.mask), lease):
                     self._commands[key[0], inner.name] = inner.imported.command if inner.imported else ()
+            self._listed_after.add((key[0], test.after))
         if not (words := self._commands.get(key)):
-            hint = (
-                ""
-                if self._ctest_config
-                else "; build it, or for a folder of several configurations give --ctest-config"
-            )
-            raise LaunchError(f"CTest does not find its program{hint}")
+            raise LaunchError("CTest does not find its program; hitrun does not build the folder")
         return structs.replace(case, body=structs.replace(body, run=structs.replace(body.run, words=words)))
 
 

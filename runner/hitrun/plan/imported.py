@@ -25,6 +25,7 @@ class Imported(Struct, frozen=True):
     changes: tuple[tuple[str, str, str], ...] = ()  # To variables: the name, the operation and its text.
     timeout: float | None = None
     default_timeout: float | None = None  # The folder's.
+    config: str = ""
     will_fail: bool = False
     skip_code: int | None = None
     pass_patterns: tuple[OutputPattern, ...] = ()
@@ -40,7 +41,7 @@ class Imported(Struct, frozen=True):
     fault: str = ""  # Why hitrun cannot give it CTest's verdict.
     # The rest name other cases of its folder.
     after: tuple[str, ...] = ()  # They end before it starts, if they are selected.
-    depends: tuple[str, ...] = ()  # Those of them that no fixture accounts for.
+    depends: tuple[str, ...] = ()  # They must be in its shard, though no fixture brings them there.
     setups: tuple[str, ...] = ()  # Those of them that must not fail.
     cleanups: tuple[str, ...] = ()
     cleans_up_after: tuple[str, ...] = ()  # If one of these has started, it runs even when the run is stopped.

@@ -59,6 +59,24 @@ def empty_tests(folder):
         show(f"2,000 empty tests / {peer}", costs["hitrun"].seconds, costs[peer].seconds, goal)
 
 
+def ctest_import(folder):
+    """Each test has the properties that are commonest in real folders, but for a pattern."""
+    lines = [f"subdirs(part{start})" for start in range(0, 5000, 100)]
+    for start in range(0, 5000, 100):
+        tests = [
+            f"add_test(t{n} {TRUE})\nset_tests_properties(t{n} PROPERTIES LABELS unit TIMEOUT 60)"
+            for n in range(start, start + 100)
+        ]
+        write(folder / f"ct/part{start}/CTestTestfile.cmake", "\n".join(tests))
+    ctest = ctest_suite(folder, lines, "-j", "2")
+    listing = ["ctest", "--test-dir", "ct", "--show-only=json-v1"]
+    costs = compare(folder, 5, hitrun=[*HITRUN, "list", "--ctest", "ct"], CTest=listing)
+    show("listing 5,000 CTest tests, less CTest's own / 1 s", costs["hitrun"].seconds - costs["CTest"].seconds, 1, 1)
+    ours = [*HITRUN, "--ctest", "ct", *SIM, "--gpus-per-test", "1", "-j", "2"]
+    costs = compare(folder, 5, hitrun=ours, CTest=ctest)
+    show("running 5,000 empty CTest tests / CTest", costs["hitrun"].seconds, costs["CTest"].seconds, 0.85)
+
+
 def one_test(folder):
     for number in range(300):
         build = {"p": {"sources": [f"p{number}.cpp", "common.cpp"], "flags": {"nvidia": "-std=c++17"}}}
@@ -192,7 +210,18 @@ def attribute_checks(folder):
     show("200 attribute checks / 1 s", costs["hitrun"].seconds, 1, 1)
 
 
-_ALL = (empty_tests, one_test, scale, many_cases, failing_output, flood, packing, builds, attribute_checks)
+_ALL = (
+    empty_tests,
+    ctest_import,
+    one_test,
+    scale,
+    many_cases,
+    failing_output,
+    flood,
+    packing,
+    builds,
+    attribute_checks,
+)
 BENCHMARKS = {each.__name__: each for each in _ALL}
 ABSENT = {
     "builds": not shutil.which("hipcc") and "hipcc",

@@ -8,28 +8,44 @@ from collections.abc import Sequence, Set
 from hitrun.spec.matchers import Matcher
 
 
-def _line(pattern: str) -> Matcher:
-    """Colour may stand wherever the pattern has `~`."""
+def _mark(pattern: str) -> Matcher:
+    """Colour may stand wherever the pattern has `~`. One that starts with plain text is many times quicker."""
     return Matcher("mark", pattern.replace("~", r"(?:\x1b\[[\d;]*m)*"))
 
 
-_GTEST_FAILED = _line(r"^~\[  FAILED  \] ~(\d+ tests?, listed below|.*: SetUpTestSuite or TearDownTestSuite)")
-_GTEST_BEGAN = _line(r"\[==========\] ~Running \d+ tests? from ")
-_GTEST_ENDED = _line(r"\[==========\] ~\d+ tests? from .* ran\.")
-_GTEST_NONE = _line(r"\[==========\] ~0 tests from 0 test \w+ ran\.")
-_GTEST_SOME = _line(r"\[==========\] ~[1-9]\d* tests? from .* ran\.")
-_GTEST_SET_UP_SKIP = _line(r"Global test environment set-up\.\n(?:[^\[\x1b\n].*\n|\n){0,200}?.*:\d+: Skipped$")
-_CATCH2_FAILED = _line(r"^~test cases: .*\| ~ *[1-9]\d* failed(?! as expected)")
-_CATCH2_BEGAN = _line(r"^~Filters: .*\n~Randomness seeded to: | is a Catch2? v[\d.]+ host application\.$")
-_CATCH2_NONE = _line(r"^~(No test cases matched |No tests ran~$)")
-_CATCH2_SOME = _line(r"^~(All tests passed~ \(|test cases: +~ *[1-9])")
-# The compact reporter of version 2 has totals of its own.
-_CATCH2_COMPACT = _line(r"^~(Passed|Failed) (all |both )?\d* ?test cases?")
+def _line(start: str, rest: str = "") -> Matcher:
+    """`start` is plain text, which begins a line or follows a colour."""
+    text = re.escape(start)
+    return _mark(rf"{text}(?:(?<![^\n]{text})|(?<=[\d\[]m{text})){rest}")
+
+
+_GTEST_FAILED = _line("[  FAILED  ] ", r"~\d+ tests?, listed below")
+_GTEST_FAILED_OUTSIDE = _line("[  FAILED  ] ", r"~(0 tests, listed below|.*: SetUpTestSuite or TearDownTestSuite)")
+_GTEST_ASSERTION = _mark(r": Failure(?<=\d: Failure)$")
+_GTEST_BEGAN = _mark(r"\[==========\] ~Running \d+ tests? from ")
+_GTEST_ENDED = _mark(r"\[==========\] ~\d+ tests? from .* ran\.")
+_GTEST_NONE = _mark(r"\[==========\] ~0 tests from 0 test \w+ ran\.")
+_GTEST_SOME = _mark(r"\[==========\] ~[1-9]\d* tests? from .* ran\.")
+_GTEST_SET_UP_SKIP = _mark(r"Global test environment set-up\.\n(?:[^\[\x1b\n].*\n|\n){0,200}?.*:\d+: Skipped$")
+_CATCH2_FAILED = _line("test cases: ", r".*\| ~ *[1-9]\d* failed(?! as expected)")
+_CATCH2_ASSERTION = _mark(r"FAILED:(?:(?<=\d: FAILED:)|(?<=\dmFAILED:))~$")
+_CATCH2_BEGAN = (
+    _line("Filters: ", r".*\n~Randomness seeded to: "),
+    _mark(r" is a Catch2? v[\d.]+ host application\.$"),
+)
+_CATCH2_NONE = (_line("No test cases matched "), _line("No tests ran", "~$"))
+_CATCH2_SOME = (
+    _line("All tests passed", r"~ \("),
+    _line("test cases: ", " *~ *[1-9]"),
+    # The compact reporter of version 2 has totals of its own.
+    *(_line(word, r"(all |both )?\d* ?test cases?") for word in ("Passed ", "Failed ")),
+)
 
 _MARKS = (
-    *(_GTEST_FAILED, _GTEST_BEGAN, _GTEST_ENDED, _GTEST_NONE, _GTEST_SOME, _GTEST_SET_UP_SKIP),
-    *(_CATCH2_FAILED, _CATCH2_BEGAN, _CATCH2_NONE, _CATCH2_SOME, _CATCH2_COMPACT),
+    *(_GTEST_FAILED, _GTEST_FAILED_OUTSIDE, _GTEST_ASSERTION, _GTEST_BEGAN, _GTEST_ENDED, _GTEST_NONE, _GTEST_SOME),
+    *(_GTEST_SET_UP_SKIP, _CATCH2_FAILED, _CATCH2_ASSERTION, *_CATCH2_BEGAN, *_CATCH2_NONE, *_CATCH2_SOME),
 )
+_GTEST_STEPS = ("[ RUN      ] {}\n", "[  FAILED  ] {}", "[       OK ] {}", "[  SKIPPED ] {}")
 
 
 def _catch2_filter(arguments: Sequence[str]) -> list[Matcher]:
@@ -37,27 +53,50 @@ def _catch2_filter(arguments: Sequence[str]) -> list[Matcher]:
     return [Matcher("contains", f"Filters: {word}\n") for word in arguments[:1]]
 
 
+def _gtest_steps(arguments: Sequence[str]) -> list[Matcher]:
+    name = discovered_gtest_case(arguments) if arguments else None
+    return [Matcher("contains", step.format(name)) for step in _GTEST_STEPS] if name else []
+
+
 def console_marks(arguments: Sequence[str]) -> list[Matcher]:
     """What to search its stdout for. The arguments are the words after the program."""
-    return [*_MARKS, *_catch2_filter(arguments)]
+    return [*_MARKS, *_catch2_filter(arguments), *_gtest_steps(arguments)]
+
+
+def _gtest_fault(arguments: Sequence[str], found: Set[Matcher]) -> str:
+    has_failed, is_unfinished = _GTEST_FAILED in found, _GTEST_BEGAN in found and _GTEST_ENDED not in found
+    steps = [step in found for step in _gtest_steps(arguments)]
+    if steps and steps[0]:
+        # Its own lines count, since the totals may be those of a program that the case has started.
+        _, has_failed, *endings = steps
+        is_unfinished |= not any(endings)
+    if has_failed or _GTEST_FAILED_OUTSIDE in found or (is_unfinished and _GTEST_ASSERTION in found):
+        return "GoogleTest reported a failure"
+    if is_unfinished:
+        return "GoogleTest started, and never came to its end"
+    if (_GTEST_NONE in found and _GTEST_SOME not in found) or _GTEST_SET_UP_SKIP in found:
+        return "GoogleTest ran no case"
+    return ""
+
+
+def _catch2_fault(arguments: Sequence[str], found: Set[Matcher]) -> str:
+    if _CATCH2_FAILED in found:
+        return "Catch2 reported a failure"
+    if not found.isdisjoint(_CATCH2_SOME):
+        return ""
+    if not found.isdisjoint(_CATCH2_NONE):
+        return "Catch2 ran no case"
+    if found.isdisjoint([*_CATCH2_BEGAN, *_catch2_filter(arguments)]):
+        return ""
+    return "Catch2 reported a failure" if _CATCH2_ASSERTION in found else "Catch2 started, and never came to its end"
 
 
 def console_fault(arguments: Sequence[str], found: Set[Matcher]) -> str:
     """Why the command is no pass, given the marks that were found. Empty for a program of neither framework."""
-    if _GTEST_FAILED in found:
-        return "GoogleTest reported a failure"
-    if _CATCH2_FAILED in found:
-        return "Catch2 reported a failure"
-    if _GTEST_BEGAN in found and _GTEST_ENDED not in found:
-        return "GoogleTest started, and never came to its end"
-    if (_GTEST_NONE in found and _GTEST_SOME not in found) or _GTEST_SET_UP_SKIP in found:
-        return "GoogleTest ran no case"
-    if _CATCH2_SOME in found or _CATCH2_COMPACT in found:
+    if not found:
         return ""
-    if _CATCH2_NONE in found:
-        return "Catch2 ran no case"
-    has_begun = not found.isdisjoint([_CATCH2_BEGAN, *_catch2_filter(arguments)])
-    return "Catch2 started, and never came to its end" if has_begun else ""
+    faults = [_gtest_fault(arguments, found), _catch2_fault(arguments, found)]
+    return next((fault for fault in faults if fault.endswith("a failure")), faults[0] or faults[1])
 
 
 def discovered_gtest_case(arguments: Sequence[str]) -> str | None:

@@ -1,0 +1,93 @@
+"""The tests that `gtest_discover_tests` and `catch_discover_tests` put in a folder."""
+
+import os
+
+import pytest
+
+from ctest_folders import add_test, configure, ctest_verdicts, run_on_host, use_ctest, write_folder
+from framework_programs import built
+
+# The programs are built once for all tests, so a script takes the target's place. It keeps their banner out of lists.
+TARGET = """add_executable(unit main.c)
+add_custom_command(TARGET unit POST_BUILD COMMAND cp ${CMAKE_SOURCE_DIR}/script $<TARGET_FILE:unit>)
+"""
+SCRIPT = """#!/bin/sh
+case "$*" in *--list-test*) {program} "$@" | sed /banner/d;; *) exec {program} "$@";; esac
+"""
+
+
+def discover(project, program, text):
+    project.write("main.c", "int main(void) { return 0; }")
+    project.write("script", SCRIPT.format(program=program))
+    configure(project, TARGET + text, languages="C", build=True)
+
+
+def stricter(project, pattern=".", mode=""):
+    """The verdicts that are not CTest's. None of them is a pass, or hides a failure."""
+    expected = ctest_verdicts(project, "-j", "2", "-R", pattern, env={"MODE": mode})
+    statuses = run_on_host(project, "-k", pattern, env={"MODE": mode}).statuses
+    assert statuses.keys() == expected.keys()
+    different = {name: status for name, status in statuses.items() if status != expected[name]}
+    assert all(expected[name] in ("passed", "skipped") and different[name] != "passed" for name in different)
+    return different
+
+
+@pytest.mark.parametrize(("version", "when"), [("system", "POST_BUILD"), ("current", "PRE_TEST")])
+def test_googletest_is_stricter_only_where_a_case_failed_or_never_ran(project, shared_builds, version, when):
+    use_ctest(project, version)
+    options = f"DISCOVERY_MODE {when} NO_PRETTY_VALUES TEST_FILTER -Odd.*:Bytes* DISCOVERY_TIMEOUT 60"
+    discover(project, built("gtest", shared_builds), f"include(GoogleTest)\ngtest_discover_tests(unit {options})")
+    assert stricter(project) == {
+        "A.HipSkip": "skipped",
+        "Ends.Early": "failed",
+        "Ends.AfterAPassingChild": "failed",
+        "Ends.WithAHipSkipAfterAFailure": "failed",
+    }
+    assert stricter(project, "A.Fails|A.Passes|A.SkipsAfter", "zero") == {
+        "A.Fails": "failed",
+        "A.SkipsAfterAFailure": "failed",
+    }
+    for mode in ("global-skip", "global-exit", "zero global-tear-down", "zero colour suite-tear-down"):
+        assert stricter(project, "Suite.Good", mode) == {"Suite.Good": "failed"}, mode
+
+
+@pytest.mark.parametrize(("kind", "when"), [("catch2-2", ""), ("catch2-3", "POST_BUILD"), ("catch2-3", "PRE_TEST")])
+def test_catch2_is_stricter_only_where_a_case_failed_or_never_ran(project, shared_builds, kind, when):
+    program = built(kind, shared_builds)
+    prefix = os.environ.get("CATCH2_V3_PREFIX", "/usr") if when else "/usr"
+    options = "TEST_SPEC ~[odd]~[hang]~[twins]~[.]~[one]" + (f" DISCOVERY_MODE {when}" if when else "")
+    discover(project, program, f"include({prefix}/lib/cmake/Catch2/Catch.cmake)\ncatch_discover_tests(unit {options})")
+    assert stricter(project) == {
+        **dict.fromkeys(["hip skip", "hip skip and leave"], "skipped"),
+        **dict.fromkeys(["leaves early", "hip skip and leave after a failure"], "failed"),
+        # They print the totals of a failed run, which cannot be told from their own.
+        **dict.fromkeys(["talks of failure", "failing child"], "failed"),
+    }
+    assert stricter(project, "fails$|prints|may fail", "zero") == {"fails": "failed"}
+
+
+def test_a_filter_that_takes_no_case_fails_and_an_expected_failure_passes(project, shared_builds):
+    gtest, catch2 = built("gtest", shared_builds), built("catch2-2", shared_builds)
+    write_folder(
+        project,
+        add_test("no gtest case", gtest, "--gtest_filter=Absent.*"),
+        add_test("no catch2 case", catch2, "absent"),
+        add_test("coloured", catch2, "fails", "--use-colour", "yes", ENVIRONMENT="MODE=zero"),
+        add_test("will fail", gtest, "--gtest_filter=A.Fails", WILL_FAIL="ON"),
+        add_test("wants failure", gtest, "--gtest_filter=A.Fails", PASS_REGULAR_EXPRESSION="FAILED"),
+        add_test("wants another", gtest, "--gtest_filter=A.Fails:A.Passes", PASS_REGULAR_EXPRESSION="OK"),
+    )
+    assert stricter(project) == dict.fromkeys(
+        ["no gtest case", "no catch2 case", "coloured", "wants another"], "failed"
+    )
+
+
+def test_a_discovery_that_fails_when_ctest_runs_it_is_an_error(project):
+    discover(
+        project,
+        "exit 3;",
+        "include(GoogleTest)\ngtest_discover_tests(unit DISCOVERY_MODE PRE_TEST)\nadd_test(other true)",
+    )
+    result = run_on_host(project)
+    assert result.code == 1 and list(result.statuses.values()) == ["error"]
+    assert "could not list the tests of b" in result.stdout and "Error running test executable" in result.stdout

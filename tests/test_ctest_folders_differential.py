@@ -1,4 +1,7 @@
-"""Generated projects, run by CTest and by hitrun. CTEST_SEEDS=100 tries so many."""
+"""Generated projects, run by CTest and by hitrun. CTEST_SEEDS=100 tries so many.
+
+CTest gets no `-j`, under which 3.25 can end early after a test that it does not run.
+"""
 
 import os
 import random
@@ -121,8 +124,8 @@ def fixtures_for(chance, place):
     return roles
 
 
-def generate(project, seed, count=40):
-    chance, folder = random.Random(seed), project.path / "b"
+def generate(project, version, seed, count=40):
+    chance, folder = random.Random(f"{version} {seed}"), project.path / "b"
     program = project.write("b/program", PROGRAM)
     program.chmod(0o755)
     project.write("b/a dir/here", "")
@@ -135,6 +138,9 @@ def generate(project, seed, count=40):
             properties["TIMEOUT"], hangs = 0.6, 0
         if properties.get("DISABLED") == "ON":  # Without its folder, CTest does not count it and reports it as not run.
             properties.pop("WORKING_DIRECTORY", None)
+        if version == "system":  # CTest 3.25 extends the old value of a variable that it has just unset.
+            changes = properties.get("ENVIRONMENT_MODIFICATION", [])
+            changes.sort(key=lambda change: "=unset:" in change)
         if ";" not in name and "\\" not in name:
             numbers[name] = str(number)
         after = " ".join(numbers[each] for each in properties.get("DEPENDS", ()) if each in numbers)
@@ -159,7 +165,7 @@ def notes(project, name):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_names_verdicts_and_what_each_test_is_given_are_those_of_ctest(project, version, seed):
     use_ctest(project, version)
-    generate(project, f"{version} {seed}")
+    generate(project, version, seed)
     selections = {
         "all": ([], []),
         "some": [
@@ -168,7 +174,7 @@ def test_names_verdicts_and_what_each_test_is_given_are_those_of_ctest(project, 
         ][seed % 2],
     }
     for name, (theirs, ours) in selections.items():
-        expected = ctest_verdicts(project, "-j", "3", *theirs, env=noting(project, f"ctest-{name}"))
+        expected = ctest_verdicts(project, *theirs, env=noting(project, f"ctest-{name}"))
         result = run_on_host(project, "-j", "3", *ours, env=noting(project, f"hitrun-{name}"))
         assert result.statuses == expected, result
         assert {case.get("name") for case in result.junit.iter("testcase")} == set(expected)
@@ -178,8 +184,8 @@ def test_names_verdicts_and_what_each_test_is_given_are_those_of_ctest(project, 
 
 @pytest.mark.parametrize("seed", SEEDS[::2])
 def test_merged_shards_have_the_verdicts_of_ctest(project, seed):
-    generate(project, seed)
-    expected = ctest_verdicts(project, "-j", "3", env=noting(project, "ctest"))
+    generate(project, "system", seed)
+    expected = ctest_verdicts(project, env=noting(project, "ctest"))
     for index in (1, 2, 3):
         run_on_host(project, "--shard", f"{index}/3", "--out", f"part{index}", env=noting(project, f"seen{index}"))
     assert project.hitrun("merge", "part1", "part2", "part3", "--out", "all").statuses == expected

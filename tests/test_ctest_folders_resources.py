@@ -90,10 +90,13 @@ def test_a_generated_resource_file_says_which_gpus_serve_and_what_share_a_test_t
     pool = {"gpus": [{"id": "1", "slots": 100}], "ports": [{"id": "p80"}]}
     content = json.dumps({"version": {"major": 1, "minor": 0}, "local": [pool]})
     halves = [(f"half{number}", "gpus:50") for number in range(3)]
-    cases = generating(project, content, *halves, ("whole", "gpus:100,ports:1"), ("more", "gpus:101")).cases
+    cases = generating(
+        project, content, *halves, ("whole", "gpus:100,ports:1"), ("more", "gpus:101"), ("three", "3,gpus:30")
+    ).cases
     assert cases.pop("generate")["held"] == [0, 1]
     assert cases.pop("more")["status"] == "error"
     assert all(case["held"] == [1] for case in cases.values())
+    assert variables(cases.pop("three"))["CTEST_RESOURCE_GROUP_2_GPUS"] == "id:1,slots:30"
     whole = cases.pop("whole")
     assert variables(whole)["CTEST_RESOURCE_GROUP_0_PORTS"] == "id:p80,slots:1"
     assert most_at_once(cases.values()) == 2

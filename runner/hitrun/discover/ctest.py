@@ -140,12 +140,15 @@ def _cases(asked: Query, listing: _Listing, most_groups: int, garbled: set[int])
     properties = [{each.name: each.value for each in test.properties} for test in listing.tests]
     names, links = link([test.name for test in listing.tests], properties)
     graph, default_timeout = listing.backtrace_graph or _Backtraces(), _default_timeout(asked.folder)
+    has_generator = any("GENERATED_RESOURCE_SPEC_FILE" in said for said in properties)
     files = list(map(shown, graph.files))
     cases: list[InnerCase] = []
     for test, name, said, own_links in zip(listing.tests, names, properties, links, strict=True):
         frame = None if test.backtrace is None else graph.nodes[test.backtrace]
         location = f"{files[frame.file]}:{frame.line}" if frame else ""
         imported = _imported(asked, test, said, own_links, pattern, location, default_timeout)
+        if imported.groups and has_generator:
+            imported = msgspec.structs.replace(imported, awaits_pool=True)
         if len(cases) + 1 in garbled:
             imported = msgspec.structs.replace(imported, fault=_NOT_UTF8)
         skip = "disabled in CTest" if said.get("DISABLED") else ""

@@ -38,6 +38,7 @@ class Imported(Struct, frozen=True):
     groups: tuple[tuple[Requirement, ...], ...] = ()
     other_ids: Mapping[str, tuple[str, ...]] = {}  # By kind, of resources that are not GPUs.
     generated_file: str = ""  # The resource file that it writes.
+    awaits_pool: bool = False  # A test of its folder writes one.
     fault: str = ""  # Why hitrun cannot give it CTest's verdict.
     # The rest name other cases of its folder.
     after: tuple[str, ...] = ()  # They end before it starts, if they are selected.

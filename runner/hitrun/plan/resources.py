@@ -42,7 +42,8 @@ def demand(test: Imported, devices: Mapping[int, Device], slots_per_gpu: int, po
     among = tuple(n for n, device in devices.items() if all(_serves(each, n, device, pool) for each in wanted))
     count = min(len(wanted), len(among))
     load = max((sum(each.slots for each in wanted[first::count]) for first in range(count)), default=0)
-    capacity = slots_per_gpu
+    # It is placed again once the resource file has been written, which may show that its groups fit on fewer devices.
+    capacity = max(load, slots_per_gpu) if test.awaits_pool else slots_per_gpu
     if pool is not None and among:
         capacity = min(pool[each.kind][str(ordinal)] for each in wanted for ordinal in among)
     if not count or (count < len(wanted) and load > capacity):

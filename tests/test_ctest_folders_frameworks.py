@@ -7,6 +7,8 @@ import pytest
 from ctest_folders import add_test, configure, ctest_verdicts, run_on_host, use_ctest, write_folder
 from framework_programs import built
 
+pytestmark = pytest.mark.xdist_group("frameworks")
+
 # The programs are built once for all tests, so a script takes the target's place. It keeps their banner out of lists.
 TARGET = """add_executable(unit main.c)
 add_custom_command(TARGET unit POST_BUILD COMMAND cp ${CMAKE_SOURCE_DIR}/script $<TARGET_FILE:unit>)

@@ -158,6 +158,7 @@ class Runner:
             **launch.how,
         )
         process.is_spared = case.is_clean_up
+        process.awaits_output = bool(case.imported)
         if case.may_leave_processes:
             await process.let_leftovers_live()
             self._left_running[case] = process

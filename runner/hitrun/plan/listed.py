@@ -26,7 +26,7 @@ class Listed(Struct, frozen=True):
         pending = list(cases)
         while pending:
             case = pending.pop()
-            if case.imported and case.runs:
+            if case.imported and not case.skip:
                 new = {*case.imported.setups, *case.imported.cleanups} - names
                 names |= new
                 pending += (by_name[name] for name in new)
@@ -39,6 +39,8 @@ class Listed(Struct, frozen=True):
     def units(self) -> dict[str, list[Case]]:
         """What a shard takes whole, by the id of its first case: those that `DEPENDS` joins stay together."""
         brought = self._fixtures_of(self.chosen)
+        # Fixture tests may bring only each other, and then no other test brings them.
+        brought = self._fixtures_of(case for case in self.chosen if _name(case) not in brought)
         unit_of = {_name(case): [case] for case in self.chosen if _name(case) not in brought}
         for case in self.chosen:
             for other in case.imported.depends if case.imported and _name(case) in unit_of else ():

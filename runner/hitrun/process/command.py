@@ -45,12 +45,17 @@ class Process(Future):
         self.asked_to_end: set[int] = set()
         self.is_spared = False  # When the run is stopped, unless a second signal comes.
         self.exit: Future | None = None
+        self.awaits_output = False  # As under CTest, it runs for as long as any of its processes may print.
 
     def let_leftovers_live(self) -> Future:
         """Until it is terminated. The future is the end of the command itself."""
         self.exit = Future()
         self.callbacks.append(self.exit.finish)
         return self.exit
+
+    @property
+    def is_open(self) -> bool:
+        return self.awaits_output and bool(self.pipes) and self.terminated_at is None
 
     @property
     def is_ending(self) -> bool:

@@ -224,7 +224,7 @@ class Supervisor:
     def terminate(self, process: Process) -> None:
         """Begin to end it, as a timeout would."""
         if not process.done and process.terminated_at is None:
-            process.cut_short = process.returncode is None
+            process.cut_short = process.returncode is None or process.is_open
             self._escalate(process, self.clock())
 
     def terminate_all(self) -> None:
@@ -243,16 +243,16 @@ class Supervisor:
         done = []
         for process in list(self._running.values()):
             is_alive = process.returncode is None or bool(process.orphans)
-            if process.exit and process.orphans and process.terminated_at is None:
+            if process.exit and process.orphans and process.terminated_at is None and not process.is_open:
                 if now >= process.deadline:
                     self._let_live(process, process.exit)
             elif now >= process.deadline and is_alive:
-                process.timed_out |= not process.is_ending
+                process.timed_out |= process.is_open or not process.is_ending
                 self._escalate(process, now)
             if process.unkillable or not (is_alive or process.in_doubt):
                 self._finish(process)
                 done.append(process)
-            elif not is_alive:
+            elif not is_alive and not (process.is_open and now < process.deadline):
                 # It only waits. If the orphan proves to be left over, that gets its full time to end.
                 process.deadline, process.terminated_at = now + _RECHECK, None
         return done
@@ -292,7 +292,10 @@ class Supervisor:
         return bool(data)
 
     def _close(self, descriptor: int) -> None:
-        self._readers.pop(descriptor)[0].pipes.remove(descriptor)
+        process, _ = self._readers.pop(descriptor)
+        if process.is_open and process.returncode is not None and len(process.pipes) == 1:
+            process.deadline = self.clock() + LINGER
+        process.pipes.remove(descriptor)
         self._poller.unregister(descriptor)
         os.close(descriptor)
 
@@ -304,7 +307,7 @@ class Supervisor:
                 process = self._running.get(pid)
                 if process and process.returncode is None:
                     process.returncode, process.exited_at = os.waitstatus_to_exitcode(status), now
-                    if process.terminated_at is None:
+                    if process.terminated_at is None and not process.is_open:
                         process.deadline = now + LINGER
         self._orphans.assign()
 

@@ -1,9 +1,11 @@
 import json
+import shutil
 from xml.etree import ElementTree
 
 import pytest
 
 from cmake_tools import configure, ctest, merged
+from framework_programs import built
 from harness import ROOT, need, shell
 
 ODD = 'it\'s "odd"; ${x} $<y> [é ]=] \\'
@@ -100,10 +102,15 @@ def test_the_same_cases_are_selected_as_by_hitrun_itself(project, arguments, exp
 
 def test_shards_split_the_tests_and_builds_as_hitrun_does(project):
     project.spec(shell("t", "true", matrix={"n": [1, 2, 3]}), build={"bad": {"command": "false", "outputs": "never"}})
-    ids = []
+    ids, without_state = [], shutil.ignore_patterns(".hitrun")
     for shard in ("1/2", "2/2"):
         configure(project, "--shard", shard)
         ids += assert_as_hitrun_itself(project, "--shard", shard)
+        kept = json.loads((project.path / "b/hitrun-out/results.json").read_text())["run"]["shard"]
+        assert f"{kept['index']}/{kept['count']}" == shard
+        shutil.copytree(project.path / "b/hitrun-out", project.path / f"shard{shard[0]}", ignore=without_state)
+    assert list(project.hitrun("merge", "shard1", "shard2", "--out", "all").statuses.values()).count("error") == 1
+    assert project.hitrun("merge", "shard1", "--out", "half").statuses["shard 2/2"] == "error"
     assert sorted(ids) == ["a::build:bad", "a::t[n=1]", "a::t[n=2]", "a::t[n=3]"]
 
 
@@ -153,3 +160,35 @@ def test_labels_stay_as_they_are(project):
     listed = json.loads(project.tool("ctest", "--test-dir", "b", "--show-only=json-v1", "-R", "a::t").stdout)
     labels = [each["value"] for test in listed["tests"] for each in test["properties"] if each["name"] == "LABELS"]
     assert labels == [sorted(tags)]
+
+
+def test_a_program_asks_ctest_for_the_gpus_that_its_rules_need(project):
+    rules = [{"match": "Passes$", "gpus": "all"}, {"match": "Fails", "skip": "known"}]
+    run = [built("gtest", project.shared_builds), "--gtest_filter=A.Passes:A.Fails"]
+    project.spec(
+        {"name": "all", "run": run, "framework": "gtest", "cases": rules},
+        {"name": "two", "run": run, "framework": "gtest", "gpus": 0, "cases": [rules[0] | {"gpus": 2}, rules[1]]},
+    )
+    gpus = [{"id": ordinal} for ordinal in "013"]
+    resources = project.write("gpus.json", json.dumps({"version": {"major": 1, "minor": 0}, "local": [{"gpus": gpus}]}))
+    configure(project)
+    assert ctest(project, "--resource-spec-file", resources) == (0, {"a::all": "Passed", "a::two": "Passed"})
+    cases = {case["name"]: case for case in merged(project)}
+    assert "devices=0,1,3\n" in cases["all[case=A.Passes]"]["stdout"]
+    assert "devices=0,1\n" in cases["two[case=A.Passes]"]["stdout"]
+    assert [cases[f"{name}[case=A.Fails]"]["message"] for name in ("all", "two")] == ["known"] * 2
+
+
+def test_another_ctest_folder_is_one_test_and_the_own_folder_is_refused(project):
+    tests = "add_test(good true)\nadd_test(bad false)\nadd_test(off false)\n"
+    project.write("other/CTestTestfile.cmake", tests)
+    project.spec({"name": "other", "ctest": "../other", "gpus": 1, "cases": [{"match": "off", "skip": "known"}]})
+    configure(project)
+    expected = {"good": "passed", "bad": "failed", "off": "skipped"}
+    assert assert_as_hitrun_itself(project) == {f"a::other[case={name}]": each for name, each in expected.items()}
+    assert len(merged(project)[0]["held"]) == 1
+
+    project.spec({"name": "itself", "ctest": "../b"})
+    done = project.tool("ctest", "--test-dir", "b")
+    assert done.returncode != 0
+    assert "a.yaml:5:13: this folder has the tests of hitrun_discover_tests" in done.stderr

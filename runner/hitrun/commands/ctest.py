@@ -8,21 +8,22 @@ import time
 
 from msgspec import structs
 
+from hitrun.commands import ctest_fixtures
 from hitrun.commands.build import build_everything
 from hitrun.commands.destination import Destination, remove_stale_reports
 from hitrun.commands.listing import listed_workload
 from hitrun.commands.loading import LoadedSuite, Specs, load_suite, recall
 from hitrun.commands.merge import merged
 from hitrun.commands.steps import make_plan, recall_and_clear
-from hitrun.errors import EXIT_FAILED, EXIT_PASSED, MachineError
+from hitrun.errors import EXIT_FAILED, EXIT_PASSED, MachineError, SpecError
 from hitrun.files import remove_tree, write_atomically
 from hitrun.integrations import ctest
-from hitrun.integrations.ctest_resources import find_resource_file, slots_of_gpus
+from hitrun.integrations.ctest_resources import binary_folders, find_resource_file, slots_of_gpus
 from hitrun.judge.cases import of_target
 from hitrun.machine.machine import Machine
 from hitrun.model.options import Options
 from hitrun.model.results import CaseResult, RunInfo, count_statuses, exit_code_for
-from hitrun.plan.workload import needed_by
+from hitrun.plan.workload import Workload, needed_by
 from hitrun.process.supervisor import Supervisor
 from hitrun.report.terminal import Terminal
 from hitrun.store import results_file
@@ -31,22 +32,30 @@ from hitrun.store.output import OutputFolder
 _BUILDS = "builds"
 
 
-def _script(options: Options, slots: list[int], *, bare_names: bool) -> str:
+def _refuse_own_folders(workload: Workload, script: str) -> None:
+    own = set(map(os.path.realpath, binary_folders(script)))
+    folders = [test.body.ctest for test in workload.tests if test.body.ctest and not test.skip]
+    why = "this folder has the tests of hitrun_discover_tests, so the test would run itself; leave it out of PATHS"
+    if faults := [f"{folder.place}: {why}" for folder in folders if os.path.realpath(folder.path) in own]:
+        raise SpecError(faults)
+
+
+def _script(options: Options, path: str, slots: list[int], *, bare_names: bool) -> str:
     earlier = recall(options.selection, OutputFolder(options.output.out))
     if earlier.failed == []:
         return ctest.script_without_failures(options)
     with contextlib.suppress(MachineError):
         backend = Specs(options, earlier).choose_backend()
         options = structs.replace(options, machine=backend.pinned(options.machine))
-    return "".join(
-        ctest.script(options, listed_workload(options, earlier, by_case=False), slots, bare_names=bare_names)
-    )
+    workload = listed_workload(options, earlier, by_case=False)
+    _refuse_own_folders(workload, path)
+    return "".join(ctest.script(options, workload, slots, bare_names=bare_names))
 
 
 def discover(options: Options, script: str, *, bare_names: bool, resource_file: str) -> int:
     try:
         slots = slots_of_gpus(find_resource_file(resource_file, script))
-        write_atomically(script, _script(options, slots, bare_names=bare_names))
+        write_atomically(script, _script(options, script, slots, bare_names=bare_names))
     except Exception:
         remove_stale_reports(options.output)
         raise
@@ -75,7 +84,8 @@ def _build(suite: LoadedSuite, machine: Machine) -> list[CaseResult]:
 
 def set_up(options: Options, terminal: Terminal) -> int:
     """Build once for all tests. A build that fails costs only its own tests, which report it."""
-    parts = ctest.parts_folder(options.output.out)
+    parts, runner = ctest.parts_folder(options.output.out), ctest_fixtures.find_ctest()
+    ctest_fixtures.wait_for_earlier(options.output.out, terminal)
     with Destination(options.output) as destination, Supervisor() as supervisor:
         remove_tree(parts)
         earlier = recall_and_clear(options.selection, destination)
@@ -88,12 +98,16 @@ def set_up(options: Options, terminal: Terminal) -> int:
     run = RunInfo(suite.backend.name, suite.backend.simulated, started=time.time(), shard=suite.workload.shard)
     document = results_file.document(run, count_statuses(results), results)
     write_atomically(os.path.join(parts, _BUILDS, results_file.RESULTS), document)
+    # If nobody reads our output, CTest is gone, and `runner` may be whoever adopted us.
+    if any(test.fixtures for test in suite.workload.tests) and not terminal.failure:
+        ctest_fixtures.start_holder(suite, runner)
     write_atomically(_mark_of_this_run(parts), "")
     return EXIT_PASSED
 
 
 def merge_parts(options: Options, terminal: Terminal) -> int:
     """It fails only for what none of CTest's tests has failed for, and if none of them ran."""
+    ctest_fixtures.take_down(options.output.out)
     root = ctest.parts_folder(options.output.out)
     if not os.path.exists(_mark_of_this_run(root)):
         remove_tree(root)  # CTest left out the set-up, so these may be an earlier run's.

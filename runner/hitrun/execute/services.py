@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import signal
 
 from hitrun.execute.launch import LaunchError
 from hitrun.execute.runner import attach_log, program_run
@@ -46,6 +47,7 @@ class Service:
         self._process.callbacks.append(self._decided.finish)
         if self._ready:
             await self._decided
+        self._process.is_spared = True  # In a run that is stopped, it ends after the tests that use it.
 
     def _read(self, stream: int, data: bytes) -> None:
         self._capture(stream, data)
@@ -67,11 +69,14 @@ class Service:
     def failure(self) -> CaseResult | None:
         """Why tests cannot rely on it, with its output; None while it is up."""
         if not self._failure and (message := self._error or self._ending()):
-            seen = program_run(self._capture, None)
-            result = self._failure = self._case.result("error", message)
-            result.command, result.stdout, result.stderr = printable(self._command), seen.stdout, seen.stderr
-            attach_log(result, self._capture, has_run=bool(self._process))
+            self._failure = self._result(message)
         return self._failure
+
+    def _result(self, message: str) -> CaseResult:
+        seen, result = program_run(self._capture, None), self._case.result("error", message)
+        result.command, result.stdout, result.stderr = printable(self._command), seen.stdout, seen.stderr
+        attach_log(result, self._capture, has_run=bool(self._process))
+        return result
 
     def _ending(self) -> str:
         process = self._process
@@ -79,12 +84,29 @@ class Service:
             return ""
         if process.timed_out:
             return f"its output did not match /{self._ready}/ within {self._case.body.timeout:g} s"
+        if process.cut_short and not self._has_crashed(process):
+            return ""
         return f"it ended with {describe_exit(process.returncode)}" + ("" if self._is_ready else " before it was ready")
 
-    async def stop(self) -> str:
-        """What could not be ended, if anything."""
+    @staticmethod
+    def _has_crashed(process: Process) -> bool:
+        """By a signal that hitrun did not send. It may have been dying already when it was asked to end."""
+        sent = (signal.SIGTERM, signal.SIGKILL) if process.was_killed else (signal.SIGTERM,)
+        return process.returncode is not None and process.returncode < 0 and -process.returncode not in sent
+
+    def end(self) -> None:
+        if self._process:
+            self._starter.supervisor.terminate(self._process)
+
+    async def stop(self) -> CaseResult | None:
+        """What went wrong with it, and no test has reported."""
         if not self._process:
-            return ""
-        self._starter.supervisor.terminate(self._process)
+            return None
+        was_reported = bool(self._failure)
+        self.end()
         await self._process
-        return ", ".join(self._process.unkillable)
+        self._capture.save_log()
+        if self._process.unkillable:
+            return self._result(f"{', '.join(self._process.unkillable)} survived SIGKILL")
+        # Whoever stops the run may signal all of its processes, as Slurm does.
+        return None if was_reported or self._starter.supervisor.stop_signal else self.failure()

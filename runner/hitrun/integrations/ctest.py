@@ -45,6 +45,11 @@ def parts_folder(out: str) -> str:
     return os.path.join(out, STATE_DIR, "ctest")
 
 
+def holder_socket(out: str, run: str) -> str:
+    """Where the tests of one CTest run ask for their fixtures, whose folders lie beside it."""
+    return os.path.abspath(os.path.join(out, STATE_DIR, "fixtures", f"{run}.socket"))
+
+
 def _fixture(options: Options) -> str:
     return f"hitrun-{digest(options.output.out)[:8]}"
 
@@ -84,7 +89,8 @@ def script(options: Options, workload: Workload, slots: Sequence[int], *, bare_n
         raise UsageError(f"BARE_NAMES: more than one test is named '{twice[0]}'")
     options, fixture = _for_parts(options, slots), _fixture(options)
     no_gpus = f"{NO_GPUS_VARIABLE}=1"
-    for_steps = f"{no_gpus};{RUN_VARIABLE}={os.urandom(8).hex()}"
+    run = os.urandom(8).hex()
+    for_steps = f"{no_gpus};{RUN_VARIABLE}={run}"
     set_up = command_lines.for_part(options, "ctest", "--step", "set-up", *_whole_run(options))
     yield _test(f"{fixture}.build", set_up, FIXTURES_SETUP=fixture, ENVIRONMENT=for_steps)
     merge = command_lines.for_part(options, "ctest", "--step", "merge", *_whole_run(options))
@@ -93,9 +99,10 @@ def script(options: Options, workload: Workload, slots: Sequence[int], *, bare_n
         path = SpecFile(test.spec.path, test.spec.suite.root).path_to_give
         only = [f"--only={each}" for each in workload.selection.ids_within(test) or [test.id]]
         own_out = os.path.join(parts_folder(options.output.out), f"{place:07}")
+        holder = ["--holder", holder_socket(options.output.out, run)] if test.fixtures else []
         yield _test(
             name,
-            command_lines.for_part(options, "run", "--no-build", *only, "--out", own_out, path),
+            command_lines.for_part(options, "run", "--no-build", *only, *holder, "--out", own_out, path),
             dict.fromkeys(test.body.tags),
             FIXTURES_REQUIRED=fixture,
             SKIP_RETURN_CODE=str(EXIT_ALL_SKIPPED),

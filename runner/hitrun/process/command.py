@@ -34,6 +34,7 @@ class Process(Future):
         self.exited_at: float | None = None  # It is done later if it left processes behind.
         self.timed_out = False
         self.cut_short = False  # Ended because the run is ending.
+        self.was_killed = False  # It did not end when asked to, so it was sent SIGKILL.
         self.outlived_by: list[str] = []
         self.unkillable: list[str] = []
         self.pipes: list[int] = []

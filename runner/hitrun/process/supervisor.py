@@ -17,7 +17,7 @@ from hitrun.process.command import FIRST_KEPT, NEVER, STDERR, STDOUT, Output, Pr
 from hitrun.process.guardian import Guardian
 from hitrun.process.orphans import Orphans
 from hitrun.process.spawn import cached_descriptors, spawn
-from hitrun.process.tasks import Future
+from hitrun.process.tasks import Future, Tasks
 
 __all__ = ["STDERR", "STDOUT", "STOP_SIGNALS", "Output", "Process", "Sink", "StoppedError", "Streams", "Supervisor"]
 
@@ -58,6 +58,7 @@ class Supervisor:
         self._clock = Clock()
         self._running: dict[int, Process] = {}
         self._readers: dict[int, tuple[Process, int]] = {}
+        self._awaited: dict[int, Future] = {}
         try:
             with contextlib.ExitStack() as undo:
                 self._set_up(undo)
@@ -214,6 +215,31 @@ class Supervisor:
             self.raise_if_stopped()
             self.poll(left)
 
+    def readable(self, descriptor: int) -> Future:
+        """It finishes once there is something to read, or at `terminate_all`."""
+        self._poller.register(descriptor, select.EPOLLIN)
+        future = self._awaited[descriptor] = Future()
+        return future
+
+    def _wake(self, descriptor: int) -> None:
+        with contextlib.suppress(OSError):  # The task that waited may have been closed, and the descriptor with it.
+            self._poller.unregister(descriptor)
+        self._awaited.pop(descriptor).finish()
+
+    def finish(self, tasks: Tasks) -> None:
+        """Run clean-up tasks to their end. Only a second signal cuts their commands short."""
+        while tasks:
+            if self.is_forced:
+                self.terminate_all()
+            tasks.wait(1.0)
+
+    def end_all_but_spared(self) -> None:
+        """It also waits for those spared commands that have a timeout: clean-ups, but not services."""
+        self.terminate_all()
+        while any(process.deadline != NEVER for process in self._running.values()):
+            self.poll()
+            self.terminate_all()
+
     def end_all(self) -> None:
         for process in self._running.values():
             process.sink, process.is_spared = _discard, False
@@ -231,6 +257,8 @@ class Supervisor:
         for process in self._running.values():
             if self.is_forced or not process.is_spared:
                 self.terminate(process)
+        for descriptor in list(self._awaited):
+            self._wake(descriptor)
 
     def poll(self, at_most: float = 1.0) -> list[Process]:
         """Wait for something to happen, and return the processes that are done because of it."""
@@ -266,8 +294,11 @@ class Supervisor:
                 if descriptor == self._wakeup:
                     os.read(descriptor, 4096)
                     signalled = True
+                elif descriptor in self._awaited:
+                    self._wake(descriptor)
+                    has_output = True
                 elif descriptor not in self._readers:
-                    continue
+                    continue  # A stderr that has just been read to its end, ahead of its stdout.
                 elif events == select.EPOLLHUP:
                     self._close(descriptor)
                 else:
@@ -330,6 +361,7 @@ class Supervisor:
         if now - process.terminated_at > TERM_GRACE + KILL_GRACE:
             process.unkillable = family.describe(members)
         elif now - process.terminated_at > TERM_GRACE:
+            process.was_killed = True
             family.send(members, signal.SIGKILL)
         else:
             unasked = [member for member in members if member.pid not in process.asked_to_end]

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import time
 
 import pytest
@@ -153,6 +154,14 @@ def test_a_service_that_dies_makes_errors_of_the_running_test_and_the_later_ones
     assert "SIGKILL" in result.cases["during"]["message"]
     assert "the fixture's output is in" in result.cases["during"]["warnings"][0]
     assert (diary.words, diary.survivors()) == (["setup", "service", "teardown"], [])
+
+
+def test_a_service_that_is_still_dying_counts_as_dead(project):
+    # Its memory takes a while to free.
+    script = "import time; held = b'x' * (200 << 20); print('up'); time.sleep(300)"
+    fixture = {"service": [*sh('echo $$ > pid; exec "$0" -uc "$1"'), sys.executable, script], "ready": "up"}
+    project.spec(shell("t", "kill -9 $(cat {{ fixtures.f }}/pid)", fixtures="f"), fixtures={"f": fixture})
+    assert project.run().statuses == {"t": "error"}
 
 
 @pytest.mark.parametrize(("on_term", "code"), [("kill -SEGV $$", 1), ("exit 1", 0), ("", 0)])

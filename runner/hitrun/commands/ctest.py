@@ -6,6 +6,7 @@ import contextlib
 import os
 import time
 
+import psutil
 from msgspec import structs
 
 from hitrun.commands import ctest_fixtures
@@ -84,7 +85,7 @@ def _build(suite: LoadedSuite, machine: Machine) -> list[CaseResult]:
 
 def set_up(options: Options, terminal: Terminal) -> int:
     """Build once for all tests. A build that fails costs only its own tests, which report it."""
-    parts, runner = ctest.parts_folder(options.output.out), ctest_fixtures.find_ctest()
+    parts, runner = ctest.parts_folder(options.output.out), psutil.Process(os.getppid())
     ctest_fixtures.wait_for_earlier(options.output.out, terminal)
     with Destination(options.output) as destination, Supervisor() as supervisor:
         remove_tree(parts)

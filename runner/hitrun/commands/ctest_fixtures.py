@@ -39,12 +39,6 @@ def _part(out: str) -> str:
     return os.path.join(ctest.parts_folder(out), "fixtures")
 
 
-def find_ctest() -> psutil.Process:
-    """The process that runs the tests. With CMake's instrumentation, another stands between it and each test."""
-    parent = psutil.Process(os.getppid())
-    return psutil.Process(parent.ppid()) if parent.cmdline()[1:2] == ["--instrument"] else parent
-
-
 def _is_alive(process: psutil.Process) -> bool:
     try:
         return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)

@@ -12,7 +12,7 @@ from hitrun.execute.streams import Capture
 from hitrun.machine.leases import Lease
 from hitrun.model.results import CaseResult
 from hitrun.plan.cases import Case
-from hitrun.process import patterns
+from hitrun.process import family, patterns
 from hitrun.process.supervisor import Process
 from hitrun.process.tasks import Future
 from hitrun.words import describe_exit
@@ -80,8 +80,10 @@ class Service:
 
     def _ending(self) -> str:
         process = self._process
-        if not process or not process.is_ending:
+        if not process:
             return ""
+        if not process.is_ending:
+            return "it died" if family.is_dying(process.pid) else ""
         if process.timed_out:
             return f"its output did not match /{self._ready}/ within {self._case.body.timeout:g} s"
         if process.cut_short and not self._has_crashed(process):
@@ -103,6 +105,7 @@ class Service:
         if not self._process:
             return None
         was_reported = bool(self._failure)
+        self.failure()  # From here on, an exit is its answer to SIGTERM.
         self.end()
         await self._process
         self._capture.save_log()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 # The kernel gives at most a page of the list at a time, so a much shorter piece is the last.
 _PAGE = 4096
 _LAST_PIECE = 4000
+_EXITING_OR_SIGNALLED = 0x4 | 0x400  # The kernel's PF_EXITING and PF_SIGNALED.
 
 
 def adopt_orphans(adopt: bool) -> None:
@@ -52,6 +54,17 @@ def session_of(pid: int) -> int:
         return os.getsid(pid)
     except OSError:
         return -1
+
+
+def is_dying(child: int) -> bool:
+    """A process that dumps core or frees a GPU's memory has stopped working long before it can be waited for."""
+    for thread in os.listdir(f"/proc/{child}/task"):
+        with contextlib.suppress(OSError), open(f"/proc/{child}/task/{thread}/stat", "rb") as file:
+            fields = file.read().rpartition(b")")[2].split()
+            flags, pending = int(fields[6]), int(fields[28])
+            if not (flags & _EXITING_OR_SIGNALLED or pending & (1 << (signal.SIGKILL - 1))):
+                return False
+    return True
 
 
 def with_descendants(pids: Iterable[int]) -> list[psutil.Process]:

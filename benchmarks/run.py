@@ -12,16 +12,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from measuring import HITRUN, LIT, compare, results, run, write, write_spec
+from batches import kernel_cases, many_kernel_cases, short_cases, uneven_batches
+from measuring import HITRUN, LIT, compare, results, run, show, write, write_spec
 
 SIM = ["--sim", "mi300x:8"]
 TRUE = shutil.which("true")
-
-
-def show(what, ours, theirs, goal, unit="s"):
-    ratio = ours / theirs
-    verdict = "" if goal is None else f"goal {goal:g}: {'met' if ratio <= goal else 'MISSED'}"
-    print(f"{what:<58} {ours:9.3f} / {theirs:9.3f} {unit:<2} = {ratio:5.2f}  {verdict}", flush=True)
 
 
 def empty_suite(folder, name, count):
@@ -222,10 +217,14 @@ _ALL = (
     builds,
     attribute_checks,
 )
-BENCHMARKS = {each.__name__: each for each in _ALL}
+_BATCHES = (short_cases, uneven_batches, kernel_cases, many_kernel_cases)
+BENCHMARKS = {each.__name__: each for each in (*_ALL, *_BATCHES)}
 ABSENT = {
     "builds": not shutil.which("hipcc") and "hipcc",
-    "attribute_checks": not os.path.exists("/dev/nvidiactl") and "an NVIDIA GPU",
+    **dict.fromkeys(
+        ["attribute_checks", "kernel_cases", "many_kernel_cases"],
+        not os.path.exists("/dev/nvidiactl") and "an NVIDIA GPU",
+    ),
 }
 
 

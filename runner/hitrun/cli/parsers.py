@@ -146,6 +146,7 @@ def _how(parser: argparse.ArgumentParser) -> None:
     add("--inherit-env", metavar="NAME", type=values.filled, action="append", help="pass on this variable, glob or all")
     add("--no-build", action="store_true", help="use what `hitrun build` left, with no compiler")
     add("--part", action="store_true", help=argparse.SUPPRESS)
+    add("--holder", help=argparse.SUPPRESS)
 
 
 def _slurm(parser: argparse.ArgumentParser) -> None:

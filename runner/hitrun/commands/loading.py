@@ -68,8 +68,8 @@ class Specs:
         self._trees = Trees(keeps_tests=not loads_once)
 
     def loader(self, backend: Backend) -> Loader:
-        output = self._options.output
-        fixtures = os.path.abspath(os.path.join(output.out, STATE_DIR, "fixtures"))
+        out, holder = self._options.output.out, self._options.execution.holder
+        fixtures = os.path.dirname(holder) or os.path.abspath(os.path.join(out, STATE_DIR, "fixtures"))
         return Loader(backend.platform, self._options.build.folder(backend.label), self._trees, fixtures)
 
     def choose_backend(self) -> Backend:

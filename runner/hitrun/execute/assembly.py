@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from hitrun.build.toolchain import ToolNames
 from hitrun.execute.batch_pools import Earlier
-from hitrun.execute.fixtures import LocalFixture, Provider
+from hitrun.execute.fixtures import Provider
 from hitrun.execute.graph import Graph
 from hitrun.execute.lister import Lister
+from hitrun.execute.local_fixture import LocalFixture
 from hitrun.execute.loop import Loop
 from hitrun.execute.order import Order
 from hitrun.execute.queue import Queue
@@ -26,6 +29,7 @@ from hitrun.model.options import ExecutionOptions, cpu_count
 from hitrun.model.results import CaseResult
 from hitrun.plan.cases import Case
 from hitrun.plan.plan import Plan
+from hitrun.process.tasks import Tasks
 from hitrun.spec.models import Fixture
 
 if TYPE_CHECKING:
@@ -48,6 +52,9 @@ class Programs:
         self.lister = Lister(self.starter, options.ctest_config)
         self.runner = Runner(self.starter, self.lister, sanitizer)
         self.list_cases = self.lister.list_cases
+        self._late_names = ChainMap({"device_count": len(devices.inventory.devices)}, ToolNames(machine.tools))  # type: ignore[arg-type]
+        self._holder = options.holder
+        self._fixtures: list[LocalFixture] = []
 
     async def attempt(self, case: Case, lease: Lease, earlier_tries: int) -> CaseResult:
         result = await self.runner.attempt(case, lease, earlier_tries)
@@ -59,8 +66,30 @@ class Programs:
 
         return Batches(self.starter, self.runner, self.lister, self._earlier, loop, graph, self._emit)
 
-    def provide(self, fixture: Fixture) -> Provider:
-        return LocalFixture(fixture, self.runner, self.starter)
+    def local_fixture(self, fixture: Fixture) -> LocalFixture:
+        self._fixtures.append(LocalFixture(fixture, self.runner, self.starter, self._late_names))
+        return self._fixtures[-1]
+
+    def provide(self, fixture: Fixture, user: Case) -> Provider:
+        if not self._holder:
+            return self.local_fixture(fixture)
+        from hitrun.execute.holding import HeldFixture
+
+        return HeldFixture(fixture, user.unfinished().base_id, self._holder, self.starter.supervisor)
+
+    def close(self) -> None:
+        """An error that ends the run leaves its fixtures up."""
+
+        async def take_down() -> None:
+            for fixture in reversed(self._fixtures):
+                for step in await fixture.take_down():
+                    self._emit(Notice(f"fixture {step.id}: {'; '.join(step.reasons)}", lasting=True))
+
+        supervisor = self.starter.supervisor
+        supervisor.end_all_but_spared()
+        tasks = Tasks(supervisor.poll)
+        tasks.start(take_down())
+        supervisor.finish(tasks)
 
 
 def _room(plan: Plan, machine: Machine, device_count: int, slots: int) -> int:
@@ -95,7 +124,7 @@ def execute(
     count, slots = len(identities), options.slots_per_gpu
     jobs = min(options.jobs or max(cpu_count(), count * slots), _room(plan, machine, count, slots))
     programs = Programs(machine, devices, options, Earlier(timings, firsts), out, emit)
-    with contextlib.closing(Leases(identities, slots)) as leases:
+    with contextlib.closing(Leases(identities, slots)) as leases, contextlib.closing(programs):
         queue = Queue(Order(plan.cases, timings, count).rank, count, slots, jobs, leases, emit)
         graph = Graph(plan, Loop(machine.supervisor, queue), machine, programs, options, emit, list(timings))
         graph.on_whole_case = on_whole_case

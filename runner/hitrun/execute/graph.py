@@ -38,7 +38,7 @@ class Programs(Protocol):
 
     async def attempt(self, case: Case, lease: Lease, earlier_tries: int) -> CaseResult: ...
 
-    def provide(self, fixture: Fixture) -> Provider: ...
+    def provide(self, fixture: Fixture, user: Case) -> Provider: ...
 
     def batches(self, loop: Loop, graph: Graph) -> Batches: ...
 
@@ -193,7 +193,7 @@ class Graph:
     def conclude(self, case: Case, result: CaseResult, failed: tuple[CaseResult, ...] = ()) -> None:
         """The end of one try. `failed` are those before it."""
         self._depends.started(case)
-        if not self._loop.is_ending:
+        if not result.unfinished:
             result = self._fixtures.error_for(case, result) or result
         if result.disturbed:
             self._batches.put_first(case)

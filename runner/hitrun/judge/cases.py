@@ -114,8 +114,9 @@ def of_failed_fixture(case: Case, step: CaseResult, own: CaseResult | None) -> C
     return structs.replace(of_error(case, message, step.stderr, step.log), stdout=step.stdout, command=step.command)
 
 
-def of_failed_teardown(step: CaseResult) -> CaseResult:
+def of_failed_teardown(step: CaseResult, used_by: str) -> CaseResult:
     own = problem(f"fixture {step.id}", "; ".join(step.reasons))
+    own.used_by = used_by
     return structs.replace(own, stdout=step.stdout, stderr=step.stderr, command=step.command, log=step.log)
 
 

@@ -70,6 +70,7 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     shared: bool = False  # Several shards may have it.
     batched: bool = False  # It ran in one process with other cases.
     disturbed: bool = False  # It passes alone, and fails behind certain others.
+    used_by: str = ""  # For a fixture's failure: a case that `--last-failed` runs to try the fixture again.
 
     @property
     def fails(self) -> bool:

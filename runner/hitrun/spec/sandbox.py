@@ -14,6 +14,7 @@ from jinja2 import nodes
 from jinja2.exceptions import SecurityError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from hitrun.errors import did_you_mean
 from hitrun.spec import truth
 
 MAX_SOURCE = 4096
@@ -142,6 +143,14 @@ class _Sandbox(ImmutableSandboxedEnvironment):
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
         allowed = _TEXT_METHODS if isinstance(obj, str) else _MAPPING_METHODS if isinstance(obj, dict) else ""
         return attr in allowed.split()
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """A key comes before a method: a fixture may be named `keys`."""
+        if isinstance(obj, dict) and attribute in obj:
+            return obj[attribute]
+        if isinstance(obj, dict) and not hasattr(obj, attribute):
+            return self.undefined(f"undefined name '{attribute}'{did_you_mean(attribute, list(map(str, obj)))}")
+        return super().getattr(obj, attribute)
 
     def wrap_str_format(self, value: Any) -> None:
         """Jinja would let `str.format` through ahead of the check above."""

@@ -29,6 +29,8 @@ class LastRuns(Struct):
         for case in cases:
             case_id = base_id(case, run)
             timings.note(self.timings, case_id, case)
+            if case.used_by:
+                failed[case.used_by] = None
             if case.is_problem:
                 continue
             if case.disturbed and case_id not in self.disturbed:

@@ -55,7 +55,7 @@ def combine(parts: Parts, journal: Journal, *, from_ctest: bool = False) -> Repo
         has_failure = False
         for case in part.cases():
             has_failure |= case.fails
-            if from_ctest and not case.is_build:
+            if from_ctest and not (case.is_build or case.is_problem):
                 case.order = (place, case.order[1])
             if len(merged.hosts) > 1 and part.run.hosts:
                 case.host = case.host or part.run.hosts[0].name

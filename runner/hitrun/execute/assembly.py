@@ -38,9 +38,15 @@ if TYPE_CHECKING:
 
 class Programs:
     def __init__(
-        self, machine: Machine, devices: Devices, options: ExecutionOptions, earlier: Earlier, out: str, emit: Emit
+        self,
+        machine: Machine,
+        devices: Devices,
+        options: ExecutionOptions,
+        out: str,
+        emit: Emit,
+        earlier: Earlier | None = None,
     ) -> None:
-        self._earlier, self._emit = earlier, emit
+        self._earlier, self._emit = earlier or Earlier(), emit
         self.start_ups = StartUps(on_hardware=bool(devices.inventory.devices) and not devices.simulated)
         scratch = Scratch(os.path.join(out, STATE_DIR, "scratch"))
         sanitizer = None
@@ -123,7 +129,7 @@ def execute(
         emit(Notice(f"held back from tests, unless `inherit_env` or --inherit-env names them: {' '.join(names)}"))
     count, slots = len(identities), options.slots_per_gpu
     jobs = min(options.jobs or max(cpu_count(), count * slots), _room(plan, machine, count, slots))
-    programs = Programs(machine, devices, options, Earlier(timings, firsts), out, emit)
+    programs = Programs(machine, devices, options, out, emit, Earlier(timings, firsts))
     with contextlib.closing(Leases(identities, slots)) as leases, contextlib.closing(programs):
         queue = Queue(Order(plan.cases, timings, count).rank, count, slots, jobs, leases, emit)
         graph = Graph(plan, Loop(machine.supervisor, queue), machine, programs, options, emit, list(timings))

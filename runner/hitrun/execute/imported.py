@@ -99,7 +99,7 @@ def _is_bare_script(path: str) -> bool:
     return not start.startswith(b"#!") and b"\0" not in start
 
 
-def _add_ctest_variables(case: Case, config: str, environment: dict[str, str]) -> None:
+def add_ctest_variables(case: Case, config: str, environment: dict[str, str]) -> None:
     for name, value in (("CTEST_INTERACTIVE_DEBUG_MODE", "1"), ("CMAKE_CONFIG_TYPE", config)):
         if value and name not in case.body.env:
             environment[name] = value
@@ -112,7 +112,7 @@ def prepare(case: Case, launch: Launch) -> None:
         raise LaunchError(missing)
     if _is_bare_script(launch.command[0]):
         launch.command = ["/bin/sh", *launch.command]
-    _add_ctest_variables(case, test.config, launch.environment)
+    add_ctest_variables(case, test.config, launch.environment)
     if test.patterns:
         launch.sink = whole = WholeOutput(test.patterns, launch.sink)
         launch.how["streams"] = Streams.MERGED

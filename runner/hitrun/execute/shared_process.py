@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from msgspec import Struct, structs
 
 from hitrun.discover import framework
 from hitrun.discover.following import Ended, Event, FailedOutside, Printed, Started
+from hitrun.execute import imported
 from hitrun.execute.batch_pools import Member, Pool
 from hitrun.execute.lister import program_of
 from hitrun.execute.runner import attach_log, program_run
@@ -21,9 +21,6 @@ from hitrun.judge.attempt import Attempt, CaseReport, ProgramRun
 from hitrun.machine.leases import Lease
 from hitrun.model.results import CaseResult
 from hitrun.process.supervisor import STDERR, Process, Sink, Streams
-
-if TYPE_CHECKING:
-    from hitrun.execute.imported import WholeOutput
 
 Judged = tuple[Member, CaseResult]
 
@@ -45,10 +42,8 @@ class _Stretch:
         self.capture = Capture(judge.sought_in_output(member.case), {}, log_path)
         self.sink: Sink = self.capture
         self.started, self.began = time.time(), began
-        self._whole: WholeOutput | None = None
+        self._whole: imported.WholeOutput | None = None
         if member.case.imported and member.case.imported.patterns:
-            from hitrun.execute import imported
-
             self.sink = self._whole = imported.WholeOutput(member.case.imported.patterns, self.capture)
 
     def seen(self, returncode: int | None, process: Process | None) -> ProgramRun:
@@ -92,6 +87,8 @@ class SharedProcess:
         starter, case = self._starter, self._first.case
         await starter.probes.confirm(case, lease.devices)
         environment, own_variables = starter.environment(case, lease)
+        if case.imported:
+            imported.add_ctest_variables(case, case.imported.config, environment)
         words = starter.commands.program(case, environment)
         own_command = printable(starter.commands.wrapped(case, words, environment))
         self._attempt = Attempt(held=lease.devices, command=own_command, environment=own_variables)
@@ -107,6 +104,7 @@ class SharedProcess:
             self._process = starter.start(
                 case, lease, command, chosen.environment, self._read, folder, case.body.timeout, streams=Streams.IN_STEP
             )
+            self._process.awaits_output = bool(case.imported)
             await self._process
             self._conclude()
         culprit = self._outcome.stopper[1] if self._outcome.stopper else self._outcome.ending

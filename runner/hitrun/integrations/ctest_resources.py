@@ -41,7 +41,7 @@ def _option(words: Sequence[str], flag: str) -> str:
     return value
 
 
-def _binary_folders(script: str) -> list[Path]:
+def binary_folders(script: str) -> list[Path]:
     """From the top one down to the script's."""
     folders = []
     for folder in Path(script).absolute().parents:
@@ -71,7 +71,7 @@ def find_resource_file(from_cache: str, script: str) -> str:
         words, environment = ctest.cmdline(), ctest.environ()
     except psutil.Error:
         words, environment = [], {}
-    folders = _binary_folders(script)
+    folders = binary_folders(script)
     path = _option(words, "--resource-spec-file") or _from_preset(words, folders[0], environment) or from_cache
     candidates = (os.path.join(folder, path) for folder in [*map(str, folders), environment.get("PWD", "")])
     return next(filter(os.path.isfile, candidates), "")

@@ -58,6 +58,7 @@ class BatchRun:
         self._held: dict[Member, CaseResult] = {}
         self._seconds: dict[Member, float] = {}
         self._settled: set[Member] = set()
+        self._faults = 0  # Bad endings that have been put down to a case, or reported as nobody's.
 
     def _on_pass(self, judged: Judged) -> None:
         member, result = judged
@@ -130,7 +131,8 @@ class BatchRun:
             if again and (again.passed or again.stopper):
                 self._settle(member, judge.of_own_failure(ending) if ending.fails else alone)
                 return
-        self._processes.give_up_sharing("a process for several of them ended before the first")
+        if alone and not alone.fails:
+            self._processes.give_up_sharing("a process for several of them ended before the first")
         self._settle(member, alone or ending)
 
     async def _alone(self, member: Member) -> CaseResult | None:
@@ -143,6 +145,7 @@ class BatchRun:
             return None
         outcome = await self._processes.share(members, _ignore)
         for member, result in outcome.late:
+            self._faults += 1
             self._settle(member, result)
         last = outcome.stopper[1] if outcome.stopper else outcome.ending
         return None if last and last.unfinished else outcome
@@ -185,35 +188,37 @@ class BatchRun:
         return judge.of_own_failure(failure)
 
     async def _check(self, members: Sequence[Member]) -> bool:
-        """Runs cases that have passed once more, to see their process end. True if it shows a fault."""
-        if len(members) <= _TOO_FEW_TO_SPLIT and await self._is_any_at_fault(members):
-            return True
-        outcome = await self._share(members) if len(members) > 1 else None
+        """Runs cases that have passed once more, to see their process end. True if that has shown a fault."""
+        known = self._faults
+        if len(members) <= _TOO_FEW_TO_SPLIT:
+            await self._run_each_alone(members)
+        outcome = await self._share(members) if len(members) > 1 and self._faults == known else None
         if outcome and outcome.stopper:
-            await self._explain(*outcome.stopper, [member for member, _ in outcome.passed])
+            passed = [member for member, _ in outcome.passed]
+            await self._explain(*outcome.stopper, passed)
+            await self._check(passed)
+            await self._check([each for each in members if each not in (*passed, outcome.stopper[0])])
         elif outcome and outcome.ending and not outcome.late:
             await self._split(members, outcome.ending, were_alone=len(members) <= _TOO_FEW_TO_SPLIT)
-        if outcome and outcome.stopper and (rest := members[len(outcome.passed) + 1 :]):
-            return await self._check(rest) or outcome.stopper[1].fails
-        return bool(outcome and (outcome.ending or outcome.late))
+        return self._faults > known
 
-    async def _is_any_at_fault(self, members: Sequence[Member]) -> bool:
-        found = False
+    async def _run_each_alone(self, members: Sequence[Member]) -> None:
         for member in members:
             alone = await self._alone(member)
             first = self._reported.get(member) or self._held.get(member)
             if alone and (alone.fails or (first and first.status == "passed" and alone.status == "skipped")):
-                found = True
+                self._faults += 1
                 self._settle(member, alone)
-        return found
 
     async def _split(self, members: Sequence[Member], ending: CaseResult, *, were_alone: bool = False) -> None:
         """Their process has ended badly after its last case."""
+        known = self._faults
         if len(members) > _TOO_FEW_TO_SPLIT:
-            middle = len(members) // 2
-            found = any([await self._check(members[:middle]), await self._check(members[middle:])])
-        else:
-            found = not were_alone and await self._is_any_at_fault(members)
-        if not found:
+            await self._check(members[: len(members) // 2])
+            await self._check(members[len(members) // 2 :])
+        elif not were_alone:
+            await self._run_each_alone(members)
+        if self._faults == known:
+            self._faults += 1
             cases = [member.case for member in members]
             self._results.report_problem(judge.of_unexplained(ending, cases, self._number))

@@ -23,6 +23,7 @@ from hitrun.model.results import CaseResult
 from hitrun.process.supervisor import STDERR, Process, Sink, Streams
 
 Judged = tuple[Member, CaseResult]
+_MOST_UNPLACED = 64 << 10
 
 
 class Outcome(Struct):
@@ -71,7 +72,7 @@ class SharedProcess:
         self._failed: Ended | None = None  # The running case's end, if the process is to end with it.
         self._failed_after = 0.0
         self._is_spent = False  # Nothing that it does from here on counts.
-        self._unplaced: list[bytes] = []
+        self._unplaced = b""
         self._stretch = self._new_stretch()
 
     def _new_stretch(self) -> _Stretch:
@@ -116,22 +117,19 @@ class SharedProcess:
         """What comes on stderr between cases was written just before the next words on stdout, or just after them."""
         if self._is_spent:
             return
-        if stream == STDERR and not self._running and len(self._unplaced) < 1000:
-            self._unplaced.append(data)
+        if stream == STDERR and not self._running and len(self._unplaced) < _MOST_UNPLACED:
+            self._unplaced += data
             return
         events = self._follower.feed(stream, data)
-        if self._unplaced and stream != STDERR and not self._follower.running:
-            events[:0] = self._take_unplaced()
+        if self._unplaced and self._follower.running:
+            events += self._follower.feed(STDERR, self._take_unplaced())
+        elif self._unplaced:
+            events.insert(0, Printed(None, STDERR, self._take_unplaced()))
         self._follow(events)
-        if self._unplaced:
-            self._follow([event for data in self._take_data() for event in self._follower.feed(STDERR, data)])
 
-    def _take_data(self) -> list[bytes]:
-        unplaced, self._unplaced = self._unplaced, []
+    def _take_unplaced(self) -> bytes:
+        unplaced, self._unplaced = self._unplaced, b""
         return unplaced
-
-    def _take_unplaced(self) -> list[Event]:
-        return [Printed(None, STDERR, data) for data in self._take_data()]
 
     def _follow(self, events: Sequence[Event]) -> None:
         for event in events:
@@ -196,7 +194,7 @@ class SharedProcess:
 
     def _conclude(self) -> None:
         process, follower, outcome = self._process, self._follower, self._outcome
-        closing = [*self._take_unplaced(), *follower.finish()]
+        closing = [Printed(None, STDERR, self._take_unplaced()), *follower.finish()]
         if not self._is_spent and any(isinstance(event, Started) for event in closing):
             outcome.confusion = "it does not say when each case starts"
         self._follow([event for event in closing if isinstance(event, Printed)])
@@ -233,8 +231,9 @@ class SharedProcess:
         process, follower, outcome = self._process, self._follower, self._outcome
         member = next(iter(self.left.values())) if self.left else outcome.passed[-1][0]
         code, own = (1, None) if self._is_spent else (process.returncode, process)
-        how = "unstarted" if self.left else "passed"
-        report = CaseReport(how, "", follower.stray_failure, is_complete=follower.is_complete)  # type: ignore[arg-type]
+        report = CaseReport(
+            "unstarted" if self.left else "passed", "", follower.stray_failure, is_complete=follower.is_complete
+        )
         seen = structs.replace(self._stretch.seen(code, own), report=report)
         statuses = {result.status for _, result in outcome.passed}
         if statuses == {"skipped"} and not self.left:

@@ -1,85 +1,85 @@
-"""`--sanitize`: running a program under NVIDIA's compute-sanitizer, and reading what it found."""
+"""`--sanitize`: running a program under NVIDIA's compute-sanitizer, and learning whether it came out clean."""
 
 from __future__ import annotations
 
 import glob
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
-from xml.etree import ElementTree
 
 from msgspec import structs
 
 from hitrun.build.toolchain import Toolchain
 from hitrun.errors import MachineError, UsageError
-from hitrun.execute import sanitizer_shim
+from hitrun.execute import sanitizer_reports, sanitizer_shim
 from hitrun.execute.runner import Launch
-from hitrun.files import find_program, read_text, shown
+from hitrun.execute.sanitizer_shim import BEGAN, CLEAN, LOG, OUTLIVED, XML
+from hitrun.files import find_program, read_bytes
 from hitrun.judge.attempt import ProgramRun
 
 _MOST_FINDINGS = 10
+_MOST_OF_A_LOG = 16 << 10
+_OPTIONS = {
+    "--error-exitcode": "86",
+    "--target-processes": "all",
+    "--require-cuda-init": "no",
+    "--launch-timeout": "0",  # Or it gives up on a program whose first CUDA call comes late.
+    "--report-api-errors": "no",  # A call that returns an error is no fault of memory, and many tests expect one.
+    "--strip-paths": "no",
+    "--demangle": "simple",
+}
+# Without a gap, a write just past one allocation may land in the next, and look valid.
+_MEMCHECK_OPTIONS = {"--padding": "32"}
 
 
 class Sanitizer:
     def __init__(self, tool: str, toolchain: Toolchain) -> None:
         name = toolchain.platform.sanitizer
         if not name:
-            raise UsageError(f"--sanitize: there is no such tool for {toolchain.platform.name}; it is NVIDIA's alone")
+            raise UsageError(f"--sanitize: there is no such tool for {toolchain.platform.name}; it needs an NVIDIA GPU")
+        if toolchain.simulated:
+            raise UsageError(f"--sanitize: {name} cannot see into a simulated GPU, and would check nothing")
         roots = [*filter(None, map(os.environ.get, ("CUDA_PATH", "CUDA_HOME"))), "/usr/local/cuda"]
         search_path = os.pathsep.join([os.environ.get("PATH", ""), *(f"{root}/bin" for root in roots)])
         if not (program := find_program(name, search_path)):
             raise MachineError(f"--sanitize: {name} is not on PATH. It comes with the CUDA toolkit")
+        options = {"--tool": tool, **_OPTIONS, **(_MEMCHECK_OPTIONS if tool == "memcheck" else {})}
         self._tool = tool
-        self._words = [program, "--tool", tool]
+        self._words = [program, *(word for option in options.items() for word in option)]
 
     def prepare(self, launch: Launch, folder: str) -> None:
         launch.command = sanitizer_shim.command(sys.executable, folder, self._words, launch.command)
         launch.findings.append(partial(self._add_findings, folder))
 
     def _add_findings(self, folder: str, seen: ProgramRun) -> ProgramRun:
-        """The folder has files for each process that the shim started: one, or one for each rank."""
-        stems = [path.removesuffix(".began") for path in glob.glob(f"{glob.escape(folder)}/*.began")]
-        findings = list(dict.fromkeys(each for stem in stems for each in _findings(f"{stem}.xml")))
-        if findings:
+        checks = [_Check(path.removesuffix(BEGAN)) for path in glob.glob(f"{glob.escape(folder)}/*{BEGAN}")]
+        unclean = [check for check in checks if not check.is_clean]
+        stderr = seen.stderr + "".join(check.log[:_MOST_OF_A_LOG] for check in unclean)
+        if findings := list(dict.fromkeys(each for check in checks for each in check.findings)):
             more = [f"and {len(findings) - _MOST_FINDINGS} more"] if len(findings) > _MOST_FINDINGS else []
             said = "\n".join([*(f"{self._tool}: {each}" for each in findings[:_MOST_FINDINGS]), *more])
-            return structs.replace(seen, findings=said, stderr=seen.stderr + "".join(map(_log, stems)))
-        unsure = [stem for stem in stems if not os.path.exists(f"{stem}.clean")]
-        if (unsure or not stems) and not seen.timed_out and not any(rank.was_stopped for rank in seen.ranks):
-            doubt = seen.doubt or "compute-sanitizer did not check it to its end"
-            return structs.replace(seen, doubt=doubt, stderr=seen.stderr + "".join(map(_log, unsure)))
-        return seen
+            return structs.replace(seen, findings=said, stderr=stderr)
+        # What was stopped has its verdict from that, and its sanitizer was stopped with it.
+        stopped = sum(rank.was_stopped or rank.returncode is None for rank in seen.ranks)
+        is_checked = seen.timed_out or (checks and len(unclean) <= stopped)
+        doubt = "" if is_checked else "compute-sanitizer did not check it to its end"
+        return structs.replace(seen, doubt=seen.doubt or doubt, stderr=stderr)
 
 
-def _log(stem: str) -> str:
-    with suppress(OSError):
-        return read_text(f"{stem}.log")[: 16 << 10]
-    return ""
+class _Check:
+    """What one start of the sanitizer left. A case has one, or one for each rank."""
+
+    def __init__(self, stem: str) -> None:
+        self.log = (_content(stem + LOG) or b"").decode(errors="replace")
+        xml = _content(stem + XML)  # There is none if the program made no CUDA call.
+        records = [] if xml is None else sanitizer_reports.in_xml(xml)
+        self.findings = records or sanitizer_reports.in_log(self.log)
+        is_quiet_so_far = os.path.exists(stem + OUTLIVED) and not sanitizer_reports.said_in_log(self.log)
+        self.is_clean = not self.findings and (is_quiet_so_far or (records == [] and os.path.exists(stem + CLEAN)))
 
 
-def _findings(path: str) -> Iterator[str]:
-    """A file that was cut off still gives the records before the cut."""
-    with suppress(OSError, ElementTree.ParseError):
-        for _, element in ElementTree.iterparse(path):
-            if element.tag == "record":
-                yield _describe(element)
-                element.clear()
-
-
-def _describe(record: ElementTree.Element) -> str:
-    """The kernel is the outermost function on the device, and the place is the innermost outside CUDA's headers."""
-    for stack in record.findall("hostStack"):
-        record.remove(stack)
-    text = record.findtext("what/text") or record.findtext("kind") or "a finding"
-    if kind := record.findtext("what/type"):
-        text += f" ({kind})"
-    frames = [each for each in record.iter() if each.find("func") is not None]
-    if frames:
-        text += f" in kernel {frames[-1].findtext('func')}"
-    places = [(each.findtext("path", ""), each.findtext("line")) for each in frames if each.findtext("line")]
-    if places:
-        path, line = next((place for place in places if "/targets/" not in place[0]), places[0])
-        text += f" at {shown(path)}:{line}"
-    return text
+def _content(path: str) -> bytes | None:
+    try:
+        return read_bytes(path)
+    except OSError:
+        return None

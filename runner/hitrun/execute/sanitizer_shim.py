@@ -1,17 +1,29 @@
 """Stands on both sides of compute-sanitizer, so that the whole ends just as the program did.
 
-The sanitizer exits with 0 for any program that makes no CUDA call, and gives a signal as an exit code. This script runs
-in the test's environment, and so imports only from the standard library.
+The sanitizer exits with 0 for any program that makes no CUDA call, gives a signal as an exit code, and waits for every
+process that the program leaves behind. This script runs in the test's environment, and so imports only from the
+standard library.
 """
 
 from __future__ import annotations
 
+import ctypes
 import os
+import resource
 import signal
 import sys
+import time
 from collections.abc import Sequence
 
-_HAS_FINDINGS = "86"
+# The endings of one start's files.
+BEGAN, XML, LOG = ".began", ".xml", ".log"
+CLEAN = ".clean"  # The sanitizer came to its end, and had no complaint.
+OUTLIVED = ".outlived"  # The program came to its end, but left processes that the sanitizer still watches.
+_ENDING = ".ending"
+
+_PR_SET_CHILD_SUBREAPER = 36
+_TICK = 0.02
+_LINGER = 1.0  # For what the program left behind to end by itself.
 
 
 def _script(python: str) -> list[str]:
@@ -22,11 +34,10 @@ def command(python: str, folder: str, sanitizer: Sequence[str], program: Sequenc
     return [*_script(python), "outside", folder, str(len(sanitizer)), *sanitizer, *program]
 
 
-def _run(words: Sequence[str]) -> int:
+def _start(words: Sequence[str]) -> int:
     with open("/proc/self/environ", "rb") as file:  # Python adds a locale to its own.
         environment = dict(entry.split(b"=", 1) for entry in file.read().split(b"\0") if b"=" in entry[1:])
-    pid = os.posix_spawnp(words[0], list(words), environment, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
-    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    return os.posix_spawnp(words[0], list(words), environment, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
 
 
 def _note(path: str, text: object = "") -> None:
@@ -34,34 +45,70 @@ def _note(path: str, text: object = "") -> None:
         file.write(str(text))
 
 
+def _await_sanitizer(pid: int, stem: str) -> int | None:
+    """Its wait status; or None if it stays on for the program's leftovers, such as the server of a set-up test."""
+    deadline = float("inf")
+    while time.monotonic() < deadline:
+        ended, status = os.waitpid(pid, os.WNOHANG)
+        if ended:
+            return status
+        if os.path.exists(stem + OUTLIVED):
+            deadline = min(deadline, time.monotonic() + _LINGER)
+        time.sleep(_TICK)
+    return None
+
+
+def _die_of(number: int) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Ours would replace the program's.
+    if number != signal.SIGKILL:
+        signal.signal(number, signal.SIG_DFL)
+    os.kill(os.getpid(), number)
+
+
 def _outside(folder: str, count: str, *words: str) -> int:
-    stem = f"{folder}/{os.getpid()}"
-    _note(f"{stem}.began")
+    stem = f"{folder}/{os.urandom(8).hex()}"  # In containers, ranks may have the same process id.
+    _note(stem + BEGAN)
     pattern = stem.replace("%", "%%")
-    options = ["--require-cuda-init", "no", "--target-processes", "all", "--error-exitcode", _HAS_FINDINGS]
-    # A call that returns an error is no fault of memory, and many tests expect one.
-    options += ["--report-api-errors", "no", "--xml", "--save", f"{pattern}.xml", "--log-file", f"{pattern}.log"]
-    code = _run([*words[: int(count)], *options, *_script(sys.executable), "inside", stem, *words[int(count) :]])
-    if not os.path.exists(f"{stem}.ending"):
+    files = ["--xml", "--save", pattern + XML, "--log-file", pattern + LOG]
+    sanitizer, program = words[: int(count)], words[int(count) :]
+    status = _await_sanitizer(_start([*sanitizer, *files, *_script(sys.executable), "inside", stem, *program]), stem)
+    if not os.path.exists(stem + _ENDING):
         return 1
-    if code == 0:
-        _note(f"{stem}.clean")
-    with open(f"{stem}.ending") as file:
+    with open(stem + _ENDING) as file:
         ending = int(file.read())
+    if status == 0:
+        _note(stem + CLEAN)
+    elif status is not None and os.path.exists(stem + OUTLIVED):
+        os.remove(stem + OUTLIVED)
     if ending < 0:
-        if ending != -signal.SIGKILL:
-            signal.signal(-ending, signal.SIG_DFL)
-        os.kill(os.getpid(), -ending)
+        _die_of(-ending)
     return ending
 
 
+def _has_children() -> bool:
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
 def _inside(stem: str, *program: str) -> int:
-    _note(f"{stem}.ending", _run(program))
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # To learn whether it leaves processes behind.
+    pid = _start(program)
+    while (ended := os.wait())[0] != pid:
+        pass
+    _note(stem + _ENDING, os.waitstatus_to_exitcode(ended[1]))
+    if _has_children():
+        _note(stem + OUTLIVED)
     return 0
 
 
 if __name__ == "__main__":
     try:
         os._exit({"outside": _outside, "inside": _inside}[sys.argv[1]](*sys.argv[2:]))  # type: ignore[operator]
-    except OSError as error:
-        sys.exit(f"hitrun: it could not start: {error}")
+    except (OSError, ValueError) as error:
+        sys.exit(f"hitrun: it could not run under the sanitizer: {error}")
+    except KeyboardInterrupt:
+        _die_of(signal.SIGINT)

@@ -316,16 +316,17 @@ def place(mark):
     return f"at k.cu:{KERNELS[: KERNELS.index(f'// {mark}')].count(chr(10)) + 1}"
 
 
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
+    need("nvcc")
+    folder = tmp_path_factory.mktemp("kernels")
+    (folder / "k.cu").write_text(KERNELS)
+    subprocess.run(["nvcc", "-arch=native", "-lineinfo", "k.cu", "-o", "k"], cwd=folder, check=True)
+    return folder / "k"
+
+
 @pytest.mark.skipif(not HAS_NVIDIA, reason="needs an NVIDIA GPU")
 class TestOnRealHardware:
-    @pytest.fixture(scope="class")
-    def program(self, tmp_path_factory):
-        need("nvcc")
-        folder = tmp_path_factory.mktemp("kernels")
-        (folder / "k.cu").write_text(KERNELS)
-        subprocess.run(["nvcc", "-arch=native", "-lineinfo", "k.cu", "-o", "k"], cwd=folder, check=True)
-        return folder / "k"
-
     @pytest.mark.parametrize(
         ("tool", "said"),
         [
@@ -358,4 +359,4 @@ class TestOnRealHardware:
         assert len(result.cases) == 7, result
         for name, (status, message) in outcomes(result).items():
             names_line = f"in kernel fill {place('overrun')}" in message.replace(f"{program.parent}/", "")
-            assert (status, names_line) == (("failed", True) if "bad" in name else ("passed", False)), result
+            assert (status, names_line) == (("failed", True) if "bad" in name else ("passed", False)), (name, message)

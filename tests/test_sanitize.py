@@ -26,7 +26,8 @@ ended, alive = os.pipe()
 os.set_inheritable(alive, True)
 program = subprocess.Popen(words, env=os.environ | {"LOG": log, "MISHAP": log + ".mishap"}, close_fds=False)
 os.close(alive)
-program.wait()
+if program.wait():
+    sys.exit(1)
 os.read(ended, 1)
 mishap, count = open(log + ".mishap").read().strip(), open(log).read().count("Invalid")
 report = "<ComputeSanitizerOutput>" + RECORD * count + "</ComputeSanitizerOutput>"
@@ -156,8 +157,8 @@ def test_leftover_processes_do_not_hold_a_case_up(stand_in):
         shell("late finding", "(sleep 0.2; overrun; sleep 600) &"),
         shell("complaint", "echo ========= Error: Device not supported >> $LOG; sleep 600 &"),
     )
-    expected = {"clean": ("passed", ""), "late finding": ("failed", FROM_LOG), "complaint": ("error", UNCHECKED)}
-    assert outcomes(result) == expected, result
+    assert result.statuses == {"clean": "passed", "late finding": "failed", "complaint": "error"}, result
+    assert result.cases["late finding"]["message"] in (FROM_LOG, FROM_XML)  # By which of them is ended first.
     assert not any(map(is_running, read_pids(stand_in.path / "pid")))
 
 

@@ -13,7 +13,7 @@ from hitrun.build.toolchain import Toolchain
 from hitrun.errors import MachineError, UsageError
 from hitrun.execute import sanitizer_reports, sanitizer_shim
 from hitrun.execute.runner import Launch
-from hitrun.execute.sanitizer_shim import BEGAN, CLEAN, LOG, OUTLIVED, XML
+from hitrun.execute.sanitizer_shim import BEGAN, CLEAN, LOG, XML
 from hitrun.files import find_program, read_bytes
 from hitrun.judge.attempt import ProgramRun
 
@@ -74,8 +74,7 @@ class _Check:
         xml = _content(stem + XML)  # There is none if the program made no CUDA call.
         records = [] if xml is None else sanitizer_reports.in_xml(xml)
         self.findings = records or sanitizer_reports.in_log(self.log)
-        is_quiet_so_far = os.path.exists(stem + OUTLIVED) and not sanitizer_reports.said_in_log(self.log)
-        self.is_clean = not self.findings and (is_quiet_so_far or (records == [] and os.path.exists(stem + CLEAN)))
+        self.is_clean = not self.findings and records is not None and os.path.exists(stem + CLEAN)
 
 
 def _content(path: str) -> bytes | None:

@@ -74,15 +74,10 @@ def in_xml(content: bytes) -> list[str] | None:
     return [_describe(record) for record in root.iter("record")]
 
 
-def said_in_log(log: str) -> str:
-    """Without its heading and the mark on each line."""
-    return _LOG_PREFIX.sub("", log).strip()
-
-
 def in_log(log: str) -> list[str]:
     """A finding is a paragraph that names a place in the code. The others are the sanitizer's remarks."""
     findings = []
-    for paragraph in filter(_LOG_FINDING.search, re.split(r"\n\s*\n", said_in_log(log))):
+    for paragraph in filter(_LOG_FINDING.search, re.split(r"\n\s*\n", _LOG_PREFIX.sub("", log).strip())):
         kind = paragraph.partition("\n")[0]
         stack = [_Frame(*found) for found in _LOG_FRAME.findall(paragraph)]
         findings.append(_on_device(kind, stack) if stack else kind)

@@ -17,8 +17,8 @@ from collections.abc import Sequence
 
 # The endings of one start's files.
 BEGAN, XML, LOG = ".began", ".xml", ".log"
-CLEAN = ".clean"  # The sanitizer came to its end, and had no complaint.
-OUTLIVED = ".outlived"  # The program came to its end, but left processes that the sanitizer still watches.
+CLEAN = ".clean"  # The program came to its end, and the sanitizer had no complaint.
+_OUTLIVED = ".outlived"  # The program left processes that the sanitizer still watches.
 _ENDING = ".ending"
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -52,10 +52,15 @@ def _await_sanitizer(pid: int, stem: str) -> int | None:
         ended, status = os.waitpid(pid, os.WNOHANG)
         if ended:
             return status
-        if os.path.exists(stem + OUTLIVED):
+        if os.path.exists(stem + _OUTLIVED):
             deadline = min(deadline, time.monotonic() + _LINGER)
         time.sleep(_TICK)
     return None
+
+
+def _has_only_a_heading(log: str) -> bool:
+    with open(log, "rb") as file:
+        return file.read().strip(b"= \n") in (b"", b"COMPUTE-SANITIZER")
 
 
 def _die_of(number: int) -> None:
@@ -76,10 +81,8 @@ def _outside(folder: str, count: str, *words: str) -> int:
         return 1
     with open(stem + _ENDING) as file:
         ending = int(file.read())
-    if status == 0:
+    if status == 0 or (status is None and _has_only_a_heading(stem + LOG)):
         _note(stem + CLEAN)
-    elif status is not None and os.path.exists(stem + OUTLIVED):
-        os.remove(stem + OUTLIVED)
     if ending < 0:
         _die_of(-ending)
     return ending
@@ -101,7 +104,7 @@ def _inside(stem: str, *program: str) -> int:
         pass
     _note(stem + _ENDING, os.waitstatus_to_exitcode(ended[1]))
     if _has_children():
-        _note(stem + OUTLIVED)
+        _note(stem + _OUTLIVED)
     return 0
 
 

@@ -209,3 +209,10 @@ def test_a_rank_that_never_started_is_an_error(project):
     )
     for status, message in outcomes(project.run()).values():
         assert (status, message.partition(":")[0]) == ("error", "ranks 0, 1 did not start")
+
+
+def test_ranks_start_on_a_machine_without_ssh(project):
+    need("mpirun")
+    project.spec(each_rank("a", "true", "true"))
+    result = project.hitrun("specs", env=project.without_tools("mpirun", "sh"))
+    assert result.statuses == {"a": "passed"}, result

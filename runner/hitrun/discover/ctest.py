@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -86,7 +87,8 @@ class Query(Struct, frozen=True):
     @property
     def command(self) -> list[str]:
         config = ["-C", self.config] if self.config else []
-        return [self.program, "--show-only=json-v1", "--verbose", "--output-log", self.log, *config]
+        in_turn = [sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), "in_turn.py")]
+        return [*in_turn, self.program, "--show-only=json-v1", "--verbose", "--output-log", self.log, *config]
 
     def cases(self, exit_code: int, stdout: bytes, stderr: str) -> list[InnerCase]:
         if exit_code != 0 or "CMake Error" in stderr:

@@ -29,6 +29,7 @@ _OPEN_MPI_4 = {
     "OMPI_MCA_orte_default_dash_host": "",
     "OMPI_MCA_orte_rankfile": "",
     "OMPI_MCA_ras": "^slurm,tm,lsf,gridengine,alps",
+    "OMPI_MCA_plm_rsh_agent": "/bin/false",  # Or it will not start without ssh, which it has no use for here.
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "OMPI_MCA_rmaps_base_no_oversubscribe": "0",
     "OMPI_MCA_rmaps_base_no_schedule_local": "0",

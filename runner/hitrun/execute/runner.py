@@ -140,7 +140,7 @@ class Runner:
             job = MpiJob(case.body, launch.command, launch.environment, folders.enter_context(scratch.borrowed()))
             launch.shown_command = [*job.launcher, *launch.shown_command]
             launch.command, launch.environment = job.command, job.environment
-            launch.findings.append(job.with_ranks)
+            launch.findings.insert(0, job.with_ranks)  # A sanitizer must know which ranks were stopped.
         return launch
 
     async def _run(

@@ -37,8 +37,10 @@ def _judge_run(case: Case, seen: ProgramRun, verdict: Verdict) -> None:
         judge_ranks(case, seen, verdict)
     else:
         judge_program(case, seen, verdict)
-    verdict.failure = seen.findings or verdict.failure
     verdict.error = verdict.error or seen.doubt
+    if seen.findings:  # Whatever else went wrong most likely follows from them.
+        verdict.failure = "\n".join(filter(None, (seen.findings, verdict.error, verdict.failure)))
+        verdict.error = ""
 
 
 def _verdict(case: Case, attempt: Attempt, inventory: Inventory) -> Verdict:
@@ -61,7 +63,9 @@ def _verdict(case: Case, attempt: Attempt, inventory: Inventory) -> Verdict:
 def of_attempt(case: Case, attempt: Attempt, inventory: Inventory) -> CaseResult:
     """`inventory` has the run's devices."""
     verdict = _verdict(case, attempt, inventory)
-    result = case.result(*verdict.conclusion(case.body.xfail))
+    has_findings = bool(attempt.program and attempt.program.findings)
+    result = case.result(*verdict.conclusion("" if has_findings else case.body.xfail))
+    result.has_findings = has_findings
     result.unmet, result.warnings, result.metrics = tuple(verdict.unmet), tuple(verdict.warnings), verdict.metrics
     result.started, result.duration, result.held = attempt.started, attempt.duration, attempt.held
     result.command, result.environment, result.unfinished = attempt.command, attempt.environment, attempt.cut_short
@@ -74,6 +78,8 @@ def of_attempt(case: Case, attempt: Attempt, inventory: Inventory) -> CaseResult
 
 
 def deserves_retry(case: Case, result: CaseResult, earlier_tries: int) -> bool:
+    if result.has_findings:  # A race is still there when the next try misses it.
+        return False
     # A pass under xfail is no accident to try again.
     return result.status == "failed" and not case.body.xfail and earlier_tries < case.body.retries
 

@@ -61,6 +61,7 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     started: float = 0.0  # Seconds since the epoch.
     held: tuple[int, ...] = ()
     host: str = ""  # Set by a merge.
+    has_findings: bool = False  # A sanitizer's, which are in the message.
     unfinished: bool = False
     survivors: tuple[str, ...] = ()  # Its processes that SIGKILL did not end.
     tries: tuple[CaseResult, ...] = ()  # Earlier tries, which failed.

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -137,6 +138,62 @@ def test_ranks_that_talk(project, mpi, shared_builds):
     for name in ("skip, then fail", "fail before a barrier", "abort"):
         assert result.cases[name]["message"].startswith("rank 1 "), outcomes(result)
     assert "timed out" not in result.text
+
+
+def test_a_line_is_not_cut_by_another_rank(project, mpi):
+    def in_turn(name, start, end, **keys):
+        first, second = project.path / f"{name}-1", project.path / f"{name}-2"
+        return each_rank(
+            name,
+            f"{start}; sleep .2; touch {first}; until test -e {second}; do sleep .05; done; {end}",
+            f"until test -e {first}; do sleep .05; done; echo err=0; echo err=0 >&2; sleep .2; touch {second}",
+            **keys,
+        )
+
+    bound = {"metrics": {"e": {"pattern": r"err=(\d+)", "max": 1}}}
+    long_start = "head -c 1100000 /dev/zero; printf err="
+    project.spec(
+        in_turn("bound", "printf err=", "echo 99", expect=bound),
+        in_turn("not", "printf FAI >&2", "echo LED >&2", expect={"stderr": {"not": "FAILED"}}),
+        in_turn("long", long_start, "echo 99", expect=bound),
+        in_turn("long-unread", long_start, "echo 99"),
+        each_rank("no newline", "printf a", "printf a"),
+    )
+    result = project.run("-j", "3")
+    assert list(result.statuses.values()) == ["failed", "failed", "error", "passed", "passed"], outcomes(result)
+    assert (result.cases["bound"]["stdout"], result.cases["not"]["stderr"]) == ("err=0\nerr=99\n", "err=0\nFAILED\n")
+    assert result.cases["no newline"]["stdout"] == "a\na"
+
+
+def test_blocks_that_end_within_a_line_give_whole_lines(project, mpi):
+    script = """if True:
+        import os
+        data = b"<%s>\\n" % (b"x" * 98) * 20000
+        for start in range(0, len(data), 4096):
+            os.write(1, data[start : start + 4096])
+    """
+    expect = {"stdout": {"matches": "^<x{98}>$", "not": {"matches": "^(?!<x{98}>$)."}}}
+    project.spec({"name": "t", "run": [sys.executable, "-c", script], "ranks": 3, "gpus": 0, "expect": expect})
+    case = project.run().cases["t"]
+    assert (case["status"], f"{3 * 20000 * 101 - 65536} bytes left out" in case["stdout"]) == ("passed", True)
+
+
+def test_an_unfinished_line_outlives_a_crash_and_a_timeout(project, mpi):
+    said = project.path / "said"
+    project.spec(
+        each_rank("crash", "printf last; kill -SEGV $$", "exec sleep 300"),
+        each_rank(
+            "waiter", f"printf last; touch {said}; sleep 300", f"until test -e {said}; do :; done; kill -9 $PPID"
+        ),
+        each_rank("hang", "trap '' TERM; printf last; sleep 300", "true", timeout=4),
+    )
+    for case in project.run("-j", "3").cases.values():
+        assert (case["status"] in ("failed", "error"), "last" in case["stdout"].splitlines()) == (True, True), case
+
+
+def test_a_rank_writes_to_a_terminal_where_its_launcher_gives_one(project, mpi):
+    project.spec(each_rank("t", "test -t 1", "test -t 1", expect={"exit_code": int(mpi == "mpich")}))
+    assert project.run().statuses == {"t": "passed"}
 
 
 def test_inherited_launcher_settings_change_nothing(project, mpi):

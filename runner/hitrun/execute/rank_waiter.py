@@ -13,8 +13,10 @@ import ctypes
 import json
 import os
 import signal
+import socket
 import sys
 import time
+import tty
 
 JOB, NOTES = "job.json", "notes"
 # A note is a line: the rank's number, one of these words, and its exit code or negated signal.
@@ -70,6 +72,15 @@ def _signal_descendants(number: int) -> None:
             os.kill(pid, number)
 
 
+def _stream_like(descriptor: int) -> tuple[int, int]:
+    """Its reading and writing ends. Open MPI gives a terminal, to which a rank writes each line before it can crash."""
+    if not os.isatty(descriptor):
+        return os.pipe()
+    reader, writer = os.openpty()
+    tty.setraw(writer)
+    return reader, writer
+
+
 class _Waiter:
     def __init__(self, folder: str) -> None:
         with open(os.path.join(folder, JOB)) as file:
@@ -103,7 +114,17 @@ class _Waiter:
                 environment[os.fsencode(name)] = os.fsencode(value)
         command = self._job["command"]
         ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
-        self._pid = os.posix_spawn(command[0], command, environment, setsigmask=(), setsigdef=ignored_by_python)
+        streams = {descriptor: _stream_like(descriptor) for descriptor in (1, 2)}
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as relay:
+            relay.connect(self._job["relay"])
+            socket.send_fds(relay, [self._job["password"].encode()], [reader for reader, _ in streams.values()])
+        actions = [(os.POSIX_SPAWN_DUP2, writer, descriptor) for descriptor, (_, writer) in streams.items()]
+        self._pid = os.posix_spawn(
+            command[0], command, environment, file_actions=actions, setsigmask=(), setsigdef=ignored_by_python
+        )
+        for reader, writer in streams.values():
+            os.close(reader)
+            os.close(writer)
 
     def _reap(self) -> None:
         try:
@@ -164,7 +185,7 @@ class _Waiter:
 
     def run(self) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED_SIGNALS)
-        # The launcher would wait for whatever the rank leaves behind with its output open, so we adopt that.
+        # We adopt whatever the rank leaves behind, to end it with the job.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         try:
             self._start()

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from hitrun.execute import launcher_settings, rank_waiter
+from hitrun.execute import launcher_settings, rank_relay, rank_waiter
 from hitrun.execute.launch import LaunchError
 from hitrun.files import find_program
 from hitrun.judge.attempt import ProgramRun, Rank
@@ -20,6 +20,7 @@ from hitrun.spec.models import Body
 
 # How long ranks that use MPI may go on once another has skipped. From outside, one that waits looks like one at work.
 _PATIENCE = 10.0
+_CUT_LINE = "a rank's line of more than 1 MiB was cut by other output, so `expect` cannot be checked"
 
 
 class MpiJob:
@@ -37,6 +38,9 @@ class MpiJob:
             "host": os.uname().nodename,
             "variables": launcher_settings.for_ranks(environment),
             "allowed": [code for code in range(-signal.NSIG, 256) if is_allowed(body, code)],
+            # An abstract socket, since not every file system can hold one. Anyone may write to such a one.
+            "relay": f"\0hitrun-{os.urandom(16).hex()}",
+            "password": os.urandom(16).hex(),
             "patience": min(_PATIENCE, body.timeout / 2),
         }
         hosts = Path(folder, "hosts")
@@ -47,7 +51,8 @@ class MpiJob:
         except OSError as error:
             raise LaunchError(f"its ranks could not be set up: {error.strerror}") from None
         self.launcher = [launcher, "-n", str(body.ranks)]
-        self.command = [*self.launcher, sys.executable, "-I", "-S", rank_waiter.__file__, folder]
+        python = [sys.executable, "-I", "-S"]
+        self.command = [*python, rank_relay.__file__, folder, *self.launcher, *python, rank_waiter.__file__, folder]
         self.environment = launcher_settings.for_launcher(environment, body.env, folder, str(hosts))
 
     def with_ranks(self, launcher: ProgramRun) -> ProgramRun:
@@ -59,7 +64,12 @@ class MpiJob:
         ranks = _ranks(notes)
         returncode = ending_of_job(self._body, ranks, launcher.returncode)
         left = [f"those of rank {number}" for number, word, _ in sorted(notes) if word == rank_waiter.OUTLIVED]
-        return structs.replace(launcher, ranks=ranks, returncode=returncode, outlived_by=(*launcher.outlived_by, *left))
+        seen = structs.replace(launcher, ranks=ranks, returncode=returncode, outlived_by=(*launcher.outlived_by, *left))
+        expect = self._body.expect
+        reads_output = expect.stdout or expect.stderr or expect.output or expect.metrics
+        if reads_output and Path(self._folder, rank_relay.CUT).exists():
+            return structs.replace(seen, doubt=_CUT_LINE)
+        return seen
 
 
 def _ranks(notes: Sequence[tuple[int, str, int]]) -> tuple[Rank, ...]:

@@ -9,6 +9,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from harness import DATA, Project
+from hitrun.plan.masked import most_shown
 from hitrun.platforms.inventory import Inventory
 from hitrun.platforms.masks import DeviceSpace
 from hitrun.platforms.variables import CUDA, HIP, ROCR, UnsafeMaskError
@@ -111,6 +112,36 @@ def test_ordinals_count_the_runs_devices(machines, platform, data):
     assert machine.physical(space.showing(held)) == wanted
     variable = data.draw(st.sampled_from([ROCR, HIP, CUDA] if platform == "amd" else [CUDA]))
     assert machine.physical(space.under({variable: ",".join(map(str, [*held, len(own), 0]))})) == wanted
+
+
+@pytest.mark.parametrize("platform", ["amd", "nvidia"])
+@settings(max_examples=200)
+@given(data=st.data())
+def test_no_mask_shows_more_than_is_planned_for(machines, platform, data):
+    machine, mask = machines[platform], data.draw(masks_of(platform))
+    space, _ = inherit(machine, platform, {})
+    meant = space.meant_by(mask)
+    assert len(machine.physical(mask)) <= most_shown(space, mask)
+    assert meant is None or len(meant) == most_shown(space, mask)
+
+
+@pytest.mark.parametrize("sim", ["mi300x:2", "h200:2"])
+def test_a_mask_that_shows_fewer_than_gpus_is_a_skip(project, sim):
+    def masked(name, mask, gpus, **expect):
+        return {"name": name, "run": "true", "mask": mask, "gpus": gpus, "expect": expect}
+
+    short = {"1,2": 2, "3": 1, "": 1, "0,0": 2, "0,all": 2, "GPU-ffffffff": 1}
+    project.spec(
+        *(masked(f"<{mask}>", mask, gpus) for mask, gpus in short.items()),
+        masked("enough", "1,0", 2),
+        masked("all", "3", "all"),
+        masked("stated", "1,2", 2, devices=[1]),
+        masked("counted", "3", 1, device_count=0),
+        masked("wrong", "1,2", 2, devices=[1, 0]),
+    )
+    result = project.run(sim=sim)
+    assert list(result.statuses.values()) == ["skipped"] * 6 + ["passed"] * 4 + ["failed"], result
+    assert result.cases["<1,2>"]["message"] == "has `gpus: 2`, and its mask shows 1 here"
 
 
 def test_a_mask_is_rewritten_within_an_inherited_one(project):

@@ -11,7 +11,7 @@ from msgspec import structs
 from hitrun.errors import MachineError, SpecError, UsageError
 from hitrun.model.ids import CaseId
 from hitrun.model.options import CaseOptions
-from hitrun.plan import requirements, resources
+from hitrun.plan import masked, requirements, resources
 from hitrun.plan.cases import EVERYTHING, Case, Demand, InnerCase, id_of
 from hitrun.plan.imported import Imported
 from hitrun.plan.inner import Rules
@@ -208,6 +208,8 @@ class Planner:
         if body.mask is not None:
             mask = self._space.by_variable(body.mask)
             variables = self._space.for_environment(body.env).under(mask)
+            if reason := masked.shortfall(body, self._space, mask):
+                raise _CannotRunError(reason)
             if own_devices or body.gpus not in (None, ALL_GPUS):
                 used = {*own_devices, *self._space.reach(mask)}
         for ordinal, reason in unfit.items():

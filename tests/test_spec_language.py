@@ -67,7 +67,8 @@ def test_each_key_merges_by_its_own_rule(project):
     own = {"stdout": {"matches": "v"}, "metrics": {"value": {"min": 1}}, "attributes": {"WarpSize": {"min": 32}}}
     project.spec({"name": "t", "run": "echo v=7", "expect": own}, defaults={"expect": expect})
     assert [(each["what"], each["expected"]) for each in project.run().cases["t"]["unmet"]] == [
-        ("metric value", "at most 5")
+        ("stdout", "not to contain 'v='"),
+        ("metric value", "at most 5"),
     ]
 
 

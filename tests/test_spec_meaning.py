@@ -300,3 +300,73 @@ def test_only_what_stands_outside_quotes_is_shell_syntax(arguments, operator):
     quoted = shlex.join(["p", *arguments])
     assert shell.syntax_in(quoted) == ""
     assert shell.syntax_in(f"{quoted} {operator} {quoted}") == f"'{operator}'"
+
+
+def test_a_matcher_merges_with_its_defaults_by_form(project):
+    def out(default, own):
+        return {"stdout": default}, {"stdout": own}, "echo FAILED done"
+
+    def code(default, own):
+        return {"exit_code": default}, {"exit_code": own}, "sh -c 'exit 5'"
+
+    def warp(default, own, name="WarpSize"):
+        return {"attributes": {"WarpSize": default}}, {"attributes": {name: own}}, "true"
+
+    failing = [
+        out({"not": "FAILED"}, {"matches": "done"}),
+        out({"not": "FAILED"}, {"matches": "FAILED|done"}),
+        out({"not": "FAILED"}, {"one_of": ["FAILED", "done"]}),
+        out({"matches": "PASSED"}, {"not": "ERROR"}),
+        code({"not": 5}, {"min": 1}),
+        warp({"max": 32}, {"min": 1}),
+        warp({"max": 32}, {"min": 32}),
+        warp({"max": 32}, {"min": 1}, "warp_size"),
+        warp({"max": 32}, {"min": 1}, "{{ 'WarpSize' }}"),
+        warp({"max": 32, "not": 64}, {"min": 33}),
+        ({"device_count": {"max": 0}}, {"device_count": {"not": 9}}, "true"),
+    ]
+    passing = [
+        out({"not": "FAILED"}, "done"),
+        out({"not": "FAILED"}, ["done"]),
+        out("PASSED", {"matches": "done"}),
+        out({"not": "FAILED"}, {"not": {"matches": "ERROR"}}),
+        out({"not": "FAILED"}, {"not": None, "matches": "done"}),
+        out({"not": ["FAILED", "ERROR"]}, {"matches": "FAILED done"}),
+        out({"matches": "PASSED"}, {"not": "PASS"}),
+        code({"max": 0}, {"not": 0, "min": 1}),
+        code({"not": 5}, {"one_of": [5]}),
+        warp({"max": 32}, {"max": 64}),
+        warp({"max": 32}, {"min": "{{ 60 + 4 }}"}),
+        warp({"one_of": [16, 32]}, {"min": 33}, "warp_size"),
+        warp({"max": 32}, 64),
+    ]
+    wanted = {}
+    for number, (default, own, run) in enumerate(failing + passing):
+        project.spec({"name": f"t{number}", "run": run, "expect": own}, name=f"s{number}", defaults={"expect": default})
+        wanted[f"t{number}"] = "failed" if number < len(failing) else "passed"
+    assert project.run().statuses == wanted
+
+
+def test_matchers_merge_through_three_layers_and_in_requires(project):
+    project.write("specs/hitrun.yaml", "defaults: {expect: {attributes: {WarpSize: {max: 32}}}}")
+    project.write(
+        "specs/a.yaml",
+        """
+        defaults: {expect: {attributes: {warp_size: {min: 64}}}}
+        tests:
+          - {name: inherits}
+          - {name: adds, expect: {attributes: {WarpSize: {not: 1}}}}
+        """,
+    )
+    project.write(
+        "specs/b.yaml",
+        """
+        defaults:
+          expect: {attributes: {warp_size: {min: 1}}}
+          requires: {properties: {warpSize: {max: 32}}}
+        tests:
+          - {name: suite, requires: null, expect: {attributes: {WarpSize: {not: 1}}}}
+          - {name: requires, requires: {properties: {warpSize: {min: 1}}}}
+        """,
+    )
+    assert project.run().statuses == {"inherits": "passed", "adds": "passed", "suite": "failed", "requires": "skipped"}

@@ -81,12 +81,12 @@ class MetricRule(Struct, frozen=True):
     max: Annotated[float | None, Key(shapes.NUMBER, "Every match is at most this.")] = None
 
 
-def _of_program(shape: Shape, description: str, merge: Merge = Merge.REPLACE) -> Key:
+def _of_program(shape: Shape, description: str, merge: Merge = Merge.BY_FORM) -> Key:
     """A call may have such a key of its own, but defaults are written with programs in mind and pass it by."""
     return Key(shape, description, merge, kinds=(RUN, CALL), not_inherited_by=(CALL,))
 
 
-def _of_devices(shape: Shape, description: str, merge: Merge = Merge.REPLACE) -> Key:
+def _of_devices(shape: Shape, description: str, merge: Merge = Merge.BY_FORM) -> Key:
     return Key(shape, description, merge, needs_probe=True)
 
 
@@ -96,7 +96,7 @@ class Expect(Struct, frozen=True):
         Key(
             _ExitCodeMatcher(EXIT_CODE, "min max one_of not"),
             "Default 0. A number, an error's name, or any.",
-            Merge.REPLACE,
+            Merge.BY_FORM,
             kinds=(RUN,),
         ),
     ] = None
@@ -125,11 +125,12 @@ class Expect(Struct, frozen=True):
         Key(
             MatcherShape(_ByPlatform(_error_number), "one_of not"),
             "The call's result. Default hipSuccess.",
+            Merge.BY_FORM,
             kinds=(CALL, DEVICE_CHECK),
         ),
     ] = None
     value: Annotated[
-        Matcher | None, Key(matchers.NUMBER, "What the call left in `value`.", Merge.REPLACE, kinds=(CALL,))
+        Matcher | None, Key(matchers.NUMBER, "What the call left in `value`.", Merge.BY_FORM, kinds=(CALL,))
     ] = None
     device_count: Annotated[Matcher | None, _of_devices(matchers.NUMBER, "How many devices are visible.")] = None
     devices: Annotated[

@@ -56,22 +56,27 @@ def merge(defaults: Node | None, item: Node, shape: Shape, rule: Merge = Merge.B
     """The item, which has this shape, over its defaults."""
     if defaults is None or not isinstance(defaults.value, dict) or not isinstance(item.value, dict):
         return item
-    entries = defaults.value | item.value
-    if rule is Merge.BY_KEY:
-        for name in defaults.value.keys() & item.value.keys():
-            entries[name] = _merge_values(defaults.value[name], item.value[name], shape.key_of(name))
+    inherited = shape.spelt_as(defaults, item)
+    entries = inherited | item.value
+    for name in inherited.keys() & item.value.keys():
+        if rule is Merge.BY_KEY:
+            entries[name] = _merge_values(inherited[name], item.value[name], shape.key_of(name))
+        else:
+            entries[name] = shape.key_of(name).shape.over(inherited[name], item.value[name])
     result = item.holding(entries)
     result.add_faults(defaults.faults)
     if rule is Merge.BY_NAME:
         result.add_faults(shape.repeated_names(defaults))
     result.left_out = tuple(name for name in (*defaults.left_out, *item.left_out) if name not in entries)
-    result.inherited = tuple(name for name in defaults.value if name not in item.value)
+    result.inherited = tuple(name for name in inherited if name not in item.value)
     return result
 
 
 def _merge_values(inherited: Node, own: Node, key: Key) -> Node:
     if own.is_null or inherited.is_null or key.merge is Merge.REPLACE:
         return own
+    if key.merge is Merge.BY_FORM:
+        return key.shape.over(inherited, own)
     if key.merge in (Merge.APPEND, Merge.FLAGS):
         return own.holding(Joined([inherited, own]))
     return merge(inherited, own, key.shape, key.merge)

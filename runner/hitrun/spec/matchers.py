@@ -13,7 +13,7 @@ from hitrun.errors import did_you_mean
 from hitrun.platforms import catalogue
 from hitrun.platforms.inventory import Device, Version
 from hitrun.process import patterns
-from hitrun.spec import shapes
+from hitrun.spec import contradictions, shapes
 from hitrun.spec.expressions import Scope, has_expression
 from hitrun.spec.shapes import Key, ListOf, Named, Record, Scalar, Schema, Shape
 from hitrun.spec.tree import Node
@@ -166,6 +166,10 @@ def _flag_empty_range(forms: dict[str, Any], node: Node, scope: Scope) -> None:
         scope.flag(node.fault(f"no number is at least {forms['min']} and at most {forms['max']}; swap `min` and `max`"))
 
 
+def _form(kind: str, operand: Any) -> Matcher:
+    return Matcher(kind, (operand,) if kind == "not" else operand)
+
+
 class MatcherShape(Shape):
     """`forms` are the mapping keys that make sense for this sort of value; "supported" allows that word too."""
 
@@ -183,6 +187,31 @@ class MatcherShape(Shape):
         }
         self.record = Record({name: key for name, key in keys.items() if name in forms.split()})
 
+    def over(self, inherited: Node, own: Node) -> Node:
+        if not isinstance(inherited.value, dict) or not isinstance(own.value, dict):
+            return own
+        kept = {kind: form for kind, form in inherited.value.items() if kind not in own.value}
+        result = own.holding(kept | own.value)
+        result.add_faults(inherited.faults)
+        result.left_out, result.inherited = own.left_out, tuple(kept)
+        return result
+
+    def _contradict(self, one: Matcher, other: Matcher) -> bool:
+        if self.plain_kind == "contains":
+            return contradictions.of_output(one, other)
+        return contradictions.of_values(one, other, lambda matcher, value: matcher.holds(Observed(value)))
+
+    def _without_overruled(self, forms: dict[str, Any], node: Node) -> dict[str, Any]:
+        """A default's form gives way to one that contradicts it: the test's, or the file's if it is the suite's."""
+        kept: dict[str, Any] = {}
+        for kind in reversed(forms):
+            path = node.value[kind].path
+            later = (each for each in kept if each not in node.inherited or node.value[each].path != path)
+            clashes = (self._contradict(_form(kind, forms[kind]), _form(each, kept[each])) for each in later)
+            if kind not in node.inherited or not any(clashes):
+                kept[kind] = forms[kind]
+        return dict(reversed(kept.items()))
+
     def convert(self, node: Node, scope: Scope) -> Matcher:
         if isinstance(node.value, str):
             if self.has_support and node.value.lower() in ("supported", "unsupported"):
@@ -193,9 +222,9 @@ class MatcherShape(Shape):
                 raise node.fault("expected one value or a matcher, found a list; for a choice write {one_of: [...]}")
             parts = list(ListOf(self).convert(node, scope))
         else:
-            forms = self.record.convert(node, scope)
+            forms = self._without_overruled(self.record.convert(node, scope), node)
             _flag_empty_range(forms, node, scope)
-            parts = [Matcher(kind, (operand,) if kind == "not" else operand) for kind, operand in forms.items()]
+            parts = [_form(kind, operand) for kind, operand in forms.items()]
         if not parts or Matcher("one_of", ()) in parts:
             raise node.fault("an empty matcher checks nothing")
         return parts[0] if len(parts) == 1 else Matcher("all", tuple(parts))

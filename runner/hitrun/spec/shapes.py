@@ -47,6 +47,14 @@ class Shape:
         """Likewise for its items, if it is a list."""
         return FREE_KEY
 
+    def over(self, inherited: Node, own: Node) -> Node:
+        """What a value becomes when it takes the place of one from defaults."""
+        return own
+
+    def spelt_as(self, defaults: Node, item: Node) -> dict[str, Node]:
+        """The entries of the defaults, under the item's spelling of their names."""
+        return entries_of(defaults)
+
     def repeated_names(self, mapping: Node) -> list[str]:
         """A fault for each of the mapping's own keys that spells an earlier one another way."""
         return []
@@ -56,7 +64,8 @@ class Merge(Enum):
     """How a key's value combines with the one from defaults. What is no mapping and does not append is replaced."""
 
     BY_KEY = auto()  # Mappings merge, each entry by its own rule.
-    BY_NAME = auto()  # Mappings merge, and each entry is replaced whole.
+    BY_NAME = auto()  # Mappings merge, and each entry is replaced whole, unless it is a matcher.
+    BY_FORM = auto()  # A matcher's forms merge, and each is replaced whole.
     REPLACE = auto()  # Even a mapping is one value: two of them merged would mean neither.
     APPEND = auto()
     FLAGS = auto()  # They append, and those under `all` come before a platform's own.
@@ -295,6 +304,7 @@ class Named(Shape):
     def convert(self, node: Node, scope: Scope) -> dict[str, Any]:
         values: dict[str, Any] = {}
         own_names: set[str] = set()
+        earlier: dict[str, Node] = {}
 
         def read_entry(key: str, child: Node) -> None:
             try:
@@ -306,6 +316,9 @@ class Named(Shape):
                 raise _spelt_again(key, name, child)
             if key not in node.inherited:
                 own_names.add(name)
+            if name in earlier:
+                child = self.shape_for(name).over(earlier[name], child)
+            earlier[name] = child
             child = expand(child, scope)
             if not child.is_null:
                 values[name] = self.shape_for(name).read(child, scope)
@@ -320,6 +333,16 @@ class Named(Shape):
 
     def key_of(self, name: str) -> Key:
         return Key(self.shape_for(name), "")
+
+    def _name_or_key(self, key: str) -> str:
+        try:
+            return self.name_of(key)
+        except ValueError:
+            return key  # An expression, or a fault that reading the mapping reports.
+
+    def spelt_as(self, defaults: Node, item: Node) -> dict[str, Node]:
+        own = {self._name_or_key(key): key for key in item.value}
+        return {own.get(self._name_or_key(key), key): child for key, child in defaults.value.items()}
 
     def repeated_names(self, mapping: Node) -> list[str]:
         faults, seen = [], set()

@@ -117,6 +117,12 @@ class RequiredProperties(Shape):
                 _flag_architecture(glob.escape(leaf.operand), node, scope)
         return wanted
 
+    def key_of(self, name: str) -> Key:
+        return matchers.PROPERTIES.key_of(name)
+
+    def spelt_as(self, defaults: Node, item: Node) -> dict[str, Node]:
+        return matchers.PROPERTIES.spelt_as(defaults, item)
+
     def repeated_names(self, mapping: Node) -> list[str]:
         return matchers.PROPERTIES.repeated_names(mapping)
 

@@ -69,6 +69,16 @@ def test_the_id_of_a_repeat_selects_its_case(project):
     assert list(project.run("--only", "a::t[device=1][repeat=2]").cases) == ["t[device=1]"]
 
 
+@pytest.mark.parametrize("name", ["t[device=0]x", "t[device=7]", "t[device=1]", "t[device=9]", "t[repeat=1]"])
+def test_list_and_run_agree_on_an_id(project, name):
+    namesakes = (shell(each, "true") for each in ("t[device=0]x", "t[device=7]"))
+    project.spec(shell("t", "true", each="device"), *namesakes)
+    ran = project.run("--only", f"a::{name}", sim="mi300x:2")
+    listed = project.hitrun("list", "specs", "--sim", "mi300x:2", "--only", f"a::{name}")
+    tests = {case.get("test", case["id"]) for case in ran.report["cases"]} if ran.report else set()
+    assert (listed.code, set(listed.stdout.splitlines()) if tests else set()) == (ran.code, tests)
+
+
 @pytest.mark.parametrize("pattern", ["device=1", "device=3", "one$", "each$", "dst=0", r"\]$", "nothing"])
 def test_list_and_run_agree_on_a_pattern(project, pattern):
     project.spec(

@@ -27,6 +27,13 @@ def ids_under_each(test: Test, device_count: int) -> Iterator[CaseId]:
     return (CaseId(test.id, devices) for devices in devices_under_each(test.body.each, device_count))
 
 
+def _outlines(test: Test, device_count: int) -> Iterator[Case]:
+    """Its cases, as far as their ids go."""
+    has_own = test.body.each and not (test.skip or test.fault) and device_count >= len(EACH_NAMES[test.body.each])
+    for case_id in ids_under_each(test, device_count) if has_own else [id_of(test)]:
+        yield Case(case_id, test, test.body, skip=test.skip, error=test.fault)
+
+
 def openings(test: Test) -> tuple[str, ...]:
     """How the ids of its cases start, where they are not its own."""
     if test.body.each:
@@ -51,7 +58,7 @@ class SortedIds:
 
 
 class Selection:
-    """`failed` are the ids for `--last-failed`. An id that is one of `tests` names that test and nothing else."""
+    """`failed` are the ids for `--last-failed`. An id of one of `tests` names only it, and a case that prints alike."""
 
     def __init__(
         self, options: SelectionOptions, failed: Sequence[str] | None = None, tests: Iterable[Test] = ()
@@ -104,10 +111,14 @@ class Selection:
         """Whether its tags and its own id meet the selection, whatever its cases are."""
         return self._has_tag(test.body) and self.matches(test.id)
 
-    def takes_test(self, test: Test, device_count: int = MOST_DEVICES) -> bool:
-        """True also if only some of its cases are chosen, or may be."""
+    def takes_test(self, test: Test, device_count: int | None = None) -> bool:
+        """True also if only some of its cases are chosen, or may be. With a count, ids must fit so many devices."""
         body = test.body
         if self._has_skip_tag(body) or not all(any(ids.reaching_test(test)) for ids in self._id_sets):
+            return False
+        if device_count is None:
+            device_count = MOST_DEVICES
+        elif self._id_sets and not any(map(self._is_named, _outlines(test, device_count))):
             return False
         if self.takes_whole(test):
             return True
@@ -117,10 +128,13 @@ class Selection:
             return True
         return bool(body.each) and any(self.matches(str(each)) for each in ids_under_each(test, device_count))
 
+    def _is_named(self, case: Case) -> bool:
+        return all(any(ids.reaching(case)) for ids in self._id_sets)
+
     def takes_case(self, case: Case) -> bool:
         if self.is_unfiltered:
             return True
-        if self._has_skip_tag(case.body) or not all(any(ids.reaching(case)) for ids in self._id_sets):
+        if self._has_skip_tag(case.body) or not self._is_named(case):
             return False
         return self.is_met_by(case) or (case.is_program and not case.skip)
 
@@ -166,6 +180,9 @@ class _Ids(SortedIds):
             yield from self._below(*case.id.device_openings)
         elif case.is_program:
             yield from self._below(case.id.inner_opening)
+            if case.runs:  # Only its listing can tell whether it has a case that prints as another test does.
+                alike = (each for each in self.starting_with(case.id.inner_opening) if each in self._of_tests)
+                yield from (each for each in alike if each.endswith("]"))
 
     def unreached(self, cases: Iterable[Case], targets: Iterable[Target]) -> list[str]:
         reached = {each for case in cases for each in self.reaching(case)}

@@ -93,6 +93,25 @@ def test_gtest_settings_change_no_verdict(project, gtest):
     assert by_case(result, "thrice")["A.Passes"]["stdout"].count("devices=") == 3
 
 
+def test_a_repeated_gtest_case_needs_a_result_for_each_iteration(project, gtest):
+    three, silent = "--gtest_filter=A.Passes:A.Fails:A.Skips", {"MODE": "no-printer zero"}
+    project.spec(
+        running(gtest, three, "--gtest_repeat=3", name="flag", env=silent),
+        running(gtest, three, name="variable", env=silent | {"GTEST_REPEAT": "3"}, batch=True),
+    )
+    result = project.run()
+    for name in ("flag", "variable"):
+        assert statuses(result, name) == {"A.Passes": "error", "A.Fails": "failed", "A.Skips": "error"}
+        assert "0 of its 3 iterations" in by_case(result, name)["A.Passes"]["message"]
+
+
+def test_an_id_of_a_case_and_of_a_test_is_a_fault_under_only(project, gtest):
+    project.spec(running(gtest), shell("t[case=A.Fails]", "true"), shell("t[case=None]", "true"))
+    result = project.run("--only", "a::t[case=A.Fails]")
+    assert (result.code, "duplicate id 'a::t[case=A.Fails]'" in result.stderr) == (2, True), result
+    assert project.run("--only", "a::t[case=None]").statuses == {"t[case=None]": "passed"}
+
+
 def test_what_happens_around_a_gtest_case_counts(project, gtest):
     expected = having(
         failed=[

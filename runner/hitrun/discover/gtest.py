@@ -56,10 +56,11 @@ def choose(program: Program, cases: Sequence[InnerCase], folder: str, *, stop_at
     environment["GTEST_FAIL_FAST"] = str(int(stop_at_failure))
     if "fail_fast" in flags:
         arguments.append(f"--gtest_fail_fast={int(stop_at_failure)}")
-    if _repeats(program, flags) < 1:
+    repeats = _repeats(program, flags)
+    if repeats < 1:
         arguments.append("--gtest_repeat=1")
     environment["TEST_PREMATURE_EXIT_FILE"] = unfinished_mark
-    follower = GtestFollower(order, report, unfinished_mark, stop_at_failure)
+    follower = GtestFollower(order, report, unfinished_mark, stop_at_failure, repeats)
     return Choice(arguments, environment, order, follower)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
@@ -25,12 +26,16 @@ _FILTER_NOTE = b"Note: Google Test filter = "
 class GtestFollower(LineFollower):
     MARK = re.compile(rb"\[(?: RUN      |       OK |  SKIPPED |  FAILED  |={10}|-{10})\] |: Failure|: Skipped")
 
-    def __init__(self, chosen: Sequence[InnerCase], report: str, unfinished_mark: str, stop_at_failure: bool) -> None:
+    def __init__(
+        self, chosen: Sequence[InnerCase], report: str, unfinished_mark: str, stop_at_failure: bool, repeats: int = 1
+    ) -> None:
         super().__init__(chosen)
         self._by_name = {case.name: case for case in chosen}
         self._report = report
         self._unfinished_mark = unfinished_mark
         self._stop_at_failure = stop_at_failure
+        self._repeats = repeats
+        self._ends_seen: Counter[InnerCase] = Counter()  # On the console.
         self._has_stopped = False  # It then calls the remaining cases skipped, though they just did not run.
         self._copies = 0  # Of the running case: its own, and one for each child that runs the same case.
         self._skip_text: bytes | None = None  # What has come since a skip's first line.
@@ -85,6 +90,7 @@ class GtestFollower(LineFollower):
         if how == "skipped" and self.stray_failure and not self._skip:
             how, reason = "failed", self.stray_failure  # It skips the cases whose set-up has failed.
         self._end(case, how, reason)
+        self._ends_seen[case] += 1
         self._has_stopped = self._stop_at_failure and how == "failed"
 
     def _read_outside(self, line: str, data: bytes) -> None:
@@ -148,6 +154,16 @@ class GtestFollower(LineFollower):
             self._end(case, "skipped", reason or ("" if case in self.endings else _NO_REASON))
         else:
             self._end(case, "passed")
+        self._check_iterations(case)
+
+    def _check_iterations(self, case: InnerCase) -> None:
+        """Each iteration overwrites the report, so only the console tells of the earlier ones."""
+        seen = self._ends_seen[case]
+        if self._repeats > 1 and seen < self._repeats and self.endings[case].how != "failed":
+            self.confusion = (
+                f"its program printed the result of {seen} of its {self._repeats} iterations; "
+                "keep GoogleTest's default printer, or use hitrun's --repeat"
+            )
 
 
 def _once(reason: str) -> str:

@@ -107,6 +107,11 @@ def test_a_failure_costs_only_its_own_case(any_suite, action):
     assert ("timed out after 0.5 s" in result.text) == (action == "hang")
 
 
+def test_a_case_that_failed_last_time_spoils_no_batch(suite):
+    suite.write("pass fail pass").run()
+    assert (statuses(suite.run()), sorted(suite.processes())) == ("passed failed passed", [[0, 2], [1]])
+
+
 def test_a_first_case_that_fails_is_not_run_again(suite):
     assert statuses(suite.write("fail pass pass").run()) == "failed passed passed"
     assert suite.processes() == [[0], [1, 2]]
@@ -152,8 +157,32 @@ def test_a_bad_ending_is_traced_to_its_case(any_suite, action):
     assert (result.code, statuses(result)) == (1, "passed passed failed" + " passed" * 5), result
 
 
-def test_a_bad_ending_is_not_hidden_by_a_failure(suite):
-    assert statuses(suite.write("pass leak fail pass").run()) == "passed failed failed passed"
+@pytest.mark.parametrize("action", ["leak", "asan"])
+def test_a_bad_ending_is_not_hidden_by_a_failure(suite, action):
+    assert statuses(suite.write(f"pass {action} fail pass").run()) == "passed failed failed passed"
+
+
+def test_a_bad_ending_is_not_hidden_by_a_case_that_leaves_or_is_forgiven(gtest):
+    assert statuses(gtest.write("spoil skip-and-exit pass").run()) == "failed skipped passed"
+    assert statuses(gtest.write("spoil crash-once pass").run("--retries", "1", "--out", "o")) == "failed flaky passed"
+
+
+def test_a_bad_ending_that_does_not_come_again_is_red_beside_a_disturbed_case(suite):
+    assert statuses(suite.write("leak-once untidy touchy").run()) == "passed passed flaky error"
+
+
+@pytest.mark.parametrize(
+    ("action", "wanted"), [("once", "passed failed passed"), ("crash-once", "passed " * 3 + "error")]
+)
+def test_falling_back_to_a_process_each_drops_no_failure(gtest, action, wanted):
+    variables = {"SCRIPT": str(gtest.project.path / "script"), "MODE": "no-printer"}
+    result = gtest.write(f"pass {action} pass", env=variables).run()
+    assert (statuses(result), "get a process each" in result.text) == (wanted, True)
+
+
+def test_a_pattern_about_the_totals_gets_them(project):
+    suite = made(project, "catch2-3", True).write("pass pass", 'FAIL_REGULAR_EXPRESSION "1 test case"')
+    assert statuses(suite.run()) == "failed failed"
 
 
 def test_a_bad_ending_that_is_nobodys_is_still_red(suite):
@@ -175,6 +204,7 @@ def test_what_must_not_be_printed_fails_its_case(suite, action):
     [
         *("", "zero", "colour", "no-printer", "own-filter", "suite-skip", "suite-set-up", "suite-tear-down"),
         *("global-skip", "global-set-up", "global-tear-down", "global-exit", "suite-tear-down zero"),
+        "suite-says-so",
     ],
 )
 @pytest.mark.parametrize("kind", GTESTS)

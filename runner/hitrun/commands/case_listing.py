@@ -14,6 +14,7 @@ from hitrun.discover import ctest
 from hitrun.discover.errors import ListingError
 from hitrun.errors import UsageError
 from hitrun.execute.assembly import execute
+from hitrun.execute.batch_pools import Remembered
 from hitrun.judge.cases import without_running
 from hitrun.machine.machine import Machine
 from hitrun.model.events import CaseFinished, Event, Notice
@@ -54,7 +55,7 @@ def whole_cases(options: Options, earlier: Earlier) -> tuple[Workload, list[Case
                 machine,
                 devices,
                 options.execution,
-                {},
+                Remembered(),
                 folder,
                 on_event,
                 lambda case: results.append(_as_planned(case)),

@@ -136,7 +136,9 @@ class Specs:
         suite_files = filter(os.path.isfile, (os.path.join(root, SUITE_FILE) for root in self.roots))
         named = [*((file.name, file.path) for file in self.files), *(("", path) for path in suite_files)]
         texts = sorted((name, digest(read_text(path).splitlines())) for name, path in named)
-        return digest(texts, _selecting(self._options.selection), self._options.cases.repeat)
+        options = self._options
+        variant = (options.execution.ctest_config, options.execution.sanitize)
+        return digest(texts, _selecting(options.selection), options.cases.repeat, variant)
 
 
 def _ctest_test(options: SelectionOptions, files: Sequence[SpecFile]) -> Test:

@@ -29,6 +29,7 @@ class Recorder:
     def __init__(self, options: Options, journal: Journal, terminal: Terminal) -> None:
         self._host = Host(os.environ.get("SLURMD_NODENAME") or os.uname().nodename)
         self.run = RunInfo(options.machine.platform, hosts=[self._host], started=time.time())
+        self.run.variant = joined([options.execution.ctest_config, options.execution.sanitize])
         self._options = options
         self._journal = journal
         self._terminal = terminal

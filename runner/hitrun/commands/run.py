@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from msgspec import structs
+
 from hitrun.commands import endings, steps
 from hitrun.commands.destination import Destination
 from hitrun.commands.loading import Earlier, LoadedSuite, load_suite
 from hitrun.commands.recorder import Recorder
 from hitrun.execute.assembly import execute
+from hitrun.execute.batch_pools import Remembered
 from hitrun.machine.machine import Machine
 from hitrun.model.options import Options
 from hitrun.process.supervisor import Supervisor
@@ -21,6 +24,9 @@ def run(options: Options, terminal: Terminal) -> int:
         earlier = steps.recall_and_clear(options.selection, destination)
         if earlier.failed == []:
             return steps.conclude_without_failures(destination, terminal)
+        if earlier.failed and destination.folder.last_runs.has_failures_of_shard and not options.output.part:
+            # They have been dealt out already. A second split would leave some of them to nobody.
+            options = structs.replace(options, selection=structs.replace(options.selection, shard=None))
         with steps.explaining_absence(options.selection, earlier, destination):
             if options.slurm.is_used:
                 from hitrun.commands.slurm import run_on_slurm
@@ -50,7 +56,6 @@ def _plan_and_execute(suite: LoadedSuite, machine: Machine, folder: OutputFolder
     devices = machine.find_devices(are_needed=suite.needs_a_device)
     plan = steps.make_plan(suite, machine, devices)
     recorder.planned(plan, devices)
-    earlier = folder.last_runs
-    firsts = [*earlier.disturbed, *earlier.failed]
-    execute(plan, machine, devices, suite.options.execution, earlier.timings, folder.path, recorder, firsts=firsts)
+    remembered = Remembered(folder.last_runs.timings, folder.last_runs.disturbed, folder.last_runs.failed)
+    execute(plan, machine, devices, suite.options.execution, remembered, folder.path, recorder)
     recorder.used_compilers(machine.builder.compilers)

@@ -19,12 +19,13 @@ def _line(start: str, rest: str = "") -> Matcher:
     return _mark(rf"{text}(?:(?<![^\n]{text})|(?<=[\d\[]m{text})){rest}")
 
 
-_GTEST_FAILED = _line("[  FAILED  ] ", r"~\d+ tests?, listed below")
+_GTEST_FAILED = _line("[  FAILED  ] ", r"~(\d+ tests?, listed below|\S+\.\S.* \(\d+ ms\)$)")
 _GTEST_FAILED_OUTSIDE = _line("[  FAILED  ] ", r"~(0 tests, listed below|.*: SetUpTestSuite or TearDownTestSuite)")
 _GTEST_ASSERTION = _mark(r": Failure(?<=\d: Failure)$")
 _GTEST_BEGAN = _mark(r"\[==========\] ~Running \d+ tests? from ")
 _GTEST_ENDED = _mark(r"\[==========\] ~\d+ tests? from .* ran\.")
 _GTEST_NONE = _mark(r"\[==========\] ~0 tests from 0 test \w+ ran\.")
+_GTEST_USAGE = _line("This program contains tests written using Google Test.")  # As after a misspelt flag.
 _GTEST_SOME = _mark(r"\[==========\] ~[1-9]\d* tests? from .* ran\.")
 _GTEST_SET_UP_SKIP = _mark(r"Global test environment set-up\.\n(?:[^\[\x1b\n].*\n|\n){0,200}?.*:\d+: Skipped$")
 _CATCH2_FAILED = _line("test cases: ", r".*\| ~ *[1-9]\d* failed(?! as expected)")
@@ -43,7 +44,15 @@ _CATCH2_SOME = (
 
 _MARKS = (
     *(_GTEST_FAILED, _GTEST_FAILED_OUTSIDE, _GTEST_ASSERTION, _GTEST_BEGAN, _GTEST_ENDED, _GTEST_NONE, _GTEST_SOME),
-    *(_GTEST_SET_UP_SKIP, _CATCH2_FAILED, _CATCH2_ASSERTION, *_CATCH2_BEGAN, *_CATCH2_NONE, *_CATCH2_SOME),
+    *(
+        _GTEST_USAGE,
+        _GTEST_SET_UP_SKIP,
+        _CATCH2_FAILED,
+        _CATCH2_ASSERTION,
+        *_CATCH2_BEGAN,
+        *_CATCH2_NONE,
+        *_CATCH2_SOME,
+    ),
 )
 _GTEST_STEPS = ("[ RUN      ] {}\n", "[  FAILED  ] {}", "[       OK ] {}", "[  SKIPPED ] {}")
 
@@ -59,7 +68,7 @@ def _gtest_steps(arguments: Sequence[str]) -> list[Matcher]:
 
 
 def console_marks(arguments: Sequence[str]) -> list[Matcher]:
-    """What to search its stdout for. The arguments are the words after the program."""
+    """What to search its output for. The arguments are the words after the program."""
     return [*_MARKS, *_catch2_filter(arguments), *_gtest_steps(arguments)]
 
 
@@ -74,7 +83,10 @@ def _gtest_fault(arguments: Sequence[str], found: Set[Matcher]) -> str:
         return "GoogleTest reported a failure"
     if is_unfinished:
         return "GoogleTest started, and never came to its end"
-    if (_GTEST_NONE in found and _GTEST_SOME not in found) or _GTEST_SET_UP_SKIP in found:
+    shows_usage_unasked = _GTEST_USAGE in found and not any(
+        "help" in word or word in ("-h", "-?") for word in arguments
+    )
+    if ((_GTEST_NONE in found or shows_usage_unasked) and _GTEST_SOME not in found) or _GTEST_SET_UP_SKIP in found:
         return "GoogleTest ran no case"
     return ""
 

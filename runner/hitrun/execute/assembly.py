@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import os
 from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from hitrun.build.toolchain import ToolNames
-from hitrun.execute.batch_pools import Earlier
+from hitrun.execute.batch_pools import Remembered
 from hitrun.execute.fixtures import Provider
 from hitrun.execute.graph import Graph
 from hitrun.execute.lister import Lister
@@ -44,9 +44,9 @@ class Programs:
         options: ExecutionOptions,
         out: str,
         emit: Emit,
-        earlier: Earlier | None = None,
+        remembered: Remembered | None = None,
     ) -> None:
-        self._earlier, self._emit = earlier or Earlier(), emit
+        self._remembered, self._emit = remembered or Remembered(), emit
         self.start_ups = StartUps(on_hardware=bool(devices.inventory.devices) and not devices.simulated)
         scratch = Scratch(os.path.join(out, STATE_DIR, "scratch"))
         sanitizer = None
@@ -70,7 +70,7 @@ class Programs:
     def batches(self, loop: Loop, graph: Graph) -> Batches:
         from hitrun.execute.batches import Batches
 
-        return Batches(self.starter, self.runner, self.lister, self._earlier, loop, graph, self._emit)
+        return Batches(self.starter, self.runner, self.lister, self._remembered, loop, graph, self._emit)
 
     def local_fixture(self, fixture: Fixture) -> LocalFixture:
         self._fixtures.append(LocalFixture(fixture, self.runner, self.starter, self._late_names))
@@ -112,16 +112,13 @@ def execute(
     machine: Machine,
     devices: Devices,
     options: ExecutionOptions,
-    timings: Mapping[str, float],
+    remembered: Remembered,
     out: str,
     emit: Emit,
     on_whole_case: Callable[[Case], None] | None = None,
-    firsts: Sequence[str] = (),
 ) -> None:
-    """`timings` are by case. Logs and the cases' own folders go below `out`. See the graph for `on_whole_case`.
-
-    `firsts` are the ids of the cases that should have no other before them in a shared process.
-    """
+    """Logs and the cases' own folders go below `out`. See the graph for `on_whole_case`."""
+    timings = remembered.timings
     identities = devices.inventory.distinct_identities()
     if devices.simulated:
         identities = [f"simulated {identity}" for identity in identities]
@@ -129,7 +126,7 @@ def execute(
         emit(Notice(f"held back from tests, unless `inherit_env` or --inherit-env names them: {' '.join(names)}"))
     count, slots = len(identities), options.slots_per_gpu
     jobs = min(options.jobs or max(cpu_count(), count * slots), _room(plan, machine, count, slots))
-    programs = Programs(machine, devices, options, out, emit, Earlier(timings, firsts))
+    programs = Programs(machine, devices, options, out, emit, remembered)
     with contextlib.closing(Leases(identities, slots)) as leases, contextlib.closing(programs):
         queue = Queue(Order(plan.cases, timings, count).rank, count, slots, jobs, leases, emit)
         graph = Graph(plan, Loop(machine.supervisor, queue), machine, programs, options, emit, list(timings))

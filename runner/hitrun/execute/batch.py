@@ -96,9 +96,13 @@ class BatchRun:
             await self._after_stopper(outcome, outcome.stopper, passed)
         elif outcome.confusion:
             self._processes.give_up_sharing(outcome.confusion)
+            if outcome.has_other_fault and outcome.ending:
+                self._report_unexplained(self._members, outcome.ending)
             self._give_back([member for member in passed if member not in self._settled])
         elif outcome.ending and outcome.ending.unfinished:
             self._held.clear()
+        elif outcome.ending and not passed:
+            await self._after_false_start(outcome.ending)
         elif outcome.ending and self._unstarted:
             await self._after_death_outside(outcome.ending, passed)
         elif outcome.ending and not outcome.late:
@@ -108,32 +112,48 @@ class BatchRun:
         self._give_back(list(self._unstarted))
 
     async def _after_stopper(self, outcome: Outcome, stopper: Judged, passed: Sequence[Member]) -> None:
-        member, result = stopper
+        """Those before it have not had their process end well. That is made up for if anything speaks against them."""
+        member, failure = stopper
         del self._unstarted[member]
         self._give_back(list(self._unstarted))
-        if outcome.hides_ending and passed:
-            await self._check(passed)
-        await self._explain(member, result, passed)
+        result = await self._explanation(member, failure, passed)
+        stays_red = result.fails and not member.case.body.retries
+        is_left_open = not stays_red and not (result.disturbed and outcome.has_ended)
+        has_found_fault = bool(passed) and (outcome.hides_ending or is_left_open) and await self._check(passed)
+        fails_alone = result.fails and not (result.batched and passed)
+        if outcome.has_other_fault and not (has_found_fault or stays_red or fails_alone):
+            self._report_unexplained([*passed, member], failure)
+        self._settle(member, result)
 
     async def _after_death_outside(self, ending: CaseResult, passed: Sequence[Member]) -> None:
-        """Before the first case, or between two. Unless those before it end badly too, it is the next one's."""
+        """Between two cases. Unless those before it end badly too, it is the next one's."""
         member = next(iter(self._unstarted))
-        if passed and await self._check(passed):
-            return
-        del self._unstarted[member]
-        if passed:
+        if not await self._check(passed):
+            del self._unstarted[member]
             self._give_back(list(self._unstarted))
             await self._explain(member, ending, passed)
-            return
+
+    async def _after_false_start(self, ending: CaseResult) -> None:
+        """No case was seen to start. That is the first one's doing, unless the program cannot take several."""
+        member = self._members[0]
         alone = await self._alone(member)
-        if alone and alone.status == "passed":
-            again = await self._share(self._members[:2])
-            if again and (again.passed or again.stopper):
-                self._settle(member, judge.of_own_failure(ending) if ending.fails else alone)
-                return
-        if alone and not alone.fails:
+        if not alone or alone.fails:
+            self._settle(member, alone or ending)
+            return
+        again = await self._share(self._members) if ending.fails else None
+        if again and (again.passed or again.stopper):
+            alone = judge.of_own_failure(ending)
+        else:
             self._processes.give_up_sharing("a process for several of them ended before the first")
-        self._settle(member, alone or ending)
+        if again and again.stopper:
+            await self._explain(*again.stopper, [each for each, _ in again.passed])
+        elif again and again.confusion:
+            self._report_unexplained(self._members, ending)
+        self._settle(member, alone)
+
+    def _report_unexplained(self, members: Sequence[Member], ending: CaseResult) -> None:
+        self._faults += 1
+        self._results.report_problem(judge.of_unexplained(ending, [member.case for member in members], self._number))
 
     async def _alone(self, member: Member) -> CaseResult | None:
         """None if the run ends first."""
@@ -151,19 +171,21 @@ class BatchRun:
         return None if last and last.unfinished else outcome
 
     async def _explain(self, member: Member, failure: CaseResult, before: Sequence[Member]) -> None:
+        self._settle(member, await self._explanation(member, failure, before))
+
+    async def _explanation(self, member: Member, failure: CaseResult, before: Sequence[Member]) -> CaseResult:
         """`failure` may also be a skip that its framework did not report, which earlier output may have caused."""
         # Catch2 keeps a case's std::cout back in a shared process, and loses it in a crash.
         lost_output = member.inner.address.version and (failure.exit_code or 0) <= 0
         is_doubtful_skip = member.case.imported and not failure.fails
         needs_own_process = before or lost_output or is_doubtful_skip
         alone = await self._alone(member) if needs_own_process and not failure.unfinished else None
-        left_to_skip = lost_output and judge.has_left_early(failure) and alone and alone.status == "skipped"
+        left_to_skip = lost_output and judge.may_have_left_early(failure) and alone and alone.status == "skipped"
         if alone and (alone.fails or left_to_skip or not failure.fails):
-            self._settle(member, alone)
-        elif alone and alone.status == "passed" and before:
-            self._settle(member, await self._replay(member, failure, before, alone))
-        else:
-            self._settle(member, failure)
+            return alone
+        if alone and alone.status == "passed" and before:
+            return await self._replay(member, failure, before, alone)
+        return failure
 
     async def _replay(
         self, member: Member, failure: CaseResult, before: Sequence[Member], alone: CaseResult
@@ -219,6 +241,4 @@ class BatchRun:
         elif not were_alone:
             await self._run_each_alone(members)
         if self._faults == known:
-            self._faults += 1
-            cases = [member.case for member in members]
-            self._results.report_problem(judge.of_unexplained(ending, cases, self._number))
+            self._report_unexplained(members, ending)

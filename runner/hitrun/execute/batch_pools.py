@@ -95,8 +95,9 @@ def _few_enough_for_catch2(members: list[Member]) -> list[Member]:
     return members
 
 
-class Earlier(Struct, frozen=True):
+class Remembered(Struct, frozen=True):
     """What the output folder remembers, by case."""
 
     timings: Mapping[str, float] = {}
-    firsts: Sequence[str] = ()  # Those that failed, or that other cases disturb.
+    disturbed: Sequence[str] = ()
+    failed: Sequence[str] = ()

@@ -10,7 +10,7 @@ from hitrun.discover import discovered
 from hitrun.discover.errors import ListingError
 from hitrun.errors import MachineError
 from hitrun.execute.batch import BatchRun, Results
-from hitrun.execute.batch_pools import Earlier, Member, Pool
+from hitrun.execute.batch_pools import Member, Pool, Remembered
 from hitrun.execute.launch import LaunchError
 from hitrun.execute.lister import Lister
 from hitrun.execute.loop import Loop
@@ -36,20 +36,28 @@ class Graph(Results, Protocol):
 
 class Batches:
     def __init__(
-        self, starter: Starter, runner: Runner, lister: Lister, earlier: Earlier, loop: Loop, graph: Graph, emit: Emit
+        self,
+        starter: Starter,
+        runner: Runner,
+        lister: Lister,
+        remembered: Remembered,
+        loop: Loop,
+        graph: Graph,
+        emit: Emit,
     ) -> None:
         self.starter, self.runner, self.loop, self.graph, self.emit = starter, runner, loop, graph, emit
         self.numbers = itertools.count(1)
         self.running: set[SharedProcess] = set()
         self._lister = lister
-        self._timings = earlier.timings
-        self._firsts = set(earlier.firsts)
+        self._timings = remembered.timings
+        self._firsts = set(remembered.disturbed)
+        self._failed = set(remembered.failed)
         self._pools: dict[Hashable, Pool] = {}
         self._queued: dict[Node, Pool] = {}
 
     def take(self, case: Case) -> bool:
-        """False if it needs a process of its own."""
-        if not may_share(case):
+        """False if it needs a process of its own, as one that is likely to fail again would in the end."""
+        if not may_share(case) or case.id.base in self._failed:
             return False
         assert case.inner
         framework, inner = case.body.framework, case.inner
@@ -80,7 +88,7 @@ class Batches:
 
     async def _queue(self, pool: Pool) -> None:
         """As a task, so that the cases that come with this one count for its place in the queue."""
-        if not pool.can_share or len(pool.waiting) == 1:
+        if not pool.can_share:
             for member in self._take_all(pool):
                 self.graph.enqueue(Try(member.case))
             return
@@ -98,7 +106,7 @@ class Batches:
 
     async def perform(self, node: Batch, lease: Lease) -> None:
         pool = self._queued.pop(node)
-        if not pool.is_listed:
+        if not pool.is_listed and len(pool.waiting) > 1:
             await self._list(pool, node.case, lease)
         members = self._draw(pool, node.case) if pool.can_share and pool.waiting else []
         pool.is_queued = False

@@ -27,6 +27,7 @@ class Depends:
         self._instead: dict[Key, tuple[str, ...]] = {}  # Of a test that does not run: those that it would follow.
         self._started: set[Key] = set()
         self._failed: set[Key] = set()
+        self._withheld: set[Key] = set()  # Skipped by hitrun, where CTest would have run them.
         self._waiting: dict[Key, list[Node]] = defaultdict(list)
         self._passed_by: dict[Node, int] = {}  # How many of those before it are known to have ended.
         self._clean_ups: dict[Case, None] = {}  # That have yet to start.
@@ -35,6 +36,8 @@ class Depends:
         for case in cases:
             if case.imported:
                 self._open[_key(case, case.id.inner)] += 1
+                if case.skip and case.inner and not case.inner.skip:
+                    self._withheld.add(_key(case, case.id.inner))
                 if not case.runs and case.imported.after:
                     self._instead[_key(case, case.id.inner)] = case.imported.after
                 elif case.is_clean_up and case.runs:
@@ -69,6 +72,10 @@ class Depends:
         setups = case.imported.setups if case.imported else ()
         return next((name for name in setups if _key(case, name) in self._failed), "")
 
+    def skipped_set_up(self, case: Case) -> str:
+        setups = case.imported.setups if case.imported else ()
+        return next((name for name in setups if _key(case, name) in self._withheld), "")
+
     def started(self, case: Case) -> None:
         if case.imported:
             self._started.add(_key(case, case.id.inner))
@@ -81,6 +88,8 @@ class Depends:
         self._clean_ups.pop(case, None)
         if result.fails or result.status == "xfailed":
             self._failed.add(key)
+        if self.skipped_set_up(case):
+            self._withheld.add(key)
         if case.id.repeat:
             self._ended[key] += 1
             if following := self._later_repeats.pop((key, self._ended[key]), None):

@@ -147,6 +147,8 @@ class Graph:
             return judge.without_running(case)
         if set_up := self._depends.failed_set_up(case):
             return judge.of_error(case, f"its fixture's set-up test '{set_up}' failed")
+        if set_up := self._depends.skipped_set_up(case):
+            return case.result("skipped", f"its fixture's set-up test '{set_up}' is skipped")
         if self._why_retired and not self._loop.queue.can_serve(case.demand):
             return judge.of_error(case, self._why_retired)
         return self._fixtures.error_for(case)

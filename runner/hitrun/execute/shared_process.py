@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable, Sequence
 
@@ -18,9 +19,11 @@ from hitrun.execute.streams import Capture
 from hitrun.files import shown
 from hitrun.judge import batches as judge
 from hitrun.judge.attempt import Attempt, CaseReport, ProgramRun
+from hitrun.judge.reports import HIP_SKIP
 from hitrun.machine.leases import Lease
 from hitrun.model.results import CaseResult
 from hitrun.process.supervisor import STDERR, Process, Sink, Streams
+from hitrun.spec.matchers import Matcher
 
 Judged = tuple[Member, CaseResult]
 _MOST_UNPLACED = 64 << 10
@@ -31,6 +34,8 @@ class Outcome(Struct):
     stopper: Judged | None = None  # The case after which the process was used no further.
     ending: CaseResult | None = None  # What went wrong outside any case.
     hides_ending: bool = False  # The stopper's failure may not be all that was wrong.
+    has_other_fault: bool = False  # The process went wrong in a way that no case's result accounts for.
+    has_ended: bool = False  # Its framework came to its own end.
     confusion: str = ""  # Why the program cannot share a process.
     late: list[Judged] = []  # Cases that had passed, and that the framework's closing report fails.
     survivor: CaseResult | None = None  # Says that a process outlived SIGKILL.
@@ -39,8 +44,8 @@ class Outcome(Struct):
 class _Stretch:
     """The output and time from the end of one case to the end of the next, or of the process."""
 
-    def __init__(self, member: Member, log_path: Callable[[], str], began: float) -> None:
-        self.capture = Capture(judge.sought_in_output(member.case), {}, log_path)
+    def __init__(self, member: Member, sought: list[Matcher], log_path: Callable[[], str], began: float) -> None:
+        self.capture = Capture(sought, {}, log_path)
         self.sink: Sink = self.capture
         self.started, self.began = time.time(), began
         self._whole: imported.WholeOutput | None = None
@@ -71,12 +76,13 @@ class SharedProcess:
         self._running: Member | None = None
         self._failed: Ended | None = None  # The running case's end, if the process is to end with it.
         self._failed_after = 0.0
+        self._aftermath: _Stretch | None = None  # What it prints after that.
         self._is_spent = False  # Nothing that it does from here on counts.
         self._unplaced = b""
         self._stretch = self._new_stretch()
 
     def _new_stretch(self) -> _Stretch:
-        return _Stretch(self._first, self._log_path, self._clock())
+        return _Stretch(self._first, judge.sought_in_output(self._first.case), self._log_path, self._clock())
 
     def _log_path(self) -> str:
         member = self._running or next(iter(self.left.values()), self._first)
@@ -136,14 +142,22 @@ class SharedProcess:
             if self._is_spent:
                 return
             if isinstance(event, Printed):
-                if not self._failed:
-                    self._stretch.sink(event.stream, event.data)
+                self._pass_on(event)
             elif isinstance(event, Started):
                 self._start(event)
             elif isinstance(event, FailedOutside):
-                self._outcome.hides_ending = True
+                self._outcome.hides_ending = self._outcome.has_other_fault = True
             elif self._running and event.case == self._running.inner and not self._failed:
                 self._end(self._running, event)
+
+    def _pass_on(self, printed: Printed) -> None:
+        if self._aftermath:
+            self._aftermath.sink(printed.stream, printed.data)
+        elif printed.case is None and printed.stream != STDERR and HIP_SKIP.operand.encode() in printed.data:
+            self._outcome.confusion = "it says that it skips, outside any case"
+            self._spend()
+        else:
+            self._stretch.sink(printed.stream, printed.data)
 
     def _start(self, event: Started) -> None:
         member = self.left.get(event.case)
@@ -168,6 +182,7 @@ class SharedProcess:
         was_ended_by_us = self._process.terminated_at is not None
         if ended.how in ("failed", "unfinished") or was_ended_by_us:
             self._failed, self._failed_after = ended, self._clock() - self._stretch.began
+            self._aftermath = _Stretch(member, judge.sought_after_failure(member.case), lambda: os.devnull, 0.0)
             return
         report = CaseReport(ended.how, ended.reason, is_complete=True)
         seen = structs.replace(self._stretch.seen(0, None), report=report)
@@ -197,6 +212,8 @@ class SharedProcess:
         closing = [Printed(None, STDERR, self._take_unplaced()), *follower.finish()]
         if not self._is_spent and any(isinstance(event, Started) for event in closing):
             outcome.confusion = "it does not say when each case starts"
+            self._take_closing_report()
+        outcome.has_ended = follower.is_complete
         self._follow([event for event in closing if isinstance(event, Printed)])
         outcome.confusion = outcome.confusion or follower.confusion
         if not self._is_spent:
@@ -208,6 +225,15 @@ class SharedProcess:
         if process.unkillable:
             seen = ProgramRun(process.returncode, unkillable=tuple(process.unkillable))
             outcome.survivor = self._judge(self._first, seen)
+
+    def _take_closing_report(self) -> None:
+        """A failure that it holds was seen, even if the cases are now run again."""
+        for inner, ended in self._follower.endings.items():
+            if ended.how == "failed" and (member := self.left.get(inner)):
+                seen = ProgramRun(1, report=CaseReport("failed", ended.reason, is_complete=True))
+                self._outcome.late.append((member, self._judge(member, seen)))
+        has_ended_badly = self._process.returncode != 0 or bool(self._follower.stray_failure)
+        self._outcome.has_other_fault = has_ended_badly and not self._outcome.late
 
     def _find_late_failures(self) -> None:
         for member, result in self._outcome.passed:
@@ -222,8 +248,13 @@ class SharedProcess:
         report = CaseReport(ended.how, ended.reason, is_complete=follower.is_complete or self._is_spent)
         seen = structs.replace(self._stretch.seen(code, own), report=report)
         outcome.stopper = member, self._judge(member, seen, cut_short=process.cut_short and not self._is_spent)
-        if self._failed and not follower.has_crashed:
-            outcome.hides_ending |= self._is_spent or not judge.is_usual_after_failure(self.pool.framework, seen)
+        if self._aftermath and not follower.has_crashed:
+            after = self._aftermath.seen(code, None)
+            is_unusual = not (self._is_spent or judge.is_usual_after_failure(self.pool.framework, seen))
+            outcome.has_other_fault |= is_unusual or bool(follower.stray_failure)
+            has_complained = bool(after.in_stdout or after.in_stderr or after.in_output)
+            outcome.hides_ending |= self._is_spent or has_complained or outcome.has_other_fault
+        outcome.has_ended &= not follower.has_crashed
         del self.left[member.inner]
 
     def _judge_ending(self) -> None:

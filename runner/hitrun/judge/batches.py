@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 from collections.abc import Sequence
 
 from msgspec import structs
@@ -13,11 +14,16 @@ from hitrun.model.results import CaseResult, Unmet, problem
 from hitrun.plan.cases import Case
 from hitrun.platforms.inventory import Inventory
 from hitrun.spec.matchers import Matcher
-from hitrun.words import counted
+from hitrun.words import counted, describe_exit
 
 
 def sought_in_output(case: Case) -> list[Matcher]:
     return [reports.HIP_SKIP] if case.imported else programs.sought_in_output(case)
+
+
+def sought_after_failure(case: Case) -> list[Matcher]:
+    """AddressSanitizer exits with 1, as a framework does after a failure."""
+    return [*sought_in_output(case), Matcher("contains", "Sanitizer")]
 
 
 def exit_code_alone(framework: str, case: Case, seen: ProgramRun) -> int:
@@ -58,9 +64,9 @@ def of_member(case: Case, attempt: Attempt, inventory: Inventory) -> CaseResult:
     return result
 
 
-def has_left_early(result: CaseResult) -> bool:
-    """By `exit`, in which the XML reporter of Catch2 2 may crash. It would have reported a crash of the case."""
-    return not result.message and any(unmet.actual == reports.ENDED_EARLY for unmet in result.unmet)
+def may_have_left_early(result: CaseResult) -> bool:
+    """By `exit`, in which Catch2's XML reporter may crash."""
+    return result.exit_code in (0, -signal.SIGSEGV)
 
 
 def failed_late(result: CaseResult, framework: str, place: str) -> CaseResult:
@@ -82,7 +88,7 @@ def of_own_failure(failure: CaseResult) -> CaseResult:
 
 
 def of_unexplained(ending: CaseResult, cases: Sequence[Case], number: int) -> CaseResult:
-    what = "; ".join(ending.reasons)
+    what = "; ".join(ending.reasons) or describe_exit(ending.exit_code)
     names = ", ".join(str(case.id.inner) for case in cases[:20]) + (", ..." if len(cases) > 20 else "")
     message = f"a process of {counted(len(cases), 'case')} ended badly, and no single case was found at fault: {what}"
     own = problem(f"batch {number} from {cases[0].id}", f"{message}\nits cases: {names}")

@@ -45,7 +45,7 @@ def _unmet(test: Imported, seen: ProgramRun) -> Iterator[Unmet]:
 
 
 def _framework_fault(test: Imported, seen: ProgramRun, *, is_skip: bool) -> str:
-    fault = console_fault(test.command[1:], seen.in_stdout)
+    fault = console_fault(test.command[1:], seen.in_stdout | seen.in_stderr)
     has_failed, never_ran = fault.endswith("a failure"), fault.endswith("no case")
     expects_failure = test.will_fail or any("fail" in pattern.text.lower() for pattern in test.pass_patterns)
     if expects_failure:

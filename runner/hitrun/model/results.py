@@ -134,6 +134,7 @@ class RunInfo(Struct):
     notes: list[str] = []
     # None if the run takes each of its tests whole. Otherwise the tests and programs that it does take whole.
     narrowed_to: list[str] | None = None
+    variant: str = ""  # Its CTest configuration and its sanitizer.
 
     @property
     def platform_label(self) -> str:

@@ -38,7 +38,7 @@ def _imported_body(body: Body, test: Imported) -> Body:
         "lock": (*body.lock, *test.locks, *(f"resource {kind}" for kind in other_kinds)),
         "exclusive": body.exclusive or test.is_serial,
     }
-    if mask := _own_mask(test):
+    if body.mask is None and (mask := _own_mask(test)):
         keys["mask"] = mask
     if test.generated_file and body.gpus:
         keys["gpus"] = ALL_GPUS  # It counts them.

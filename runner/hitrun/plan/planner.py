@@ -36,9 +36,11 @@ def refuse_too_many(count: int) -> None:
         raise UsageError("the run is past the limit of 1 million cases")
 
 
-def _gpus_fault(program: Case, body: Body) -> str:
+def _devices_fault(program: Case, body: Body) -> str:
     """`body` is that of one of its cases, after the rules."""
     held = len(program.id.devices)
+    if held and body.mask != program.body.mask:
+        return f"its ENVIRONMENT sets a mask, which would take it off the device that `each: {body.each}` gives it"
     is_set_by_rule = any(rule.settings.get("gpus") == body.gpus for rule in body.cases if "gpus" in rule.settings)
     if held and body.mask is None and is_set_by_rule and body.gpus not in (program.body.gpus, held):
         return f"under `each: {body.each}` a program holds {held}, so a rule cannot set `gpus`"
@@ -94,7 +96,7 @@ class Planner:
         quarantined, doubt = self._quarantine(test, case.id)
         if skip := inner.skip or quarantined or body.skip:
             return structs.replace(case, skip=skip)
-        if error := doubt or (inner.imported and inner.imported.fault) or _gpus_fault(program, body):
+        if error := doubt or (inner.imported and inner.imported.fault) or _devices_fault(program, body):
             return structs.replace(case, error=error)
         return self.placed(case)
 
@@ -208,6 +210,9 @@ class Planner:
         if body.mask is not None:
             mask = self._space.by_variable(body.mask)
             variables = self._space.for_environment(body.env).under(mask)
+            if imported:
+                reached = {ordinal: self._inventory.devices[ordinal] for ordinal in self._space.reach(mask)}
+                resources.demand(imported, reached, self._slots_per_gpu, pool)  # They must be enough for its groups.
             if reason := masked.shortfall(body, self._space, mask):
                 raise _CannotRunError(reason)
             if own_devices or body.gpus not in (None, ALL_GPUS):

@@ -17,7 +17,8 @@ class LastRuns(Struct):
     failed: list[str] = []
     disturbed: list[str] = []  # These go first in a shared process.
     spec_files: dict[str, str] = {}  # Of the failed cases.
-    platforms: dict[str, str] = {}  # On which they failed.
+    platforms: dict[str, str] = {}  # On which they failed, with the run's variant.
+    has_failures_of_shard: bool = False
     started: float = 0.0  # When the newest of the runs did.
     results_stamp: tuple[int, int, int] | None = None  # Of the `results.json` that was last taken in.
 
@@ -37,7 +38,7 @@ class LastRuns(Struct):
                 self.disturbed.append(case_id)
             if case.fails:
                 failed[case_id] = None
-                self.spec_files[case_id], self.platforms[case_id] = _spec_file(case), run.platform_label
+                self.spec_files[case_id], self.platforms[case_id] = _spec_file(case), _platform(run)
             if remembered and case.status != "skipped":
                 namesakes = remembered.intersection([case_id, *_wholes_of(case, run)])
                 settled.update(each for each in namesakes if self._is_same(each, case, run))
@@ -45,18 +46,23 @@ class LastRuns(Struct):
             self.started = run.started
             self.forget(settled.difference(failed))
         self.failed = list(dict.fromkeys([*self.failed, *failed]))
+        self.has_failures_of_shard = bool((failed and run.shard) or (self.failed and self.has_failures_of_shard))
 
     def _is_same(self, failed_id: str, case: CaseResult, run: RunInfo) -> bool:
         """A pass on another platform, or in another suite that has this id, makes up for nothing."""
         path = self.spec_files.get(failed_id, "")
         is_other_spec = os.path.isfile(path) and os.path.realpath(path) != os.path.realpath(_spec_file(case))
-        return not is_other_spec and self.platforms.get(failed_id, run.platform_label) == run.platform_label
+        return not is_other_spec and self.platforms.get(failed_id, _platform(run)) == _platform(run)
 
     def forget(self, ids: Iterable[str]) -> None:
         gone = set(ids)
         self.failed = [case_id for case_id in self.failed if case_id not in gone]
         self.spec_files = {case_id: path for case_id, path in self.spec_files.items() if case_id not in gone}
         self.platforms = {case_id: label for case_id, label in self.platforms.items() if case_id not in gone}
+
+
+def _platform(run: RunInfo) -> str:
+    return f"{run.platform_label} {run.variant}"
 
 
 def _spec_file(case: CaseResult) -> str:

@@ -39,6 +39,7 @@ def _merged_run(every: Sequence[RunInfo]) -> RunInfo:
         ending=joined(run.ending for run in every),
         notes=list(dict.fromkeys(note for run in runs for note in run.notes)),
         narrowed_to=list(dict.fromkeys(each for ids in narrowed for each in ids)) if narrowed else None,
+        variant=runs[0].variant,
     )
 
 

@@ -77,7 +77,7 @@ class ResultsFile:
 
 def base_id(case: CaseResult, run: RunInfo) -> str:
     """The first release stored no `base`, so in its files the repeat and the node are cut off the id."""
-    if case.base or not case.test:
+    if case.base or not case.test or case.test.endswith("::"):
         return case.base_id
     case_id = case.id.removesuffix(node_suffix(case.host)) if run.by_node else case.id
     suffix = case_id.removeprefix(case.test)

@@ -46,6 +46,7 @@ TEST(EndsDeathTest, AsItShould) { EXPECT_DEATH(abort(), ""); }
 struct Suite : testing::Test {
   static void SetUpTestSuite() {
     if (mode("suite-skip")) GTEST_SKIP() << "no peers";
+    if (mode("suite-says-so")) puts("HIP_SKIP_THIS_TEST");
     ASSERT_FALSE(mode("suite-set-up"));
   }
   static void TearDownTestSuite() { EXPECT_FALSE(mode("suite-tear-down")); }
@@ -58,7 +59,7 @@ struct World : testing::Environment {
     ASSERT_FALSE(mode("global-set-up"));
   }
   void TearDown() override {
-    EXPECT_FALSE(mode("global-tear-down"));
+    EXPECT_FALSE(mode("global-tear-down") || scripted::is_spoilt);
     if (mode("global-exit")) exit(0);
   }
 };

@@ -30,23 +30,30 @@ inline int note_run(const std::string& name, bool counts) {
   return runs;
 }
 
+inline bool is_spoilt = false;  // For a tear-down to find.
+
 // Gives "pass", "fail" or "skip", if it returns.
 inline std::string act(const std::string& name) {
   static bool is_broken = false, is_untidy = false;
   static int halves = 0;
   std::string action;
   for (auto& line : lines()) action = line.first == name ? line.second : action;
-  const int runs = note_run(name, action == "once" || action == "second");
+  const int runs = note_run(name, action.find("once") != std::string::npos || action == "second");
   printf("out %s\n", name.c_str());
   fprintf(stderr, "err %s\n", name.c_str());
   if (action == "crash") abort();
   if (action == "exit") exit(0);
+  if (action == "skip-and-exit") puts("HIP_SKIP_THIS_TEST"), exit(0);
+  if (action == "crash-once" && runs == 1) abort();
+  if (action == "leak-once" && runs == 1) atexit([] { fflush(stdout), _exit(23); });
   if (action == "hang") pause();
   if (action == "slow") usleep(400000);
   if (action == "complain") puts("ERROR");
   if (action == "untidy") is_untidy = true;
   if (action == "break") is_broken = true;
   if (action == "leak" || (action == "half" && ++halves == 2)) atexit([] { fflush(stdout), _exit(23); });
+  if (action == "asan") atexit([] { fputs("ERROR: LeakSanitizer\n", stderr), fflush(stdout), _exit(1); });
+  if (action == "spoil") is_spoilt = true;
   if (action == "hang-at-exit") atexit([] { fflush(stdout), pause(); });
   if (action == "complain-at-exit") atexit([] { puts("ERROR"); });
   const bool comes_and_goes = (action == "once" && runs == 1) || (action == "second" && runs == 2);

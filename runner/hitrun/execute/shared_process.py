@@ -252,7 +252,8 @@ class SharedProcess:
             after = self._aftermath.seen(code, None)
             is_unusual = not (self._is_spent or judge.is_usual_after_failure(self.pool.framework, seen))
             outcome.has_other_fault |= is_unusual or bool(follower.stray_failure)
-            has_complained = bool(after.in_stdout or after.in_stderr or after.in_output)
+            forbidden = member.case.imported.fail_patterns if member.case.imported else ()
+            has_complained = bool(after.in_stdout or after.in_stderr or after.in_output.intersection(forbidden))
             outcome.hides_ending |= self._is_spent or has_complained or outcome.has_other_fault
         outcome.has_ended &= not follower.has_crashed
         del self.left[member.inner]

@@ -10,7 +10,7 @@ from hitrun.plan.cases import Case, InnerCase
 
 _GUESS = 0.1  # Seconds, for a case or a start of which nothing is known.
 # A process takes this much of the time until all lanes should end, which leaves room to even out.
-_SHARE_IF_TIMED, _SHARE_IF_GUESSED = 0.9, 0.5
+_SHARE_IF_TIMED, _SHARE_IF_GUESSED = 0.9, 0.7
 # Catch2 holds every case against every name, and repeats all the names in one tag.
 _MOST_CATCH2_NAMES = 32 << 10
 

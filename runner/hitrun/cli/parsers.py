@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from functools import partial
 from typing import NoReturn
 
 from hitrun.cli import values
@@ -192,7 +193,8 @@ def parser_for(command: str) -> argparse.ArgumentParser:
         description=summary,
         epilog=epilog,
         allow_abbrev=False,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+        # With no width it imports `shutil` to ask for one, on every run.
+        formatter_class=partial(argparse.RawDescriptionHelpFormatter, width=100),
     )
     add = parser.add_argument
     if command in ("run", "build", "list", "ctest"):

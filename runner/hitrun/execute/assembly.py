@@ -13,7 +13,6 @@ from hitrun.execute.batch_pools import Remembered
 from hitrun.execute.fixtures import Provider
 from hitrun.execute.graph import Graph
 from hitrun.execute.lister import Lister
-from hitrun.execute.local_fixture import LocalFixture
 from hitrun.execute.loop import Loop
 from hitrun.execute.order import Order
 from hitrun.execute.queue import Queue
@@ -34,6 +33,7 @@ from hitrun.spec.models import Fixture
 
 if TYPE_CHECKING:
     from hitrun.execute.batches import Batches
+    from hitrun.execute.local_fixture import LocalFixture
 
 
 class Programs:
@@ -73,6 +73,8 @@ class Programs:
         return Batches(self.starter, self.runner, self.lister, self._remembered, loop, graph, self._emit)
 
     def local_fixture(self, fixture: Fixture) -> LocalFixture:
+        from hitrun.execute.local_fixture import LocalFixture
+
         self._fixtures.append(LocalFixture(fixture, self.runner, self.starter, self._late_names))
         return self._fixtures[-1]
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 
-from hitrun.discover import discovered
 from hitrun.model.results import CaseResult
 from hitrun.plan.batches import may_share
 from hitrun.plan.cases import Case
@@ -27,8 +26,11 @@ class StartUps:
         self._total += result.duration
         if result.status != "passed" or case.body.batch is not None or not may_share(case):
             return
-        if case.imported and not discovered.behind(case.imported.command):
-            return
+        if case.imported:
+            from hitrun.discover import discovered
+
+            if not discovered.behind(case.imported.command):
+                return
         said = _OWN_TIME.search(result.stdout)
         at_most = result.duration - int(said[1]) / 1000 + self._context if said else _LONGEST_CONTEXT
         program = case.imported.command[0] if case.imported else case.test

@@ -6,7 +6,6 @@ import functools
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import PurePath
 
 from hitrun.plan import requirements
 from hitrun.plan.cases import Case
@@ -65,8 +64,8 @@ def add_named_needs(tests: Iterable[Test], targets: Sequence[Target], build_dir:
     inside = re.compile(re.escape(build_dir) + r"/([^\s:;,'\"|&<>()]+)")
     for test in tests if by_output else ():
         texts = (text for body in _bodies_of(test, test.body) for text in _texts_of(body) if text and build_dir in text)
-        paths = [PurePath(os.path.normpath(path)) for text in texts for path in inside.findall(text)]
-        named = [by_output.get(str(each)) for path in paths for each in (path, *path.parents)]
+        paths = [os.path.normpath(path).split("/") for text in texts for path in inside.findall(text)]
+        named = [by_output.get("/".join(parts[: end + 1])) for parts in paths for end in range(len(parts))]
         if any(named):
             test.needs = tuple(dict.fromkeys([*test.needs, *filter(None, named)]))
             test.skip = test.skip or next((need.skip for need in test.needs if need.skip), "")

@@ -13,7 +13,6 @@ from hitrun.build.toolchain import Toolchain
 from hitrun.errors import MachineError
 from hitrun.model.events import Emit
 from hitrun.process.supervisor import Supervisor
-from hitrun.process.tasks import Tasks
 from hitrun.spec.models import Target, with_needs
 
 _MOST_NAMED = 20
@@ -96,13 +95,6 @@ class Builder:
         if not self.folder.may_write(planned.outputs_to_write):
             return False
         # Not awaited, since tests would start meanwhile.
-        tasks = Tasks(self.supervisor.poll)
-        tasks.start(planned.run(lock, lambda _target: None))
-        try:
-            while tasks:
-                self.supervisor.raise_if_stopped()
-                tasks.wait(1.0)
-        finally:
-            tasks.close()
+        self.supervisor.run_task(planned.run(lock, lambda _target: None))
         self._hold(targets)
         return True

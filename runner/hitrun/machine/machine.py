@@ -28,7 +28,6 @@ from hitrun.platforms.inventory import Inventory
 from hitrun.platforms.masks import DeviceSpace
 from hitrun.platforms.variables import UnsafeMaskError
 from hitrun.process.supervisor import Supervisor
-from hitrun.process.tasks import Tasks
 from hitrun.spec.models import Body, Target, with_needs
 
 
@@ -86,14 +85,7 @@ class Machine:
             on_outcome(target)
 
     def build_and_wait(self, targets: Sequence[Target]) -> None:
-        tasks = Tasks(self.supervisor.poll)
-        tasks.start(self.build(targets, lambda _target: None))
-        try:
-            while tasks:
-                self.supervisor.raise_if_stopped()
-                tasks.wait(1.0)
-        finally:
-            tasks.close()
+        self.supervisor.run_task(self.build(targets, lambda _target: None))
 
     def outcome_of(self, target: Target) -> Outcome:
         """With its log as messages name it."""

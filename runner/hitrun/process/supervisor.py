@@ -8,7 +8,7 @@ import os
 import select
 import signal
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Coroutine, Mapping, Sequence
 from types import FrameType
 
 from hitrun.process import family, limits, marks, suspension
@@ -225,6 +225,17 @@ class Supervisor:
         with contextlib.suppress(OSError):  # The task that waited may have been closed, and the descriptor with it.
             self._poller.unregister(descriptor)
         self._awaited.pop(descriptor).finish()
+
+    def run_task(self, task: Coroutine[Future, None, object]) -> None:
+        """To its end, with no other. Raises StoppedError at a stop signal."""
+        tasks = Tasks(self.poll)
+        tasks.start(task)
+        try:
+            while tasks:
+                self.raise_if_stopped()
+                tasks.wait(1.0)
+        finally:
+            tasks.close()
 
     def finish(self, tasks: Tasks) -> None:
         """Run clean-up tasks to their end. Only a second signal cuts their commands short."""

@@ -158,7 +158,8 @@ class Runner:
             **launch.how,
         )
         process.is_spared = case.is_clean_up
-        process.awaits_output = bool(case.imported)
+        # The sanitizer keeps the output open for as long as anything that the test has left behind lives.
+        process.awaits_output = bool(case.imported) and not self._sanitizer
         if case.may_leave_processes:
             await process.let_leftovers_live()
             self._left_running[case] = process

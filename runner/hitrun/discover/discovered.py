@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from hitrun.discover.unchanged import discovered_gtest_case
 from hitrun.plan.cases import InnerCase
 
-_GTEST_FILTER = re.compile(r"--gtest_filter=([^-:*?\n]+\.[^-:*?\n]+)")
 _CATCH2_NAME = re.compile(r'(?!-|exclude:)(?:[^\\,\[\]"~*]|\\[\\,\[\];])+')
 
 
@@ -37,9 +37,10 @@ def behind(command: Sequence[str]) -> Discovered | None:
     if len(command) < 2:
         return None
     path, choice, *rest = command
-    if (found := _GTEST_FILTER.fullmatch(choice)) and "--gtest_also_run_disabled_tests" in rest:
+    name = discovered_gtest_case(command[1:])
+    if name and choice == f"--gtest_filter={name}" and "\n" not in name:
         changes_what_runs = any(re.match("--gtest_(filter|repeat|flagfile|list_tests)", word) for word in rest)
-        return None if changes_what_runs else Discovered("gtest", (path, *rest), found[1])
+        return None if changes_what_runs else Discovered("gtest", (path, *rest), name)
     if _CATCH2_NAME.fullmatch(choice) and _has_catch2(path):
         from hitrun.discover.catch2_arguments import has_only_options
 

@@ -63,7 +63,7 @@ def _catch2_filter(arguments: Sequence[str]) -> list[Matcher]:
 
 
 def _gtest_steps(arguments: Sequence[str]) -> list[Matcher]:
-    name = discovered_gtest_case(arguments) if arguments else None
+    name = discovered_gtest_case(arguments)
     return [Matcher("contains", step.format(name)) for step in _GTEST_STEPS] if name else []
 
 

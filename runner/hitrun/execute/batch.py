@@ -89,7 +89,7 @@ class BatchRun:
 
     async def run(self) -> None:
         outcome = await self._processes.share(self._members, self._on_pass)
-        passed = [member for member, _ in outcome.passed]
+        passed = outcome.passed_members
         for member, result in outcome.late:
             self._settle(member, result)
         if outcome.stopper:
@@ -146,7 +146,7 @@ class BatchRun:
         else:
             self._processes.give_up_sharing("a process for several of them ended before the first")
         if again and again.stopper:
-            await self._explain(*again.stopper, [each for each, _ in again.passed])
+            await self._explain(*again.stopper, again.passed_members)
         elif again and again.confusion:
             self._report_unexplained(self._members, ending)
         self._settle(member, alone)
@@ -204,7 +204,7 @@ class BatchRun:
                 self._settle(outcome.stopper[0], judge.of_own_failure(outcome.stopper[1]))
                 return failure
             elif outcome.stopper:
-                await self._explain(*outcome.stopper, [each for each, _ in outcome.passed])
+                await self._explain(*outcome.stopper, outcome.passed_members)
             if again and again.fails:
                 return judge.of_disturbed(alone, [failure, again], [each.case for each in company])
         return judge.of_own_failure(failure)
@@ -216,10 +216,11 @@ class BatchRun:
             await self._run_each_alone(members)
         outcome = await self._share(members) if len(members) > 1 and self._faults == known else None
         if outcome and outcome.stopper:
-            passed = [member for member, _ in outcome.passed]
+            passed = outcome.passed_members
             await self._explain(*outcome.stopper, passed)
             await self._check(passed)
-            await self._check([each for each in members if each not in (*passed, outcome.stopper[0])])
+            ran = {*passed, outcome.stopper[0]}
+            await self._check([each for each in members if each not in ran])
         elif outcome and outcome.ending and not outcome.late:
             await self._split(members, outcome.ending, were_alone=len(members) <= _TOO_FEW_TO_SPLIT)
         return self._faults > known

@@ -70,9 +70,10 @@ class Batches:
         key = (case.id.repeat, program, needs_of(case))
         if not (pool := self._pools.get(key)):
             pool = self._pools[key] = Pool(shown(program[0]) if program else case.test.id, framework, program)
+        member = Member(case, inner, self._timings.get(case.id.base))
         if program and framework == "catch2" and pool.is_listed:
-            return self._add_listed(pool, Member(case, inner, self._timings.get(case.id.base)))
-        self.add(pool, [Member(case, inner, self._timings.get(case.id.base))])
+            return self._add_listed(pool, member)
+        self.add(pool, [member])
         return True
 
     def _add_listed(self, pool: Pool, member: Member) -> bool:

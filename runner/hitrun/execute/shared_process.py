@@ -40,6 +40,10 @@ class Outcome(Struct):
     late: list[Judged] = []  # Cases that had passed, and that the framework's closing report fails.
     survivor: CaseResult | None = None  # Says that a process outlived SIGKILL.
 
+    @property
+    def passed_members(self) -> list[Member]:
+        return [member for member, _ in self.passed]
+
 
 class _Stretch:
     """The output and time from the end of one case to the end of the next, or of the process."""
@@ -240,16 +244,19 @@ class SharedProcess:
             if (ended := self._follower.endings[member.inner]).how == "failed":
                 self._outcome.late.append((member, judge.failed_late(result, self.pool.framework, ended.reason)))
 
+    def _seen_at_end(self, report: CaseReport) -> ProgramRun:
+        """How a spent process ended is hitrun's doing, and says nothing of a case."""
+        code, process = (1, None) if self._is_spent else (self._process.returncode, self._process)
+        return structs.replace(self._stretch.seen(code, process), report=report)
+
     def _judge_stopper(self, member: Member) -> None:
         process, follower, outcome = self._process, self._follower, self._outcome
         ended = self._failed or follower.endings.get(member.inner) or Ended(member.inner, "unfinished")
-        # A version that cannot stop at a failure was stopped by hitrun, and that says nothing of the case.
-        code, own = (1, None) if self._is_spent else (process.returncode, process)
         report = CaseReport(ended.how, ended.reason, is_complete=follower.is_complete or self._is_spent)
-        seen = structs.replace(self._stretch.seen(code, own), report=report)
+        seen = self._seen_at_end(report)
         outcome.stopper = member, self._judge(member, seen, cut_short=process.cut_short and not self._is_spent)
         if self._aftermath and not follower.has_crashed:
-            after = self._aftermath.seen(code, None)
+            after = self._aftermath.seen(seen.returncode, None)
             is_unusual = not (self._is_spent or judge.is_usual_after_failure(self.pool.framework, seen))
             outcome.has_other_fault |= is_unusual or bool(follower.stray_failure)
             forbidden = member.case.imported.fail_patterns if member.case.imported else ()
@@ -262,11 +269,10 @@ class SharedProcess:
         """As the next case's doing if there is one, and otherwise as the last one's."""
         process, follower, outcome = self._process, self._follower, self._outcome
         member = next(iter(self.left.values())) if self.left else outcome.passed[-1][0]
-        code, own = (1, None) if self._is_spent else (process.returncode, process)
         report = CaseReport(
             "unstarted" if self.left else "passed", "", follower.stray_failure, is_complete=follower.is_complete
         )
-        seen = structs.replace(self._stretch.seen(code, own), report=report)
+        seen = self._seen_at_end(report)
         statuses = {result.status for _, result in outcome.passed}
         if statuses == {"skipped"} and not self.left:
             seen = judge.without_skip_code(self.pool.framework, seen)

@@ -47,9 +47,11 @@ def _texts_of(body: Body) -> list[str | None]:
     return texts
 
 
-def _bodies_of(test: Test, body: Body) -> list[Body]:
+def _all_texts(test: Test, body: Body) -> list[str]:
+    """With those of its fixtures and its rules."""
     steps = (step.body for fixture in test.fixtures for step in fixture.steps.values())
-    return [body, *steps, *(with_settings(body, rule) for rule in body.cases)]
+    bodies = [body, *steps, *(with_settings(body, rule) for rule in body.cases)]
+    return [text for each in bodies for text in _texts_of(each) if text]
 
 
 @functools.lru_cache(256)
@@ -63,7 +65,7 @@ def add_named_needs(tests: Iterable[Test], targets: Sequence[Target], build_dir:
     by_output = {os.path.normpath(output): target for target in built_last for output in target.outputs}
     inside = re.compile(re.escape(build_dir) + r"/([^\s:;,'\"|&<>()]+)")
     for test in tests if by_output else ():
-        texts = (text for body in _bodies_of(test, test.body) for text in _texts_of(body) if text and build_dir in text)
+        texts = (text for text in _all_texts(test, test.body) if build_dir in text)
         paths = [os.path.normpath(path).split("/") for text in texts for path in inside.findall(text)]
         named = [by_output.get("/".join(parts[: end + 1])) for parts in paths for end in range(len(parts))]
         if any(named):
@@ -77,8 +79,7 @@ def may_use_any_target(case: Case, build_dir: str) -> bool:
     run = case.body.run
     if run and "/" in run.words[0] and not case.test.needs and not run.words[0].startswith(_SYSTEM_FOLDERS):
         return True
-    texts = [text for body in _bodies_of(case.test, case.body) for text in _texts_of(body) if text]
-    texts.append(os.environ.get("PATH", ""))
+    texts = [*_all_texts(case.test, case.body), os.environ.get("PATH", "")]
     return any(build_dir in text or any(build_dir in path for path in _paths_in(text)) for text in texts)
 
 

@@ -233,7 +233,8 @@ def test_batched_and_unbatched_runs_agree(any_suite, seed):
 
 def test_the_key_and_rules_decide_over_the_option(suite):
     rules = [{"match": "S.1", "batch": False}, {"match": "S.2", "skip": "off today"}, {"match": "S.[34]", "gpus": 0}]
-    result = suite.write("pass " * 6, batch=True, cases=rules).run(batch=False)
+    # With more jobs, whether the cases that need no device spread out depends on how fast a process starts.
+    result = suite.write("pass " * 6, batch=True, cases=rules).run("-j", 1, batch=False)
     assert (case(result, 2)["status"], sorted(suite.processes())) == ("skipped", [[0, 5], [1], [3, 4]])
     suite.write("pass pass", batch=False).run()
     assert sorted(suite.processes()) == [[0], [1]]

@@ -144,6 +144,12 @@ def _how(parser: argparse.ArgumentParser) -> None:
         help=f"run programs under NVIDIA's compute-sanitizer: {', '.join(SANITIZERS)}",
     )
     add("--batch", action="store_true", help="let GoogleTest and Catch2 cases share a process, and so a GPU context")
+    add(
+        "--no-cross-check",
+        dest="cross_check",
+        action="store_false",
+        help="never test or retire a device on which failures gather",
+    )
     add("--inherit-env", metavar="NAME", type=values.filled, action="append", help="pass on this variable, glob or all")
     add("--no-build", action="store_true", help="use what `hitrun build` left, with no compiler")
     add("--part", action="store_true", help=argparse.SUPPRESS)
@@ -225,6 +231,7 @@ def parser_for(command: str) -> argparse.ArgumentParser:
         add("paths", metavar="PATH", nargs="+", type=values.filled, help="specs, and folders to search for them")
     elif command == "devices":
         add("-a", "--attributes", action="store_true", help="show every attribute too")
+        add("--health", action="store_true", help="show each device's health readings too")
         add("--capture", metavar="FILE", default="", help="write a machine file that --sim replays")
     elif command == "merge":
         add("folders", metavar="DIR", nargs="+", help="output folders")

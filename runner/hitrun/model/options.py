@@ -64,6 +64,7 @@ class ExecutionOptions(Struct, frozen=True):
     ctest_config: str = ""
     sanitize: str = ""
     batch: bool = False
+    cross_check: bool = True
     holder: str = ""  # The socket of the process that holds the fixtures of CTest's run.
 
 

@@ -28,6 +28,7 @@ void read_record(Machine& machine, const char* line) {
   Device& device = machine.devices[index];
   int peer = 0, attribute = 0;
   if (record == "device") (name == "uuid" ? device.uuid : device.pci) = text;
+  if (record == "fault") (name == "broken" ? device.broken : device.corrupting) = true;
   if (record == "attribute") device.attributes[std::atoi(key)] = std::atoll(text.c_str());
   if (record == "property") device.properties[name] = text;
   if (record == "link" && std::sscanf(key, "%d:%d", &peer, &attribute) == 2)

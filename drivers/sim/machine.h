@@ -12,6 +12,7 @@ enum Error { kSuccess = 0, kInvalidValue = 1, kNoDevice = 100, kInvalidDevice = 
 
 struct Device {
   std::string uuid, pci;
+  bool broken = false, corrupting = false;
   std::map<int, long long> attributes;
   std::map<std::string, std::string> properties;
   std::map<std::pair<int, int>, int> links;  // (physical peer, peer attribute) -> value

@@ -1,6 +1,8 @@
 // The plain memory calls, on host memory.
 #include <sys/mman.h>
 
+#include <algorithm>
+#include <cstdint>
 #include <cstring>
 #include <mutex>
 
@@ -97,6 +99,33 @@ bool fits(const void* address, size_t size) {
   return address && (room == 0 || size <= room);
 }
 
+bool is_broken(int ordinal) { return sim::machine().at(ordinal).broken; }
+
+bool is_on_corrupting_device(const void* address) {
+  for (int ordinal = 0; !sim::machine().refuses(ordinal); ++ordinal)
+    if (sim::machine().at(ordinal).corrupting && memory().device[ordinal].room(address)) return true;
+  return false;
+}
+
+// Steps the first bytes to the next Gray code. That flips one bit, and the copy back flips another, not the same.
+void flip_a_bit(void* data, size_t size) {
+  std::uint64_t word = 0;
+  const size_t bytes = std::min(size, sizeof word);
+  std::memcpy(&word, data, bytes);
+  const int top = 8 * bytes - 1;
+  const int bit = __builtin_parityll(word) ? std::min(__builtin_ctzll(word) + 1, top) : 0;
+  word ^= std::uint64_t{1} << bit;
+  std::memcpy(data, &word, bytes);
+}
+
+hipError_t copy(void* destination, const void* source, size_t size, bool broken) {
+  if (broken) return fail(hipErrorUnknown);
+  if (size == 0) return hipSuccess;
+  std::memmove(destination, source, size);
+  if (is_on_corrupting_device(destination) || is_on_corrupting_device(source)) flip_a_bit(destination, size);
+  return hipSuccess;
+}
+
 }  // namespace
 
 hipError_t hipMemGetInfo(size_t* available, size_t* total) {
@@ -108,6 +137,8 @@ hipError_t hipMemGetInfo(size_t* available, size_t* total) {
 
 hipError_t hipMalloc(void** pointer, size_t size) {
   SIM_ENTER(pointer, 0);
+  *pointer = nullptr;
+  if (is_broken(sim::current_device())) return fail(hipErrorUnknown);
   return allocate(memory().device[sim::current_device()], pointer, size);
 }
 
@@ -127,14 +158,14 @@ hipError_t hipMemset(void* destination, int byte, size_t size) {
 hipError_t hipMemcpy(void* destination, const void* source, size_t size, hipMemcpyKind kind) {
   SIM_ENTER(size == 0 || (fits(destination, size) && fits(source, size)), 0);
   if (static_cast<unsigned>(kind) > hipMemcpyDefault) return fail(hipErrorInvalidMemcpyDirection);
-  if (size) std::memmove(destination, source, size);
-  return hipSuccess;
+  return copy(destination, source, size, is_broken(sim::current_device()));
 }
 
 hipError_t hipMemcpyPeer(void* destination, int dst, const void* source, int src, size_t size) {
   SIM_ENTER(true, dst);
   SIM_ENTER(true, src);
-  return hipMemcpy(destination, source, size, hipMemcpyDeviceToDevice);
+  SIM_ENTER(size == 0 || (fits(destination, size) && fits(source, size)), 0);
+  return copy(destination, source, size, is_broken(dst) || is_broken(src));
 }
 
 hipError_t hipHostAlloc(void** pointer, size_t size, unsigned int) {

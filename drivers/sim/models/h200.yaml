@@ -152,6 +152,17 @@ device:
     SurfaceAlignment: 512
     TccDriver: 0
     MaxSharedMemoryPerMultiprocessor: 233472
+  health:  # Assumed: an idle, healthy card.
+    ecc_uncorrected: 0
+    ecc_corrected: 0
+    bad_pages_pending: 0
+    pcie_width: 16
+    pcie_max_width: 16
+    pcie_replays: 0
+    temperature: 40
+    throttled: false
+    other_processes: 0
+    memory_used: 0
 # Assumed, for cards joined by NVLink: the captured machine had one card.
 p2p:
   PerformanceRank: 0

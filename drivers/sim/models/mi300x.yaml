@@ -85,6 +85,17 @@ device:
     WallClockRate: 100000
     NumberOfXccs: 8
     ExpertSchedMode: 0
+  health:  # Assumed: an idle, healthy card.
+    ecc_uncorrected: 0
+    ecc_corrected: 0
+    bad_pages_pending: 0
+    pcie_width: 16
+    pcie_max_width: 16
+    pcie_replays: 0
+    temperature: 40
+    throttled: false
+    other_processes: 0
+    memory_used: 0
 p2p:
   PerformanceRank: 4  # xGMI
   AccessSupported: 1

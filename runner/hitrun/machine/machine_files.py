@@ -19,6 +19,19 @@ from hitrun.spec.tree import Node, read_tree
 MACHINE_VARIABLE = "HITRUN_SIM_MACHINE"
 MAX_DEVICES = 64
 MODELS = ("mi300x", "h200")
+HEALTH_NAMES = (
+    "ecc_uncorrected",
+    "ecc_corrected",
+    "bad_pages_pending",
+    "pcie_width",
+    "pcie_max_width",
+    "pcie_replays",
+    "temperature",
+    "throttled",
+    "other_processes",
+    "memory_used",
+)
+_DEVICE_FAULTS = ("broken", "corrupting")
 _PCI = re.compile(r"([0-9a-f]{4,8}):([0-9a-f]{2}):([0-9a-f]{2})\.[0-7]", re.IGNORECASE)
 
 
@@ -29,6 +42,23 @@ def _answer(text: str) -> int | None:
     if not isinstance(number, int) or abs(number) >= 1 << 63:
         raise ValueError("a whole number, or unsupported")
     return number
+
+
+def _reading(text: str) -> int:
+    number = shapes.parse_number(text)
+    if not isinstance(number, int) or not 0 <= number < 1 << 63:
+        raise ValueError("a whole number from 0, or null if it cannot be read")
+    return number
+
+
+def _yes_or_no(text: str) -> int:
+    return int(text if text in ("0", "1") else shapes.parse_boolean(text))
+
+
+def _health_name(name: str) -> str:
+    if name not in HEALTH_NAMES:
+        raise ValueError(f"unknown health reading '{name}'{did_you_mean(name, HEALTH_NAMES)}")
+    return name
 
 
 def _version(text: str) -> tuple[int, ...]:
@@ -56,6 +86,10 @@ _VALUES = {
         Named(lambda name: _LINE if name in catalogue.TEXT_PROPERTIES else _ANSWER, matchers.property_name),
         "Device properties.",
     ),
+    "health": Key(
+        Named(lambda name: Scalar(_yes_or_no if name == "throttled" else _reading), _health_name, keeps_null=True),
+        "Health readings, each a number, or null if it cannot be read.",
+    ),
 }
 _DEVICE = Record(
     {
@@ -71,6 +105,8 @@ _LINK = Record(
 _FAULTS = Record(
     {
         "dead_links": Key(ListOf(ListOf(_ORDINAL)), "Pairs of devices that cannot reach each other."),
+        "broken": Key(ListOf(_ORDINAL), "Devices whose allocations and copies fail."),
+        "corrupting": Key(ListOf(_ORDINAL), "Devices whose copies flip a bit."),
         "ignore_masks": Key(BOOLEAN, "The runtime shows every device, whatever the masks say."),
         "hang": Key(Choice("always", "masked"), "The runtime never answers; or not when a mask hides a device."),
     }
@@ -93,11 +129,19 @@ _MACHINE = Record(
 )
 
 
+class SimulatedDevice(Struct, frozen=True):
+    uuid: str
+    pci: str
+    health: dict[str, int]  # A reading that cannot be read is absent.
+
+
 class SimulatedMachine(Struct, frozen=True):
     name: str  # As `--sim` takes it.
     platform: str
     count: int
     records: str  # In the form that the simulator reads.
+    devices: tuple[SimulatedDevice, ...]  # All of them, whatever the masks hide.
+    driver: tuple[int, ...]
 
 
 def model_path(model: str) -> str:
@@ -141,12 +185,14 @@ def load_machine(choice: str) -> SimulatedMachine:
     else:
         raise UsageError(f"--sim {choice}: no such machine file or model{did_you_mean(model, MODELS)}")
     said.setdefault("count", 1 + max(map(int, said.get("devices", ())), default=0))
-    return SimulatedMachine(
-        choice, said["platform"], said["count"], "".join(f"{line}\n" for line in _records(said, root))
-    )
+    said.setdefault("runtime", (0,))
+    said.setdefault("driver", said["runtime"])
+    devices = tuple(_device(said, index, root) for index in range(said["count"]))
+    records = "".join(f"{line}\n" for line in _records(said, devices, root))
+    return SimulatedMachine(choice, said["platform"], said["count"], records, devices, said["driver"])
 
 
-def _records(said: dict[str, Any], root: Node) -> list[str]:
+def _records(said: dict[str, Any], devices: tuple[SimulatedDevice, ...], root: Node) -> list[str]:
     platform, faults = said["platform"], said.get("faults", {})
     count = said["count"]
     links = {(link["src"], link["dst"]): link["attributes"] for link in said.get("links", ())}
@@ -157,15 +203,20 @@ def _records(said: dict[str, Any], root: Node) -> list[str]:
     named = [*map(int, said.get("devices", ())), *(ordinal for pair in links for ordinal in pair)]
     if named and max(named) >= count:
         raise root.fault(f"the file speaks of device {max(named)}, and the machine has {count}; raise `count`")
-    runtime = said.get("runtime", (0,))
+    sick = [(index, fault) for fault in _DEVICE_FAULTS for index in faults.get(fault, ())]
+    for index, fault in sick:
+        if index >= count:
+            place = root.value["faults"].value[fault]
+            raise place.fault(f"`{fault}` names device {index}, and the machine has {count}; raise `count`")
     lines = [
         f"machine 0 platform {platform}",
-        f"machine 0 runtime {BY_NAME[platform].encode_version(runtime)}",
-        f"machine 0 driver {BY_NAME[platform].encode_version(said.get('driver', runtime))}",
+        f"machine 0 runtime {BY_NAME[platform].encode_version(said['runtime'])}",
+        f"machine 0 driver {BY_NAME[platform].encode_version(said['driver'])}",
         *(f"machine 0 {fault} {faults[fault]}" for fault in ("ignore_masks", "hang") if faults.get(fault)),
+        *(f"fault {index} {fault} True" for index, fault in sick),
     ]
-    for index in range(count):
-        lines += _device_records(said, index, root)
+    for index, device in enumerate(devices):
+        lines += _device_records(said, index, device)
         for peer in range(count):
             answers = {} if peer == index else said.get("p2p", {}) | links.get((index, peer), {})
             known = ((catalogue.p2p()[name].definition, value) for name, value in answers.items() if value is not None)
@@ -177,13 +228,19 @@ def _made_up_uuid(platform: str, index: int) -> str:
     return BY_NAME[platform].format_uuid(hashlib.sha256(f"{platform} {index}".encode()).hexdigest())
 
 
-def _device_records(said: dict[str, Any], index: int, root: Node) -> list[str]:
+def _device(said: dict[str, Any], index: int, root: Node) -> SimulatedDevice:
     platform, own = said["platform"], said.get("devices", {}).get(str(index), {})
     uuid = own.get("uuid") or _made_up_uuid(platform, index)
     if not re.fullmatch(BY_NAME[platform].uuid_form, uuid):
         raise root.value["devices"].fault(f"'{uuid}' is not a UUID of {platform}, such as {_made_up_uuid(platform, 0)}")
     pci = own.get("pci") or f"0000:{5 + 3 * index:02x}:00.0"
-    address = [int(part, 16) for part in _PCI.findall(pci)[0]]
+    health = said["device"].get("health", {}) | own.get("health", {})
+    return SimulatedDevice(uuid, pci, {name: value for name, value in health.items() if value is not None})
+
+
+def _device_records(said: dict[str, Any], index: int, device: SimulatedDevice) -> list[str]:
+    platform, own = said["platform"], said.get("devices", {}).get(str(index), {})
+    address = [int(part, 16) for part in _PCI.findall(device.pci)[0]]
     attributes = said["device"].get("attributes", {}) | dict(
         zip(("PciDomainID", "PciBusId", "PciDeviceId"), address, strict=True)
     )
@@ -200,8 +257,8 @@ def _device_records(said: dict[str, Any], index: int, root: Node) -> list[str]:
         if catalogue.attributes()[name].simulated_on(platform)
     }
     return [
-        f"device {index} uuid {uuid}",
-        f"device {index} pci {pci}",
+        f"device {index} uuid {device.uuid}",
+        f"device {index} pci {device.pci}",
         *(f"attribute {index} {number} {value}" for number, value in numbers.items() if value is not None),
         *(f"property {index} {name} {value}" for name, value in properties.items() if value is not None),
     ]

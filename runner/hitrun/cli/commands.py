@@ -26,7 +26,7 @@ def _take_ctest_folder(given: Namespace) -> None:
     folders = given.ctest_folders or []
     if len(folders) > 1:
         raise UsageError("give --ctest once; for several folders write a spec with a `ctest` test for each")
-    if not folders and not given.paths:
+    if not folders and not given.paths and "quick" not in given:  # `diagnose` has specs of its own.
         raise UsageError("the following arguments are required: PATH, or --ctest DIR")
     if not folders and given.gpus_per_test is not None:
         raise UsageError("--gpus-per-test needs --ctest; in a spec, write `gpus`")
@@ -50,6 +50,10 @@ def options_from(given: Namespace) -> Options:
         raise UsageError("give only one of --slurm, --slurm-nodes and --shard")
     if slurm.sbatch and not slurm.is_used:
         raise UsageError("--partition, --gpus, --time and --sbatch need --slurm or --slurm-nodes")
+    if slurm.slurm and "quick" in given:
+        raise UsageError("diagnose judges whole nodes, so give --slurm-nodes and not --slurm")
+    if slurm.node_wait and not slurm.slurm_nodes:
+        raise UsageError("--node-wait needs --slurm-nodes")
     return options
 
 
@@ -57,6 +61,12 @@ def _run(_given: Namespace, options: Options, terminal: Terminal) -> int:
     from hitrun.commands.run import run
 
     return run(options, terminal)
+
+
+def _diagnose(_given: Namespace, options: Options, terminal: Terminal) -> int:
+    from hitrun.commands.diagnose import diagnose
+
+    return diagnose(options, terminal)
 
 
 def _build(_given: Namespace, options: Options, terminal: Terminal) -> int:
@@ -133,6 +143,7 @@ BY_NAME: dict[str, Callable[[Namespace, Options, Terminal], int]] = {
     "init": _init,
     "migrate": _migrate,
     "devices": _devices,
+    "diagnose": _diagnose,
     "snapshot": _snapshot,
     "merge": _merge,
     "schema": _schema,

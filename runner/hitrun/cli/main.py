@@ -30,7 +30,10 @@ from hitrun.report import text
 from hitrun.report.terminal import Terminal
 from hitrun.words import counted
 
-_ANSWERS = {"--version": f"hitrun {__version__}", "--cmake-dir": data_path("cmake"), "--specs-dir": data_path("specs")}
+_ANSWERS = {
+    "--version": f"hitrun {__version__}",
+    **{f"--{name}-dir": data_path(name) for name in ("cmake", "specs", "diagnose")},
+}
 # Their values may start with a dash, which argparse would take for another option.
 _FREE_VALUES = ("--sbatch", "--wrap", "--only", "--tag", "--skip-tag", "-k")
 
@@ -97,7 +100,7 @@ def _carry_out(words: list[str], terminal: Terminal) -> int:
         given = parser.parse_intermixed_args(words)
         options = commands.options_from(given)
     except UsageError:
-        if command == "run":
+        if command in ("run", "diagnose"):
             _remove_old_reports(words)
         raise
     terminal.verbose = options.execution.verbose

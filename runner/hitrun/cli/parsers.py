@@ -30,6 +30,11 @@ COMMANDS = {
         "show devices, masks and the peer-to-peer matrix",
         "hitrun devices --attributes\nhitrun devices --capture node.yaml",
     ),
+    "diagnose": (
+        "check the devices, and say which are bad; PATHs add specs to the shipped ones",
+        "hitrun diagnose\nhitrun diagnose --quick node.yaml\n"
+        "hitrun diagnose --burn 10m --arch gfx942 --slurm-nodes 'gpu[01-16]' --gpus 8",
+    ),
     "snapshot": ("print a spec that pins this machine's devices", "hitrun snapshot > node.yaml && hitrun node.yaml"),
     "merge": (
         "make one report from shards, or from a killed run",
@@ -42,8 +47,10 @@ OVERVIEW = "\n".join(
         "usage: hitrun [COMMAND] PATH... [OPTION...]\n",
         "Builds and runs the HIP and CUDA tests that YAML specs describe.\n",
         *(f"  {name:<13}{summary}" for name, (summary, _) in COMMANDS.items()),
-        "\n  --version    print the version\n  --specs-dir  print the folder of the shipped conformance specs",
-        "  --cmake-dir  print the folder to set Hitrun_DIR to",
+        "\n  --version       print the version",
+        "  --specs-dir     print the folder of the shipped conformance specs",
+        "  --diagnose-dir  print the folder of the specs that `diagnose` runs",
+        "  --cmake-dir     print the folder to set Hitrun_DIR to",
         "\n`hitrun COMMAND --help` has each command's options. Those of `run` follow.\n",
     ]
 )
@@ -67,7 +74,9 @@ def _where(parser: argparse.ArgumentParser, *, arch: bool = True) -> None:
         default="auto",
         help="default: the one whose driver is here",
     )
-    add("--sim", metavar="MODEL[:COUNT]|FILE", type=values.filled, help="simulate mi300x, h200 or a machine file")
+    add(
+        "--sim", metavar="MODEL[:COUNT]|FILE", type=values.filled, help="simulate mi300x, mi210, h200 or a machine file"
+    )
     if arch:
         add(
             "--arch",
@@ -133,6 +142,7 @@ def _how(parser: argparse.ArgumentParser) -> None:
     )
     add("--retries", metavar="N", type=values.tries, help="further tries after a failure, whatever its spec says")
     add("--repeat", metavar="N", type=values.count, help="run every case N times")
+    add("--burn", metavar="TIME", type=values.duration, help="how long tests with the tag `burn` load a device")
     add("--fail-fast", action="store_true", help="end the run at the first failure")
     add("--fail-on-skip", action="store_true", help="count a skip as a failure")
     add("--wrap", metavar="'COMMAND'", type=values.words, help="start every program through this, such as a profiler")
@@ -153,6 +163,7 @@ def _how(parser: argparse.ArgumentParser) -> None:
     add("--inherit-env", metavar="NAME", type=values.filled, action="append", help="pass on this variable, glob or all")
     add("--no-build", action="store_true", help="use what `hitrun build` left, with no compiler")
     add("--part", action="store_true", help=argparse.SUPPRESS)
+    add("--job-node", dest="nodes", action="append", help=argparse.SUPPRESS)
     add("--holder", help=argparse.SUPPRESS)
 
 
@@ -160,6 +171,12 @@ def _slurm(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("Slurm").add_argument
     add("--slurm", metavar="N", type=values.count, help="build here, and run N shards as a job array")
     add("--slurm-nodes", metavar="LIST", type=values.filled, help="run the whole suite on each of these nodes")
+    add(
+        "--node-wait",
+        metavar="TIME",
+        type=values.duration,
+        help="give up on a node that is still busy after this; default: never, or for diagnose 10m",
+    )
     for name in ("partition", "gpus", "time"):
         add(
             f"--{name}",
@@ -192,7 +209,7 @@ def _output(parser: argparse.ArgumentParser, *, builds: bool, reports: bool) -> 
 def parser_for(command: str) -> argparse.ArgumentParser:
     summary, examples = COMMANDS.get(command, ("serves hitrun_discover_tests", ""))
     epilog = "examples:\n" + "".join(f"  {line}\n" for line in examples.splitlines())
-    if command == "run":
+    if command in ("run", "diagnose"):
         epilog += f"\n{_EXIT_CODES}"
     parser = _Parser(
         f"hitrun {command}",
@@ -203,17 +220,19 @@ def parser_for(command: str) -> argparse.ArgumentParser:
         formatter_class=partial(argparse.RawDescriptionHelpFormatter, width=100),
     )
     add = parser.add_argument
-    if command in ("run", "build", "list", "ctest"):
-        parser.usage = "%(prog)s PATH... [OPTION...]"
+    if command in ("run", "diagnose", "build", "list", "ctest"):
+        parser.usage = f"%(prog)s {'[PATH...]' if command == 'diagnose' else 'PATH...'} [OPTION...]"
         _where(parser)
         _what(parser, needs_path=command in ("build", "ctest"))
         if command != "build":
             _ctest(parser, takes_folder=command != "ctest")
-        if command in ("run", "ctest"):
+        if command in ("run", "diagnose", "ctest"):
             _how(parser)
-        if command == "run":
+        if command in ("run", "diagnose"):
             _slurm(parser)
-        _output(parser, builds=True, reports=command in ("run", "ctest"))
+        _output(parser, builds=True, reports=command in ("run", "diagnose", "ctest"))
+    if command == "diagnose":
+        add("--quick", action="store_true", help="only read the devices' state, and wait for no lease")
     if command in ("devices", "snapshot"):
         _where(parser, arch=False)
         add("--no-build", action="store_true", help="use the probe that `hitrun build` left, with no compiler")

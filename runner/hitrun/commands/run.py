@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+from typing import TYPE_CHECKING
+
 from msgspec import structs
 
 from hitrun.commands import endings, steps
@@ -17,8 +20,11 @@ from hitrun.report.terminal import Terminal
 from hitrun.store.journal import Journal
 from hitrun.store.output import OutputFolder
 
+if TYPE_CHECKING:
+    from hitrun.commands.diagnose import Examiner
 
-def run(options: Options, terminal: Terminal) -> int:
+
+def run(options: Options, terminal: Terminal, examiner: Examiner | None = None) -> int:
     with Destination(options.output) as destination, Supervisor() as supervisor:
         endings.stop_when_unread(terminal, supervisor)
         earlier = steps.recall_and_clear(options.selection, destination)
@@ -31,23 +37,31 @@ def run(options: Options, terminal: Terminal) -> int:
             if options.slurm.is_used:
                 from hitrun.commands.slurm import run_on_slurm
 
-                return run_on_slurm(options, earlier, destination, supervisor, terminal)
-            return _run_here(options, earlier, destination, supervisor, terminal)
+                return run_on_slurm(options, earlier, destination, supervisor, terminal, examiner)
+            return _run_here(options, earlier, destination, supervisor, terminal, examiner)
 
 
 def _run_here(
-    options: Options, earlier: Earlier, destination: Destination, supervisor: Supervisor, terminal: Terminal
+    options: Options,
+    earlier: Earlier,
+    destination: Destination,
+    supervisor: Supervisor,
+    terminal: Terminal,
+    examiner: Examiner | None,
 ) -> int:
     suite, built = None, []
     with Journal.create(destination.folder.path) as journal:
         recorder = Recorder(options, journal, terminal)
-        with recorder.noting_the_ending(supervisor):
+        watching = examiner.noting_a_sick_runtime(recorder) if examiner else contextlib.nullcontext()
+        with recorder.noting_the_ending(supervisor), watching:
             suite = load_suite(options, earlier, steps.device_counter(options, supervisor, recorder))
             recorder.loaded(suite)
             with Machine(suite.backend, options.machine, options.build, supervisor, recorder) as machine:
                 _plan_and_execute(suite, machine, destination.folder, recorder)
                 built = machine.built_ids()
         report = recorder.report()
+        if examiner:
+            report = examiner.review(report, journal)
         steps.conclude(report, suite, earlier, destination, terminal, built)
         return endings.exit_code(report, supervisor)
 

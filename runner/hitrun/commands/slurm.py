@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
@@ -15,26 +16,38 @@ from hitrun.integrations.slurm import ClusterRun
 from hitrun.machine.machine import Machine
 from hitrun.model.options import Options
 from hitrun.process.supervisor import StoppedError, Supervisor
+from hitrun.report import speeds
 from hitrun.report.terminal import Terminal
 from hitrun.store.journal import Journal
 from hitrun.store.merge import combine
 
+if TYPE_CHECKING:
+    from hitrun.commands.diagnose import Examiner
+
 
 def run_on_slurm(
-    options: Options, earlier: Earlier, destination: Destination, supervisor: Supervisor, terminal: Terminal
+    options: Options,
+    earlier: Earlier,
+    destination: Destination,
+    supervisor: Supervisor,
+    terminal: Terminal,
+    examiner: Examiner | None,
 ) -> int:
     cluster, started = ClusterRun(destination.folder, supervisor, terminal), time.time()
+    nodes = cluster.hostnames(options.slurm.slurm_nodes)
+    options = structs.replace(options, selection=structs.replace(options.selection, nodes=nodes))
     suite, built = load_suite(options, earlier), []
     terminal.say(suite.heading)
-    cluster.plan(options.slurm, suite.workload, earlier.timings)
+    cluster.plan(options, suite.workload, earlier.timings)
     try:
         with Machine(suite.backend, options.machine, options.build, supervisor, terminal) as machine:
             build_everything(suite.workload, machine)
             built = machine.built_ids()
             terminal.end_progress()
             build = structs.replace(options.build, build_dir=machine.build_dir)
-            cluster.submit(structs.replace(options, machine=suite.backend.pinned(options.machine), build=build))
-            cluster.follow(fail_fast=options.execution.fail_fast)
+            pinned = structs.replace(options, machine=suite.backend.pinned(options.machine), build=build)
+            cluster.submit(pinned, "diagnose" if examiner else "run")
+            cluster.follow(fail_fast=options.execution.fail_fast, node_wait=options.slurm.node_wait)
     except StoppedError:
         cluster.ending = endings.describe_stop(supervisor, terminal)
     finally:
@@ -42,6 +55,9 @@ def run_on_slurm(
     with Journal.temporary(destination.folder.state) as journal:
         report = combine(cluster.parts(suite.backend, started), journal)
         report.run.started, report.run.duration = started, round(time.time() - started, 3)
+        report.run.notes += speeds.fleet_outliers(report)
+        if examiner:
+            report = examiner.review_cluster(report, journal, cluster.dead_nodes())
         steps.conclude(report, suite, earlier, destination, terminal, built)
     codes = {job.state.exit_code for job in cluster.jobs}
     # What every job refused, a local run would have refused too.

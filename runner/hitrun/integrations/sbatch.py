@@ -55,9 +55,13 @@ class NodeState(Struct, frozen=True):
     def is_out_of_service(self) -> bool:
         return self.name.startswith(("down", "drain", "fail", "future", "inval"))
 
+    @property
+    def is_silent(self) -> bool:
+        return self.name.endswith("*") or self.name.startswith("unknown")
+
     def may_keep_out(self, job: JobState) -> bool:
         """A node is silent for a while after it is resumed, and one in maintenance runs its reservation's jobs."""
-        if self.name.endswith("*") or self.name.startswith("unknown"):
+        if self.is_silent:
             return True
         is_in_maintenance = self.name.startswith("maint") or self.name.endswith("$")
         return is_in_maintenance and job.reason.startswith("ReqNodeNotAvail")

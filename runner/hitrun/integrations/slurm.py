@@ -6,19 +6,20 @@ import os
 import shlex
 import signal
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from hitrun.files import read_text, remove_tree, shown, write_atomically
 from hitrun.integrations import command_lines
 from hitrun.integrations.sbatch import JobState, NodeState, Slurm, SlurmError
 from hitrun.machine.backend import Backend
 from hitrun.model.events import CaseFinished
-from hitrun.model.options import Options, SlurmOptions
+from hitrun.model.options import Options, SelectionOptions
 from hitrun.model.results import CaseResult, Host, RunInfo, Shard
 from hitrun.plan import workload
 from hitrun.plan.cases import Case
+from hitrun.plan.selection import Selection, ids_on_node
 from hitrun.plan.workload import Workload
 from hitrun.process.supervisor import Supervisor
 from hitrun.report.terminal import Terminal
@@ -47,6 +48,8 @@ class _Job(Struct):
     state: JobState = JobState("SUBMITTED")
     fault: str = ""  # Why hitrun gave up on it.
     kept_out_since: float | None = None
+    only: Sequence[str] = ()
+    has_dead_node: bool = False
 
     @property
     def is_over(self) -> bool:
@@ -62,6 +65,7 @@ class _Job(Struct):
         waited = 0.0 if self.kept_out_since is None else now - self.kept_out_since
         if node.is_out_of_service or waited > _NODE_PATIENCE:
             self.fault = f"{self.title} is {node}"
+            self.has_dead_node = node.is_out_of_service or node.is_silent
 
 
 class ClusterRun:
@@ -75,20 +79,34 @@ class ClusterRun:
         self._root = os.path.join(output.state, "slurm")
         self._timings_file = ""
 
-    def plan(self, options: SlurmOptions, whole: Workload, seconds: Mapping[str, float]) -> None:
+    def hostnames(self, node_list: str) -> tuple[str, ...]:
+        return tuple(self._slurm.hostnames(node_list)) if node_list else ()
+
+    def plan(self, options: Options, whole: Workload, seconds: Mapping[str, float]) -> None:
         remove_tree(self._root)
-        if options.slurm_nodes:
-            for node in self._slurm.hostnames(options.slurm_nodes):
-                self._add(f"node {node}", node, whole).node = node
+        if options.selection.nodes:
+            for node in options.selection.nodes:
+                self._plan_node(node, options.selection, whole)
             return
         has_programs = any(map(workload.splits_by_case, whole.tests))
-        count = options.slurm if has_programs else max(1, min(options.slurm, len(whole.tests)))
+        count = options.slurm.slurm if has_programs else max(1, min(options.slurm.slurm, len(whole.tests)))
         split = workload.Split(whole, count, seconds)
         for index in range(1, count + 1):
-            self._add(f"shard {index}/{count}", str(index), split.shard(index))
+            self._add(f"shard {index}/{count}", str(index), split.shard(index)).only = options.selection.only
         if seconds:
             self._timings_file = os.path.join(self._root, RESULTS)
             timings.write(self._timings_file, seconds)
+
+    def _plan_node(self, node: str, options: SelectionOptions, whole: Workload) -> None:
+        """It gets no job if `--only` or `-k` choose only the cases of other nodes."""
+        only = ids_on_node(options.only, node, options.nodes, whole.tests)
+        if options.only and not only:
+            return
+        selection = Selection(structs.replace(options, only=tuple(only), nodes=(node,)), None, whole.tests)
+        tests = list(filter(selection.takes_test, whole.tests))
+        if tests or any(not only or target.case_id in only for target in whole.extra_targets):
+            job = self._add(f"node {node}", node, structs.replace(whole, tests=tests))
+            job.node, job.only = node, only
 
     def _add(self, title: str, name: str, share: Workload) -> _Job:
         folder = os.path.join(self._root, name)
@@ -96,16 +114,18 @@ class ClusterRun:
         self.jobs.append(_Job(title, folder, share.tests, JournalFollower(folder), share.shard))
         return self.jobs[-1]
 
-    def _script(self, options: Options, name: str, more: str) -> str:
+    def _script(self, options: Options, verb: str, job: _Job, name: str, more: str) -> str:
         """`name` and `more` are shell text."""
-        words = command_lines.each("--only", options.selection.only)
+        words = command_lines.each("--only", job.only)
+        if options.selection.quick:
+            words.append("--quick")
         if options.selection.last_failed:
             words.append("--last-failed")
         if self._timings_file:
             words += ["--timings", self._timings_file]
         words += command_lines.for_ctest_folder(options.selection, os.path.abspath(options.selection.ctest))
         paths = map(os.path.abspath, options.selection.paths)
-        command = shlex.join(command_lines.for_part(options, "run", "--no-build", *words, *paths))
+        command = shlex.join(command_lines.for_part(options, verb, "--no-build", *words, *paths))
         folder = f"{shlex.quote(self._root)}/{name}"
         path = os.path.join(self._root, f"job-{len(os.listdir(self._root))}.sh")
         lines = [
@@ -117,10 +137,12 @@ class ClusterRun:
         write_atomically(path, "\n".join(lines) + "\n")
         return path
 
-    def submit(self, options: Options) -> None:
+    def submit(self, options: Options, verb: str) -> None:
+        """`verb` is the command that the jobs run."""
         if not options.slurm.slurm_nodes:
             count = len(self.jobs)
-            script = self._script(options, '"$SLURM_ARRAY_TASK_ID"', f'--shard "$SLURM_ARRAY_TASK_ID"/{count}')
+            task = '"$SLURM_ARRAY_TASK_ID"'
+            script = self._script(options, verb, self.jobs[0], task, f"--shard {task}/{count}")
             array = self._slurm.submit(script, [*options.slurm.sbatch, f"--array=1-{count}"])
             for index, job in enumerate(self.jobs, start=1):
                 job.id = f"{array}_{index}"
@@ -128,20 +150,22 @@ class ClusterRun:
             return
         for job in self.jobs:
             self._supervisor.raise_if_stopped()
-            script = self._script(options, shlex.quote(job.node), "")
+            script = self._script(options, verb, job, shlex.quote(job.node), f"--job-node {shlex.quote(job.node)}")
             try:
                 job.id = self._slurm.submit(script, [*options.slurm.sbatch, f"--nodelist={job.node}"])
                 self._terminal.say(f"hitrun: submitted job {job.id} for {job.title}")
             except SlurmError as error:
                 job.fault = str(error)
 
-    def follow(self, *, fail_fast: bool) -> None:
+    def follow(self, *, fail_fast: bool, node_wait: float | None) -> None:
         began, next_poll = time.monotonic(), 0.0
         while waiting := [job for job in self.jobs if not job.is_over]:
             now = time.monotonic()
             have_all_reported = all(os.path.exists(f"{job.folder}/{RESULTS}") for job in waiting)
             if now >= next_poll or have_all_reported:
                 self._poll(waiting)
+                if node_wait and now - began > node_wait:
+                    self._give_up_on_pending(node_wait)
                 next_poll = now + min(_SLOWEST_POLL, 0.5 + (now - began) / 30)
             for job in waiting:
                 for result in job.journal.read_on():
@@ -167,6 +191,17 @@ class ClusterRun:
                 job.note_node(nodes[job.node])
             if job.fault:
                 self._slurm.cancel([job.id])
+
+    def _give_up_on_pending(self, waited: float) -> None:
+        for job in self.jobs:
+            if job.state.name == "PENDING" and not job.is_over:
+                job.fault = f"{job.title} is busy: after {waited:g} s job {job.id} was still {job.state}"
+                self._slurm.cancel([job.id])
+
+    def dead_nodes(self) -> dict[str, str]:
+        """Those that Slurm itself has given up on, each with the reason."""
+        dead = [job for job in self.jobs if job.has_dead_node or job.state.name in ("NODE_FAIL", "BOOT_FAIL")]
+        return {job.node: job.fault or f"its job ended as {job.state}" for job in dead if job.node}
 
     def cancel(self) -> None:
         """Only this run's jobs, by their ids. They get a moment to write what they have."""

@@ -43,6 +43,8 @@ class SelectionOptions(Struct, frozen=True):
     timings: str = ""
     ctest: str = ""
     gpus_per_test: int | None = None
+    quick: bool = False  # Only the tests that start no program and wait for nothing.
+    nodes: tuple[str, ...] = ()  # Those of `--slurm-nodes`, or in one of its jobs that job's.
 
 
 class CaseOptions(Struct, frozen=True):
@@ -51,6 +53,7 @@ class CaseOptions(Struct, frozen=True):
     timeout: float | None = None
     retries: int | None = None
     repeat: int = 1
+    burn: float | None = None
     slots_per_gpu: int = 1
 
 
@@ -78,6 +81,7 @@ class SlurmOptions(Struct, frozen=True):
     slurm: int = 0
     slurm_nodes: str = ""
     sbatch: tuple[str, ...] = ()
+    node_wait: float | None = None
 
     @property
     def is_used(self) -> bool:

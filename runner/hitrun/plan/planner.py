@@ -25,6 +25,7 @@ from hitrun.spec.matrix import MAX_CASES
 from hitrun.spec.models import ALL_GPUS, Body, Requires, Test, with_needs
 
 _NO_REQUIREMENTS = Requires()
+BURN_TAG = "burn"
 
 
 class _CannotRunError(Exception):
@@ -64,6 +65,7 @@ class Planner:
         self._tools = tools
         self._simulated = simulated
         self._repeat = options.repeat
+        self._burn = options.burn
         self._slots_per_gpu = options.slots_per_gpu
         self.rules = Rules([device.arch for device in inventory.devices])
         given = {"timeout": options.timeout, "retries": options.retries}
@@ -87,9 +89,7 @@ class Planner:
         return Listed(program, cases, list(filter(self._selection.takes_case, cases)))
 
     def _inner_case(self, program: Case, inner: InnerCase, place: int) -> Case:
-        test, body = program.test, self.rules.body_of(program.body, inner)
-        if self._overrides:
-            body = structs.replace(body, **self._overrides)
+        test, body = program.test, self._overridden(self.rules.body_of(program.body, inner))
         case = Case(
             structs.replace(program.id, inner=inner.name), test, body, program.index * MAX_CASES + place, inner=inner
         )
@@ -146,8 +146,7 @@ class Planner:
                 fault = str(error)
             except MachineError as error:
                 lacking = str(error)  # A compiler that it names. That matters only if it can run here.
-        if self._overrides:
-            body = structs.replace(body, **self._overrides)
+        body = self._overridden(body)
         quarantined, doubt = self._quarantine(test, case_id)
         if quarantined:
             return Case(case_id, test, body, index, skip=quarantined)
@@ -158,12 +157,21 @@ class Planner:
         case = self.placed(Case(case_id, test, body, index))
         return structs.replace(case, error=lacking) if lacking and not case.skip else case
 
+    def _overridden(self, body: Body) -> Body:
+        if self._overrides:
+            body = structs.replace(body, **self._overrides)
+        if self._burn and BURN_TAG in body.tags:
+            env = {**body.env, "HITRUN_BURN_SECONDS": f"{self._burn:.12g}"}
+            body = structs.replace(body, env=env, timeout=body.timeout + self._burn)
+        return body
+
     def _quarantine(self, test: Test, case_id: CaseId) -> tuple[str, str]:
         suite, devices = test.spec.suite, self._inventory.devices
         if not suite.quarantine:
             return "", ""
         arches = [devices[ordinal].arch for ordinal in case_id.devices or range(len(devices))]
-        return requirements.quarantine(suite, (str(case_id), test.id), self._inventory.platform, arches)
+        ids = self._selection.with_nodes(str(case_id), test.id)
+        return requirements.quarantine(suite, ids, self._inventory.platform, arches)
 
     def _unfit_devices(self, test: Test, body: Body) -> dict[int, str]:
         """By ordinal, the reason why a device does not meet what the test and its targets require."""

@@ -6,7 +6,7 @@ import bisect
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
-from hitrun.model.ids import CaseId
+from hitrun.model.ids import CaseId, node_suffix
 from hitrun.model.options import SelectionOptions
 from hitrun.plan.cases import Case, id_of
 from hitrun.process import patterns
@@ -45,6 +45,18 @@ def _may_tag_cases(body: Body) -> bool:
     return bool(body.ctest) or body.framework == "catch2" or any("tags" in rule.settings for rule in body.cases)
 
 
+def _only_reads(body: Body) -> bool:
+    return not (body.run or body.call or body.ctest or body.lock or body.fixtures)
+
+
+def ids_on_node(ids: Sequence[str], node: str, nodes: Sequence[str], tests: Iterable[Test]) -> list[str]:
+    """Those of the ids that hold on this one of the nodes, without its name. A test's own id may end like a node's."""
+    of_tests, suffixes = {test.id for test in tests}, tuple(map(node_suffix, nodes))
+    for_all = [each for each in ids if each in of_tests or not each.endswith(suffixes)]
+    own = [each for each in ids if each not in for_all and each.endswith(node_suffix(node))]
+    return [*for_all, *(each.removesuffix(node_suffix(node)) for each in own)]
+
+
 class SortedIds:
     def __init__(self, ids: Iterable[str]) -> None:
         self._ids = sorted(ids)
@@ -61,24 +73,29 @@ class Selection:
     """`failed` are the ids for `--last-failed`. An id of one of `tests` names only it, and a case that prints alike."""
 
     def __init__(
-        self, options: SelectionOptions, failed: Sequence[str] | None = None, tests: Iterable[Test] = ()
+        self, options: SelectionOptions, failed: Sequence[str] | None = None, tests: Sequence[Test] = ()
     ) -> None:
         self._patterns = options.patterns
         self._tags = frozenset(options.tags)
         self._skip_tags = frozenset(options.skip_tags)
-        self.only = _Ids(options.only, tests) if options.only else None
+        self._quick = options.quick
+        self._node_suffixes = [node_suffix(node) for node in options.nodes]
+        only = list(options.only)
+        if only and options.nodes:
+            only = [each for node in options.nodes for each in ids_on_node(options.only, node, options.nodes, tests)]
+        self.only = _Ids(only, tests) if only else None
         self.failed = None if failed is None else _Ids(failed, tests)
         self._id_sets = [ids for ids in (self.only, self.failed) if ids]
-        self.is_unfiltered = not (self._patterns or self._tags or self._skip_tags or self._id_sets)
+        self.is_unfiltered = not (self._patterns or self._tags or self._skip_tags or self._id_sets or self._quick)
 
     @property
     def is_by_id_alone(self) -> bool:
-        return bool(self.only) and not (self.failed or self._patterns or self._tags or self._skip_tags)
+        return bool(self.only) and not (self.failed or self._patterns or self._tags or self._skip_tags or self._quick)
 
     @property
     def narrowed_to(self) -> list[str] | None:
         """None if a test that failed as a whole is taken whole. Otherwise the ids that are."""
-        if self._patterns or self._tags or self._skip_tags:
+        if self._patterns or self._tags or self._skip_tags or self._quick:
             return []
         return list(self.only.given) if self.only else None
 
@@ -98,8 +115,14 @@ class Selection:
     def may_use_spec(self, spec_name: str) -> bool:
         return all(any(ids.starting_with(f"{spec_name}::")) for ids in self._id_sets)
 
+    def with_nodes(self, *ids: str) -> list[str]:
+        """These ids, and what they become in a report of several nodes."""
+        return [*ids, *(each + suffix for suffix in self._node_suffixes for each in ids)]
+
     def matches(self, *ids: str) -> bool:
-        return not self._patterns or any(patterns.is_found(pattern, each) for pattern in self._patterns for each in ids)
+        if not self._patterns:
+            return True
+        return any(patterns.is_found(pattern, each) for each in self.with_nodes(*ids) for pattern in self._patterns)
 
     def _has_tag(self, body: Body) -> bool:
         return not self._tags or body.has_any_tag(self._tags)
@@ -114,6 +137,8 @@ class Selection:
     def takes_test(self, test: Test, device_count: int | None = None) -> bool:
         """True also if only some of its cases are chosen, or may be. With a count, ids must fit so many devices."""
         body = test.body
+        if self._quick and not _only_reads(body):
+            return False
         if self._has_skip_tag(body) or not all(any(ids.reaching_test(test)) for ids in self._id_sets):
             return False
         if device_count is None:

@@ -2,10 +2,38 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+
+from msgspec import Struct
 
 from hitrun.model.ids import node_suffix
-from hitrun.model.results import CaseResult, Report
+from hitrun.model.results import CaseResult, Report, RunInfo
+
+
+class Shortfall(Struct, frozen=True):
+    """Of a node with fewer devices than most nodes of its kind."""
+
+    count: int
+    usual_count: int
+    lost: list[str]  # Their addresses; none if the node's other devices are not at the usual ones either.
+
+
+def shortfalls(run: RunInfo) -> dict[str, Shortfall]:
+    """The devices behind a lost one move up, so only its address says which it was."""
+    by_kind: dict[str, dict[str, tuple[str, ...]]] = defaultdict(dict)
+    for host in run.hosts:
+        if devices := host.inventory.devices if host.inventory else ():
+            by_kind[devices[0].name][host.name] = tuple(sorted(device.pci.lower() for device in devices))
+    found = {}
+    for layouts in by_kind.values():
+        counts, alike = Counter(map(len, layouts.values())), Counter(layouts.values())
+        usual_count = max(counts, key=lambda count: (counts[count], count))
+        whole = [layout for layout, _ in alike.most_common() if len(layout) == usual_count]
+        for node, own in layouts.items():
+            if len(own) < usual_count:
+                fitting = next((layout for layout in whole if set(own) <= set(layout)), ())
+                found[node] = Shortfall(len(own), usual_count, sorted(set(fitting) - set(own)))
+    return found
 
 
 def _answer(case: CaseResult) -> str:
@@ -24,5 +52,14 @@ def disagreements(report: Report) -> list[list[str]]:
     # A node that answered nothing has its errors, and would only fill the table.
     nodes = sorted({node for cases in by_case.values() for node in cases})
     rows = [[name, *(cases.get(node, "absent") for node in nodes)] for name, cases in by_case.items()]
-    differing = [row for row in rows if len(set(row[1:])) > 1]
+    lost = {node: each.lost for node, each in shortfalls(report.run).items() if each.lost}
+    differing = [
+        [f"device at {address}", *("lost" if address in lost.get(node, ()) else "" for node in nodes)]
+        for address in sorted({address for addresses in lost.values() for address in addresses})
+    ]
+    for row in rows:
+        # Such a node lacks the cases of the last ordinal, whichever device it lost.
+        answers = {each for node, each in zip(nodes, row[1:], strict=True) if each != "absent" or node not in lost}
+        if len(answers) > 1:
+            differing.append(row)
     return [["case", *nodes], *differing] if differing else []

@@ -1,0 +1,131 @@
+"""`hitrun diagnose`: a run of the shipped checks, which ends with a verdict on the devices."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator, Mapping
+
+from msgspec import structs
+
+from hitrun import platforms
+from hitrun.commands.recorder import Recorder
+from hitrun.commands.run import run
+from hitrun.errors import EXIT_MACHINE, MachineError
+from hitrun.files import data_path
+from hitrun.model.events import CaseFinished, RunEnding
+from hitrun.model.options import Options
+from hitrun.model.results import CaseResult, Report, problem
+from hitrun.platforms import masks
+from hitrun.report import diagnosis, nodes, speeds
+from hitrun.report.subjects import Subjects
+from hitrun.report.terminal import Terminal
+from hitrun.spec.discovery import find_specs
+from hitrun.store.journal import Journal, Line
+
+_NODE_WAIT = 600.0
+
+
+def diagnose(options: Options, terminal: Terminal) -> int:
+    examiner = Examiner(options)
+    try:
+        code = run(_with_defaults(options), terminal, examiner)
+    except MachineError as error:
+        terminal.end_progress()
+        if len(whole := str(error)) != len(short := diagnosis.one_line(whole)):
+            terminal.say(f"hitrun: {whole}")
+        terminal.say(diagnosis.verdict(f"UNDECIDED: {short}", [], options.machine.sim))
+        return EXIT_MACHINE
+    terminal.say("\n".join(examiner.last_lines))
+    return code
+
+
+def _with_defaults(options: Options) -> Options:
+    """A given spec takes the place of the shipped one with its name."""
+    given = options.selection.paths
+    replaced = {file.name for file in find_specs(given)}
+    shipped = [file.path for file in find_specs([data_path("diagnose")]) if file.name not in replaced]
+    slurm = options.slurm
+    if slurm.slurm_nodes:
+        # Another job's processes would look like strays, and its load like a slow device.
+        slurm = structs.replace(slurm, sbatch=("--exclusive", *slurm.sbatch), node_wait=slurm.node_wait or _NODE_WAIT)
+    return structs.replace(options, selection=structs.replace(options.selection, paths=(*shipped, *given)), slurm=slurm)
+
+
+def _sickness(name: str, message: str) -> CaseResult:
+    return structs.replace(problem(name, message), tags=(diagnosis.SICK_TAG,))
+
+
+class Examiner:
+    """Adds to a run's results what only all of them together show."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self.last_lines = [diagnosis.verdict("UNDECIDED: nothing was run", [], options.machine.sim)]
+
+    @contextlib.contextmanager
+    def noting_a_sick_runtime(self, recorder: Recorder) -> Iterator[None]:
+        """To another run that is a machine that cannot serve. Here it is what is looked for."""
+        try:
+            yield
+        except MachineError as error:
+            if not self._is_sickness(str(error), recorder):
+                raise
+            recorder(CaseFinished(_sickness("devices", str(error).partition(". ")[0])))
+            recorder(RunEnding("the devices could not be used"))
+
+    def _is_sickness(self, message: str, recorder: Recorder) -> bool:
+        if not message.startswith("no device:"):
+            return message.startswith("too few devices") or diagnosis.blames_the_runtime(message)
+        if "InsufficientDriver" in message:  # The toolkit that built the probe is newer than the driver.
+            return False
+        if self._options.machine.min_devices:
+            return True
+        platform = platforms.BY_NAME.get(recorder.run.platform)
+        if not platform or masks.in_force(platform.name, os.environ):
+            return False
+        return bool(recorder.run.simulated) or platform.has_driver()
+
+    def _left_out(self, report: Report) -> list[str]:
+        chosen, run = self._options.selection, report.run
+        left_out = ["memory, copies and arithmetic (--quick)"] if chosen.quick else []
+        if chosen.only or chosen.patterns or chosen.tags or chosen.skip_tags or chosen.last_failed or chosen.shard:
+            left_out.append("what the options leave out")
+        if run.platform in platforms.BY_NAME and not self._options.slurm.is_used:
+            left_out += [f"any device that {name} hides" for name in masks.in_force(run.platform, os.environ)]
+        return left_out
+
+    def review(self, report: Report, journal: Journal) -> Report:
+        report = _extended(report, journal, _doubts(report))
+        self.last_lines = diagnosis.node_lines(report, self._left_out(report))
+        return report
+
+    def review_cluster(self, report: Report, journal: Journal, dead_nodes: Mapping[str, str]) -> Report:
+        report = _extended(report, journal, _lost_beside_the_fleet(report))
+        self.last_lines = diagnosis.fleet_lines(report, dead_nodes, self._left_out(report))
+        return report
+
+
+def _extended(report: Report, journal: Journal, findings: Iterable[CaseResult]) -> Report:
+    journal.write(*(Line(result=each) for each in findings))
+    return journal.report(report.run)
+
+
+def _doubts(report: Report) -> Iterator[CaseResult]:
+    """Of cases that passed."""
+    subjects = Subjects(report)
+    for case in report.cases("flaky"):  # A retry does not mend a device.
+        where = " to ".join(subjects.addresses(case)) or "the node"
+        yield _sickness(f"first try of {case.test_id} on {where}", diagnosis.reason_of(case.tries[0]))
+    for case, metric, message in speeds.behind_siblings(report, subjects):
+        yield _sickness(f"{metric} of {case.test_id} on {' to '.join(subjects.addresses(case))}", message)
+
+
+def _lost_beside_the_fleet(report: Report) -> Iterator[CaseResult]:
+    for node, short in nodes.shortfalls(report.run).items():
+        for address in short.lost:
+            yield _sickness(f"device at {address}", "lost, though the other nodes have it").on_node(node)
+        if not short.lost:
+            yield _sickness(
+                "device count", f"its devices are {short.count}, and most nodes' {short.usual_count}"
+            ).on_node(node)

@@ -1,0 +1,73 @@
+"""Metrics that stand out: a device's beside its siblings', and a node's beside the fleet's."""
+
+from __future__ import annotations
+
+import statistics
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+
+from hitrun.model.results import CaseResult, Report
+from hitrun.platforms.inventory import Inventory
+from hitrun.report.subjects import Subjects
+
+TOLERANCE = 0.10
+TIMED_TAG = "timed"  # On the simulator such a test times the host, and its load.
+
+
+def _measured(report: Report) -> Iterator[CaseResult]:
+    for case in report.cases("passed", "flaky"):
+        if case.metrics and not (report.run.simulated and TIMED_TAG in case.tags):
+            yield case
+
+
+def _kind(inventory: Inventory, ordinals: tuple[int, ...]) -> Hashable:
+    """Siblings are devices of one model and size, or like links between such."""
+    devices = [inventory.devices[ordinal] for ordinal in ordinals]
+    link = next((link.attributes for link in inventory.links if (link.src, link.dst) == ordinals), {})
+    return *((each.name, each.properties.get("multiProcessorCount")) for each in devices), *sorted(link.items())
+
+
+def behind_siblings(report: Report, subjects: Subjects) -> Iterator[tuple[CaseResult, str, str]]:
+    """A case, one of its metrics, and what is wrong with that. A speed is a metric whose unit ends in `/s`."""
+    groups: dict[Hashable, dict[tuple[int, ...], list[CaseResult]]] = defaultdict(lambda: defaultdict(list))
+    names: dict[Hashable, str] = {}
+    for case in _measured(report):
+        if ordinals := subjects.ordinals(case):
+            for name, metric in case.metrics.items():
+                if metric.unit.endswith("/s"):
+                    key = (case.test_id, name, _kind(subjects.inventory, ordinals))
+                    groups[key][ordinals].append(case)
+                    names[key] = name
+    for key, repeats in groups.items():
+        name = names[key]
+        best = [max(cases, key=lambda case: case.metrics[name].value) for cases in repeats.values()]
+        for case in best if len(best) > 1 else ():
+            own = case.metrics[name]
+            usual = statistics.median_low(other.metrics[name].value for other in best if other is not case)
+            if usual > 0 and own.value < usual * (1 - TOLERANCE):
+                behind = f"{1 - own.value / usual:.0%} behind its siblings' {usual:g}"
+                yield case, name, f"{name} is {own.value:g} {own.unit}, {behind}"
+
+
+def fleet_outliers(report: Report) -> list[str]:
+    """A line for each node, test and metric that is far from the median of the nodes with such devices."""
+    if not report.run.by_node:
+        return []
+    kinds = {host.name: host.inventory.devices[0].name for host in report.run.hosts if host.inventory}
+    groups: dict[tuple[str, str, str], list[CaseResult]] = defaultdict(list)
+    for case in _measured(report):
+        for name in case.metrics:
+            groups[case.base_id, name, kinds.get(case.host, "")].append(case)
+    worst: dict[tuple[str, str, str], tuple[float, str]] = {}
+    for (case_id, name, _), cases in groups.items():
+        repeats: dict[str, list[float]] = defaultdict(list)
+        for case in cases:
+            repeats[case.host].append(case.metrics[name].value)
+        by_node = {node: statistics.median_high(values) for node, values in repeats.items()}
+        usual = statistics.median_high(by_node.values())
+        for node, value in by_node.items():
+            gap, key = abs(value - usual), (node, cases[0].test_id, name)
+            if gap > abs(usual) * TOLERANCE and gap > worst.get(key, (0.0, ""))[0]:
+                figure = f"{value:g} {cases[0].metrics[name].unit}".rstrip()
+                worst[key] = gap, f"{node} stands out: {name} of {case_id} is {figure}, and the fleet's is {usual:g}"
+    return [worst[key][1] for key in sorted(worst)]

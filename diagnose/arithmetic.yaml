@@ -15,3 +15,6 @@ tests:
     expect:
       metrics:
         arithmetic_speed: {pattern: 'computed at: (\S+) GFLOP/s', unit: GFLOP/s}
+      health:  # Read as the program ends.
+        temperature: {max: 100}
+        throttled: {nvidia: false}

@@ -17,7 +17,14 @@ from hitrun.words import counted, joined
 SICK_TAG = "sick"  # Of an error that `diagnose` itself has found to be the node's fault.
 _ADDRESS = re.compile(r"\b[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]\b", re.IGNORECASE)
 # An error says that a check could not be made, unless it is one of these.
-_SICK_RUNTIME = ("did not answer", "does not keep to", "could not count the devices", "survived SIGKILL")
+_SICK_RUNTIME = (
+    "did not answer a device query",
+    "did not answer a health query",
+    "does not keep to",
+    "could not count the devices",
+    "survived SIGKILL",
+    ": NVML: ",  # What NVML merely cannot read is a skip.
+)
 _LONGEST_REASON = 160
 
 
@@ -59,7 +66,12 @@ def _is_fault(case: CaseResult) -> bool:
 
 def reason_of(case: CaseResult) -> str:
     said = re.findall(r"^FAULT: (.+)", case.stdout, re.MULTILINE)
-    return one_line((said or case.reasons or [case.status])[0])
+    return _reason((said or case.reasons or [case.status])[0])
+
+
+def _reason(message: str) -> str:
+    """Without the device, as it will follow the device's address."""
+    return one_line(re.sub(rf"( of device \d+|^device \d+)( at {_ADDRESS.pattern})?(?=: )", "", message).lstrip(": "))
 
 
 def _faults(cases: Iterable[CaseResult], subjects: Subjects) -> dict[str, str]:
@@ -72,7 +84,7 @@ def _faults(cases: Iterable[CaseResult], subjects: Subjects) -> dict[str, str]:
             of_links.setdefault(tuple(sorted(own)), reason_of(case))
         elif own:
             of_devices.setdefault(own[0], reason_of(case))
-        elif named := _named_in_unmet(case):
+        elif named := {each.pci.lower(): _reason(str(each)) for each in reversed(case.unmet) if each.pci}:
             of_devices = named | of_devices
         else:
             of_node.setdefault("the node" if case.is_problem else case.test_id, reason_of(case))
@@ -85,10 +97,6 @@ def _faults(cases: Iterable[CaseResult], subjects: Subjects) -> dict[str, str]:
         of_links = {pair: why for pair, why in of_links.items() if cut_off[0] not in pair}
     links = {f"the link between {one} and {other}": why for (one, other), why in of_links.items()}
     return dict(sorted(of_devices.items())) | links | of_node
-
-
-def _named_in_unmet(case: CaseResult) -> dict[str, str]:
-    return {address.lower(): one_line(str(each)) for each in case.unmet for address in _ADDRESS.findall(str(each))}
 
 
 def of_node(cases: Iterable[CaseResult], subjects: Subjects) -> Diagnosis:

@@ -29,17 +29,14 @@ def _kind(inventory: Inventory, ordinals: tuple[int, ...]) -> Hashable:
 
 def behind_siblings(report: Report, subjects: Subjects) -> Iterator[tuple[CaseResult, str, str]]:
     """A case, one of its metrics, and what is wrong with that. A speed is a metric whose unit ends in `/s`."""
-    groups: dict[Hashable, dict[tuple[int, ...], list[CaseResult]]] = defaultdict(lambda: defaultdict(list))
-    names: dict[Hashable, str] = {}
+    groups: dict[tuple[str, str, Hashable], dict[tuple[int, ...], list[CaseResult]]] = defaultdict(lambda: defaultdict(list))
     for case in _measured(report):
         if ordinals := subjects.ordinals(case):
             for name, metric in case.metrics.items():
                 if metric.unit.endswith("/s"):
                     key = (case.test_id, name, _kind(subjects.inventory, ordinals))
                     groups[key][ordinals].append(case)
-                    names[key] = name
-    for key, repeats in groups.items():
-        name = names[key]
+    for (_, name, _), repeats in groups.items():
         best = [max(cases, key=lambda case: case.metrics[name].value) for cases in repeats.values()]
         for case in best if len(best) > 1 else ():
             own = case.metrics[name]

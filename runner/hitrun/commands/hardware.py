@@ -9,16 +9,20 @@ from contextlib import contextmanager
 
 import msgspec
 
+from hitrun.errors import MachineError
 from hitrun.files import write_atomically
-from hitrun.machine import capture, display
+from hitrun.machine import capture, display, health_display
 from hitrun.machine.backend import choose_backend
+from hitrun.machine.health import Inquiry
 from hitrun.machine.machine import Machine, require_a_device
 from hitrun.model.options import BuildOptions, Options
 from hitrun.platforms import masks
-from hitrun.platforms.inventory import attribute_report
+from hitrun.platforms.health import Address, Health, LostCards
+from hitrun.platforms.inventory import Inventory, attribute_report
 from hitrun.process.supervisor import Supervisor
 from hitrun.report.terminal import Terminal
 from hitrun.report.text import simulation_note
+from hitrun.words import joined
 
 
 @contextmanager
@@ -32,11 +36,24 @@ def _machine(options: Options) -> Iterator[Machine]:
             yield machine
 
 
-def devices(options: Options, terminal: Terminal, *, as_json: bool, attributes: bool, capture_to: str) -> None:
+def _examine(machine: Machine, visible: Inventory, whole: Inventory) -> tuple[list[Health], LostCards]:
+    backend, supervisor, addresses = machine.backend, machine.supervisor, list(map(Address.of, visible.devices))
+    readings = Inquiry(backend, supervisor, "read", addresses, None)
+    cards = Inquiry(backend, supervisor, "lost", list(map(Address.of, whole.devices)), None)
+    for process in filter(None, (readings.process, cards.process)):
+        supervisor.wait_for(process)
+    return list(map(readings.health, addresses)), cards.lost()
+
+
+def devices(
+    options: Options, terminal: Terminal, *, as_json: bool, attributes: bool, capture_to: str, health: bool = False
+) -> None:
     with _machine(options) as machine:
         inherited = masks.in_force(machine.backend.platform, os.environ)
         visible = machine.probe(inherited)
-        facts = display.mask_report(visible, machine.probe({}) if inherited else visible, os.environ)
+        whole = machine.probe({}) if inherited else visible
+        facts = display.mask_report(visible, whole, os.environ)
+        healths, lost = _examine(machine, visible, whole) if health and visible.devices else ([], LostCards())
     simulated = machine.backend.simulated
     if as_json:
         document = {
@@ -45,17 +62,27 @@ def devices(options: Options, terminal: Terminal, *, as_json: bool, attributes: 
             "simulated": simulated or None,
             "masks": facts,
         }
+        if healths:
+            pairs = zip(document["devices"], healths, strict=True)
+            document["devices"] = [device | health_display.as_json(each) for device, each in pairs]
+            document["lost_devices"] = None if lost.fault or lost.unread else lost.reasons
         terminal.say_json(document)
     else:
         parts = [
             simulation_note(simulated),
             display.overview(visible, facts),
+            health_display.overview(visible.devices, healths, lost) if healths else "",
             attribute_report(visible) if attributes else "",
         ]
         terminal.say("\n".join(filter(None, parts)).rstrip())
     require_a_device(visible, inherited)
     if capture_to:
         write_atomically(capture_to, capture.machine_file(visible))
+    faults = [
+        f"{device.pci}: {each.fault}" for device, each in zip(visible.devices, healths, strict=False) if each.fault
+    ]
+    if faults or lost.fault:
+        raise MachineError(joined(faults) or lost.fault)
 
 
 def snapshot(options: Options) -> str:

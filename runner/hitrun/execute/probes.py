@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from hitrun.errors import MachineError
 from hitrun.machine.machine import Devices, Machine
@@ -10,6 +12,9 @@ from hitrun.machine.probe import Probe, probe_timeout
 from hitrun.plan.cases import Case
 from hitrun.platforms.inventory import Inventory
 from hitrun.spec.models import Body
+
+if TYPE_CHECKING:
+    from hitrun.execute.health_checks import HealthChecks
 
 Announce = Callable[[Case, Sequence[str], dict[str, str]], None]
 
@@ -31,6 +36,19 @@ class Probes:
         self._announce = announce
         self._started: dict[object, Probe] = {}
         self._confirmed: set[int] = set()  # Devices that the runtime is known to show under hitrun's name for them.
+
+    @cached_property
+    def health(self) -> HealthChecks:
+        from hitrun.execute.health_checks import HealthChecks
+
+        return HealthChecks(self._machine, self._devices)
+
+    def read_health_first(self, cases: Iterable[Case]) -> None:
+        """Before any program starts, so that a device check sees the devices as the run found them."""
+        for case in cases:
+            body = case.body
+            if body.expect.health and case.runs and not (body.holds_devices or body.call or case.test.fixtures):
+                self.health.read_first(case)
 
     async def visible_to(self, case: Case, environment: dict[str, str], earlier_tries: int) -> Inventory:
         """Cases with one environment share one probe, but a retry or a repeat asks the runtime again."""

@@ -82,6 +82,8 @@ class Runner:
         if folder and scratch.give_back(folder, keep_files=result.fails):
             result.warnings += (f"the files that it left are in {shown(folder)}",)
         attach_log(result, capture, has_run=bool(attempt.program))
+        if result.fails and not body.holds_devices:
+            result.devices = self._starter.devices_behind(case, result)
         return result
 
     async def end_leftovers(self, case: Case) -> None:
@@ -108,6 +110,12 @@ class Runner:
                     launch = self._prepare(case, environment, folder, capture, folders)
                     command = printable(launch.shown_command)
                     program, cut_short = await self._run(case, lease, launch, folder, capture)
+            if (
+                visible
+                and not cut_short
+                and (body.expect.health or body.expect.asks_for_lost_cards(len(visible.devices)))
+            ):
+                visible = await starter.probes.health.examine(case, visible, earlier_tries)
         except ShortageError:
             raise
         except (LaunchError, MachineError) as fault:

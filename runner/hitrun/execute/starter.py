@@ -17,6 +17,7 @@ from hitrun.machine.machine import Devices, Machine
 from hitrun.model.events import CommandStarted, Emit
 from hitrun.model.ids import CaseId
 from hitrun.model.options import ExecutionOptions
+from hitrun.model.results import CaseResult, UsedDevice, used_devices
 from hitrun.plan import resources
 from hitrun.plan.cases import Case
 from hitrun.process.supervisor import Process, Sink
@@ -47,6 +48,16 @@ class Starter:
 
     def mask_for_all(self) -> dict[str, str]:
         return self._space.showing()
+
+    def devices_behind(self, case: Case, failure: CaseResult) -> tuple[UsedDevice, ...]:
+        """For a call or a device check, which holds none: those that it is about, or else those that a call sees."""
+        everything = range(len(self.inventory.devices))
+        named = " ".join([failure.message, *(unmet.pci for unmet in failure.unmet)])
+        ordinals = case.id.devices or [each for each in everything if self.inventory.devices[each].pci in named]
+        if case.body.call and not ordinals:
+            mask = case.body.mask
+            ordinals = list(everything) if mask is None else sorted(self._space.reach(self._space.by_variable(mask)))
+        return used_devices(self.inventory, ordinals)
 
     def environment(self, case: Case, lease: Lease) -> tuple[dict[str, str], dict[str, str]]:
         """The whole of it, and the part that hitrun and the spec set."""

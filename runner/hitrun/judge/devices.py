@@ -9,9 +9,9 @@ from hitrun.judge.verdict import Verdict
 from hitrun.model.results import Unmet
 from hitrun.plan.cases import Case
 from hitrun.plan.requirements import observe_attribute, observe_property
-from hitrun.platforms import catalogue
+from hitrun.platforms import BY_NAME, catalogue
 from hitrun.platforms.inventory import Device, Inventory, Link, dotted
-from hitrun.spec.matchers import Observed
+from hitrun.spec.matchers import Observed, VersionRule
 from hitrun.spec.models import Body, Expect
 
 
@@ -38,18 +38,37 @@ def judge_devices(case: Case, seen: Inventory, run: Inventory, verdict: Verdict)
         verdict.unmet.append(Unmet("devices", str(list(expect.devices)), f"[{', '.join(map(str, ordinals))}]"))
     if expect.runtime and not expect.runtime.holds(seen.runtime):
         verdict.unmet.append(Unmet("runtime", expect.runtime.text, dotted(seen.runtime)))
-    if not (expect.attributes or expect.properties or expect.p2p or case.body.report):
+    if expect.driver:
+        _judge_driver(expect.driver, seen, verdict)
+    if expect.asks_for_lost_cards(len(ordinals)):
+        from hitrun.judge.health import judge_lost
+
+        judge_lost(expect.lost_devices, seen, verdict)
+    is_of_each = expect.attributes or expect.properties or expect.health
+    if not (is_of_each or expect.p2p or case.body.report):
         return
     if hidden := [device for device in case.id.devices if device not in ordinals]:
         verdict.unmet.append(Unmet(f"device {hidden[0]}", "to be visible", "hidden"))
         return
     places = [ordinals.index(device) for device in case.id.devices] or range(len(ordinals))
-    if not places and (expect.attributes or expect.properties or not expect.p2p):
+    if not places and (is_of_each or not expect.p2p):
         verdict.unmet.append(Unmet("visible devices", "at least 1", "0"))
     for place in places:
         _judge_device(expect, seen.devices[place], f"device {ordinals[place]}", verdict)
+    if expect.health:
+        from hitrun.judge.health import judge_health
+
+        judge_health(expect.health, seen, [(ordinals[place], seen.devices[place]) for place in places], verdict)
     if expect.p2p:
         verdict.unmet += _unmet_links(expect, seen, ordinals, case.id.devices)
+
+
+def _judge_driver(rule: VersionRule, seen: Inventory, verdict: Verdict) -> None:
+    version = BY_NAME[seen.platform].decode_version(seen.driver_number)
+    if not seen.driver_number:
+        verdict.skip = "cannot read driver: the runtime does not tell its version"
+    elif not rule.holds(version):
+        verdict.unmet.append(Unmet("driver", rule.text, dotted(version)))
 
 
 def _ordinals(seen: Inventory, run: Inventory) -> list[int | str]:
@@ -82,7 +101,7 @@ def _judge_device(expect: Expect, device: Device, which: str, verdict: Verdict) 
                 verdict.skip = verdict.skip or f"this runtime's headers have no {lacking}"
             elif not holds:
                 actual = _actual(device, name, observed.value)
-                verdict.unmet.append(Unmet(f"{name} of {which}", matcher.describe(device), actual))
+                verdict.unmet.append(Unmet(f"{name} of {which}", matcher.describe(device), actual, device.pci))
 
 
 def _unmet_links(expect: Expect, seen: Inventory, ordinals: list[int | str], own: tuple[int, ...]) -> Iterator[Unmet]:

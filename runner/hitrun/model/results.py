@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal
 
 from msgspec import Struct, structs
@@ -23,10 +23,11 @@ BUILD_ORDER = 1 << 29
 _PROBLEM_ORDER = 1 << 30
 
 
-class Unmet(Struct, frozen=True):
+class Unmet(Struct, frozen=True, omit_defaults=True):
     what: str
     expected: str
     actual: str
+    pci: str = ""  # The address of the device that it is about, if it is about one.
 
     def __str__(self) -> str:
         return f"{self.what}: expected {self.expected}, actual {self.actual}"
@@ -35,6 +36,15 @@ class Unmet(Struct, frozen=True):
 class Metric(Struct, frozen=True):
     value: float
     unit: str = ""
+
+
+class UsedDevice(Struct, frozen=True, omit_defaults=True):
+    """A device on which a case failed."""
+
+    ordinal: int  # In its run.
+    pci: str
+    uuid: str
+    health: tuple[str, ...] = ()  # Readings that changed or are bad, and Xid events, in words.
 
 
 class CaseResult(Struct, omit_defaults=True, gc=False):
@@ -60,6 +70,7 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     rerun: str = ""
     started: float = 0.0  # Seconds since the epoch.
     held: tuple[int, ...] = ()
+    devices: tuple[UsedDevice, ...] = ()  # Only of a failure.
     host: str = ""  # Set by a merge.
     has_findings: bool = False  # A sanitizer's, which are in the message.
     unfinished: bool = False
@@ -174,6 +185,10 @@ class Report:
         for entry in self.entries:
             groups.setdefault(entry.spec, []).append(entry)
         return groups
+
+
+def used_devices(inventory: Inventory, ordinals: Iterable[int]) -> tuple[UsedDevice, ...]:
+    return tuple(UsedDevice(each, inventory.devices[each].pci, inventory.devices[each].uuid) for each in ordinals)
 
 
 def count_statuses(entries: Sequence[Entry]) -> dict[str, int]:

@@ -14,7 +14,7 @@ from hitrun.platforms import catalogue
 from hitrun.spec import matchers, shapes
 from hitrun.spec.expressions import Scope
 from hitrun.spec.kinds import CALL, DEVICE_CHECK, RUN
-from hitrun.spec.matchers import Matcher, MatcherShape, VersionRule
+from hitrun.spec.matchers import Matcher, MatcherShape, Observed, VersionRule
 from hitrun.spec.shapes import Key, ListOf, Merge, Named, Record, Scalar, Schema, Shape, whole_number
 from hitrun.spec.tree import Node
 
@@ -157,6 +157,22 @@ class Expect(Struct, frozen=True):
     runtime: Annotated[
         VersionRule | None, _of_devices(matchers.VERSION, 'The runtime\'s version, such as ">=6.0".')
     ] = None
+    driver: Annotated[
+        VersionRule | None, _of_devices(matchers.VERSION, "The driver's version, as the runtime reports it.")
+    ] = None
+    health: Annotated[
+        dict[str, Matcher],
+        _of_devices(
+            matchers.HEALTH, "Health readings of every visible device; under `each`, of that one.", Merge.BY_NAME
+        ),
+    ] = {}
+    lost_devices: Annotated[
+        Matcher | None, _of_devices(matchers.NUMBER, "How many cards the PCI bus lists and the runtime has lost.")
+    ] = None
+
+    def asks_for_lost_cards(self, visible: int) -> bool:
+        """A wrong count of devices is explained by them too."""
+        return bool(self.lost_devices or (self.device_count and not self.device_count.holds(Observed(visible))))
 
     @property
     def checks_devices(self) -> bool:

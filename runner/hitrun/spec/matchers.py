@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -26,6 +26,7 @@ class Observed(Struct, frozen=True):
     device: Device | None = None
     in_headers: bool = True
     saturates: bool = False
+    readings: Mapping[str, int] | None = None  # Of the device's health.
 
 
 class Matcher(Struct, frozen=True):
@@ -35,7 +36,7 @@ class Matcher(Struct, frozen=True):
     operand: Any = None
 
     def holds(self, observed: Observed) -> bool | None:
-        """None where this runtime's headers lack one side of a comparison with a property."""
+        """None where one side of a comparison with a property or a reading is lacking."""
         if self.kind in ("supported", "unsupported"):
             return (observed.value is not None) == (self.kind == "supported")
         if self.kind in ("all", "one_of"):
@@ -46,6 +47,9 @@ class Matcher(Struct, frozen=True):
             return None if None in answers else not settling
         if self.kind == "property":
             return self._equals_property(observed)
+        if self.kind == "reading":
+            other = (observed.readings or {}).get(self.operand)
+            return None if other is None else observed.value == other
         if self.kind == "not":
             (inner,) = self.operand
             answer = inner.holds(observed)
@@ -97,6 +101,8 @@ class Matcher(Struct, frozen=True):
             value = device and device.read_property(self.operand)
             return f"property {self.operand}" + ("" if value is None else f" ({value})")
         wording = {"equals": "{}", "contains": "to contain {}", "min": "at least {}", "max": "at most {}"}
+        if self.kind == "reading":
+            return show(self.operand)
         if self.kind == "matches":
             return f"to match /{self.operand}/"
         return wording[self.kind].format(show(self.operand)) if self.kind in wording else self.kind
@@ -127,16 +133,34 @@ attribute_name = spelling("attribute", catalogue.attribute_spellings)
 p2p_name = spelling("peer-to-peer attribute", catalogue.p2p_spellings)
 property_name = spelling("property", catalogue.property_spellings)
 
+HEALTH_NAMES = (
+    "ecc_uncorrected",
+    "ecc_corrected",
+    "bad_pages_pending",
+    "pcie_width",
+    "pcie_max_width",
+    "pcie_replays",
+    "temperature",
+    "throttled",
+    "other_processes",
+    "memory_used",
+)
+health_name = spelling("health reading", lambda: {catalogue.fold(name): name for name in HEALTH_NAMES})
 
-class _PropertyName(Shape):
+
+class _Name(Shape):
+    def __init__(self, name_of: Callable[[str], str], examples: Callable[[], Iterable[str]]) -> None:
+        self.name_of = name_of
+        self.examples = examples
+
     def convert(self, node: Node, scope: Scope) -> str:
         try:
-            return property_name(shapes.text_of(node))
+            return self.name_of(shapes.text_of(node))
         except ValueError as error:
             raise node.fault(str(error)) from None
 
     def describe(self) -> Schema:
-        return {"type": "string", "examples": catalogue.properties()}
+        return {"type": "string", "examples": list(self.examples())}
 
 
 class _Negated(Shape):
@@ -183,7 +207,8 @@ class MatcherShape(Shape):
             "one_of": Key(ListOf(self), "Any of these holds."),
             "not": Key(_Negated(self), "This does not hold; of a list, none holds."),
             "matches": Key(shapes.REGEX, "The regular expression is found in it."),
-            "property": Key(_PropertyName(), "It equals this device property."),
+            "property": Key(_Name(property_name, catalogue.properties), "It equals this device property."),
+            "reading": Key(_Name(health_name, lambda: HEALTH_NAMES), "It equals this reading of the same device."),
         }
         self.record = Record({name: key for name, key in keys.items() if name in forms.split()})
 
@@ -256,6 +281,7 @@ DEVICE_TEXT = MatcherShape(shapes.TEXT, "one_of not matches property supported")
 OUTPUT = MatcherShape(Scalar(_searched_text), "one_of not matches", "contains")
 ATTRIBUTES = Named(DEVICE_NUMBER, attribute_name, catalogue.attributes)
 P2P = Named(LINK_NUMBER, p2p_name, catalogue.p2p)
+HEALTH = Named(MatcherShape(NUMBER.value, "min max one_of not reading"), health_name, lambda: HEALTH_NAMES)
 PROPERTIES = Named(
     lambda name: DEVICE_TEXT if name in ("", *catalogue.TEXT_PROPERTIES) else DEVICE_NUMBER,
     property_name,

@@ -1,0 +1,74 @@
+"""Asking about the devices' health. On hardware that is a child's job, since a sick driver hangs its caller."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Literal
+
+from hitrun.errors import MachineError
+from hitrun.machine.backend import Backend
+from hitrun.machine.health_messages import Lost, Question, Sample, messages
+from hitrun.machine.probe import ProbeCutShortError
+from hitrun.platforms.health import Address, Health, LostCards
+from hitrun.process.supervisor import Output, Process, Supervisor
+from hitrun.words import describe_exit
+
+TIME_LIMIT = 20.0
+_NOT_OURS = "the caller's environment loads the simulator"
+
+
+def simulated_health(backend: Backend, device: Address) -> Health:
+    for each in backend.simulator.devices if backend.simulator else ():
+        if (each.uuid, each.pci.lower()) == (device.uuid, device.pci.lower()):
+            return Health(each.health, unread="the machine file does not give it")
+    return Health(unread=_NOT_OURS)
+
+
+class Inquiry:
+    """One run of the child, which several cases may share. Await its process, if it has one, before asking it."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        supervisor: Supervisor,
+        task: Literal["read", "lost"],
+        devices: Sequence[Address],
+        timeout: float | None,
+        *,
+        is_masked: bool = False,
+    ) -> None:
+        self._backend = backend
+        self._output = Output()
+        self._limit = min(timeout or TIME_LIMIT, TIME_LIMIT)
+        self.process: Process | None = None
+        if not backend.simulated:
+            question = Question(task, backend.platform, os.getpid(), tuple(devices), is_masked)
+            try:
+                self.process = supervisor.start(question.command(), os.environ, self._output, timeout=self._limit)
+            except OSError as error:
+                raise MachineError(f"the health reader could not start: {error.strerror}") from None
+
+    def _silence(self, process: Process) -> str:
+        if process.cut_short:
+            raise ProbeCutShortError("the run ended before the health check did")
+        if process.timed_out:
+            return f"the driver did not answer a health query within {self._limit:g} s: it may hang"
+        last_words = self._output.stderr.strip().rpartition("\n")[2][:300]
+        return f"the health reader ended with {describe_exit(process.returncode)} and no answer. {last_words}".strip()
+
+    def health(self, device: Address) -> Health:
+        if not self.process:
+            return simulated_health(self._backend, device)
+        for message in messages(self._output.stdout_bytes.splitlines()):
+            if isinstance(message, Sample) and message.device == device:
+                return message.health
+        return Health(fault=self._silence(self.process))
+
+    def lost(self) -> LostCards:
+        if not self.process:
+            return LostCards() if self._backend.simulator else LostCards(unread=_NOT_OURS)
+        for message in messages(self._output.stdout_bytes.splitlines()):
+            if isinstance(message, Lost):
+                return message.cards
+        return LostCards(fault=self._silence(self.process))

@@ -1,0 +1,144 @@
+"""The child that asks the driver about health. Each device has a thread, so that one which hangs holds up no other."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from queue import SimpleQueue
+
+import msgspec
+
+from hitrun.machine import other_processes
+from hitrun.machine.health_messages import Lost, Message, Question, Sample, Xid
+from hitrun.platforms import lost_cards
+from hitrun.platforms.health import Address, Health, LostCards, LostError, Reader, UnreadableError
+
+REQUESTS = 3  # The watcher's descriptor.
+_LAST_XIDS = 0.05  # For those that the driver still has to deliver.
+_writing = threading.Lock()
+
+
+def _say(message: Message) -> None:
+    with _writing:
+        sys.stdout.buffer.write(b"\n" + msgspec.json.encode(message) + b"\n")
+        sys.stdout.buffer.flush()
+
+
+def _reader(platform: str) -> Reader:
+    if platform == "amd":
+        from hitrun.platforms.amd_health import Amdgpu
+
+        return Amdgpu()
+    try:
+        from hitrun.platforms.nvidia_health import Nvml
+    except (ImportError, AttributeError) as error:  # The package `pynvml` has a module of the same name.
+        raise UnreadableError(f"nvidia-ml-py is missing or too old: {error}") from None
+    return Nvml()
+
+
+def _thread(work: Callable[..., None], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread
+
+
+class _Driver:
+    def __init__(self, question: Question) -> None:
+        self._question = question
+        self._reader: Reader | None = None
+        self._unread = ""
+        try:
+            self._reader = _reader(question.platform)
+        except (UnreadableError, LostError) as error:
+            self._unread = str(error)
+
+    def _health(self, reader: Reader, device: Address) -> Health:
+        readings = reader.readings(device)
+        readings["other_processes"] = lambda: other_processes.count(
+            lambda: reader.processes(device), self._question.hitrun, reader.compute_file
+        )
+        values, details = {}, {}
+        for name, read in readings.items():
+            try:
+                answer = read()
+            except UnreadableError as error:
+                details[name] = str(error)
+                continue
+            if isinstance(answer, tuple):
+                values[name], details[name] = answer
+            else:
+                values[name] = answer
+        return Health(values, details)
+
+    def sample(self, device: Address) -> None:
+        began = time.time()
+        try:
+            health = self._health(self._reader, device) if self._reader else Health(unread=self._unread)
+        except UnreadableError as error:
+            health = Health(unread=str(error))
+        except LostError as error:
+            health = Health(fault=str(error))
+        _say(Sample(began, device, health))
+
+    def lost(self) -> LostCards:
+        if not self._reader:
+            return LostCards(unread=self._unread)
+        try:
+            return LostCards(lost_cards.find(self._reader, self._question.devices, is_masked=self._question.is_masked))
+        except UnreadableError as error:
+            return LostCards(unread=str(error))
+
+    def listen(self) -> None:
+        with contextlib.suppress(UnreadableError, LostError):
+            if self._reader:
+                _thread(self._pass_on, self._reader.listen())
+
+    def _pass_on(self, xids: Iterator[tuple[str, int]]) -> None:
+        for card, number in xids:
+            _say(Xid(time.time(), card, number))
+
+    def serve(self, device: Address, requests: SimpleQueue[bool]) -> None:
+        """One sample answers all the requests that wait. False ends them."""
+        waiting = [True]
+        while all(waiting):
+            waiting = [requests.get()]
+            while not requests.empty():
+                waiting.append(requests.get())
+            if any(waiting):
+                self.sample(device)
+
+
+def _watch(driver: _Driver) -> None:
+    """Each line of the requests names a device to read now."""
+    driver.listen()
+    queues: dict[Address, SimpleQueue[bool]] = {}
+    threads = []
+    with open(REQUESTS, "rb", closefd=False) as requests:
+        for line in requests:
+            device = msgspec.json.decode(line, type=Address)
+            if device not in queues:
+                queues[device] = SimpleQueue()
+                threads.append(_thread(driver.serve, device, queues[device]))
+            queues[device].put(True)
+    for queue in queues.values():
+        queue.put(False)
+    for thread in threads:
+        thread.join()
+    time.sleep(_LAST_XIDS)
+
+
+def main() -> None:
+    question = msgspec.json.decode(sys.argv[1], type=Question)
+    driver = _Driver(question)
+    if question.task == "watch":
+        _watch(driver)
+    elif question.task == "lost":
+        _say(Lost(driver.lost()))
+    else:
+        for thread in [_thread(driver.sample, device) for device in question.devices]:
+            thread.join()
+    os._exit(0)  # Closing NVML in good order is one more call that may hang.

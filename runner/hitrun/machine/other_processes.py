@@ -1,0 +1,91 @@
+"""Telling hitrun's own processes on a device from others."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Callable
+from glob import glob
+
+from hitrun.platforms import sysfs
+from hitrun.platforms.health import UnreadableError
+
+_HOST_NAMESPACE = "pid:[4026531836]"  # The kernel's constant for the first one.
+_SETTLING = 0.25  # For the driver to forget a process that has just ended.
+
+
+def _parent(pid: int) -> int:
+    with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb") as file:
+        return int(file.read().rpartition(b")")[2].split()[1])
+    return 0
+
+
+def _descends(pid: int, hitrun: int) -> bool:
+    """hitrun adopts its tests' orphans, so whatever they start stays below it."""
+    while pid and pid != hitrun:
+        pid = _parent(pid)
+    return pid == hitrun
+
+
+def _exists(pid: int) -> bool:
+    """Not by /proc, which may hide the processes of other users."""
+    try:
+        os.getpgid(pid)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+def _has_open(pid: int, path: str) -> bool:
+    for link in glob(f"/proc/{pid}/fd/*"):
+        with contextlib.suppress(OSError):
+            if os.readlink(link) == path:
+                return True
+    return False
+
+
+def _own_users(hitrun: int, compute_file: str) -> set[int]:
+    pids = (int(name) for name in os.listdir("/proc") if name.isdigit())
+    return {pid for pid in pids if _descends(pid, hitrun) and _has_open(pid, compute_file)}
+
+
+def _named(pid: int) -> str:
+    with contextlib.suppress(UnreadableError):
+        return f"{sysfs.text(f'/proc/{pid}/comm').strip()} with pid {pid}"
+    return f"pid {pid}"
+
+
+def _is_on_host() -> bool:
+    with contextlib.suppress(OSError):
+        return os.readlink(sysfs.rooted("/proc/self/ns/pid")) == _HOST_NAMESPACE
+    return False
+
+
+def count(listed: Callable[[], set[int]], hitrun: int, compute_file: str) -> int | tuple[int, str]:
+    """`listed` asks the driver, and `hitrun` is the id of the runner."""
+    others = {pid for pid in listed() if not _descends(pid, hitrun)}
+    if not others:
+        return 0
+    if not _is_on_host():
+        return _count_in_container(others, listed, hitrun, sysfs.rooted(compute_file))
+    living = sorted(filter(_exists, others))
+    return (len(living), ", ".join(map(_named, living[:5]))) if living else 0
+
+
+def _count_in_container(
+    others: set[int], listed: Callable[[], set[int]], hitrun: int, compute_file: str
+) -> int | tuple[int, str]:
+    """The driver may give the host's ids, so any of them may be one of ours."""
+    ours = _own_users(hitrun, compute_file)
+    time.sleep(_SETTLING)
+    still = listed()
+    others &= still
+    unmatched = len((ours | _own_users(hitrun, compute_file)) - still)
+    if not others:
+        return 0
+    if not unmatched:
+        return len(others), ", ".join(f"pid {pid}" for pid in sorted(others)[:5])
+    if len(others) > unmatched:
+        return len(others) - unmatched, "at least"
+    raise UnreadableError("in a container, the driver's processes cannot be told from hitrun's own while these run")

@@ -43,17 +43,22 @@ class Ledger:
         self._build_dir = build_dir
         self._entries: dict[str, Entry | None] = {}
         self._stamps: dict[str, str] = {}
+        self._system_states: dict[str, tuple[int, ...] | None] = {}
 
     def _path(self, key: str) -> str:
         return f"{self._build_dir}/{STEPS_DIR}/{key}.json"
 
     def _stamp_of(self, group: str) -> str:
         if group not in self._stamps:
-            paths = (
-                path if path.startswith("/") else f"{self._build_dir}/{path}" for path in group.split("\0") if path
-            )
-            self._stamps[group] = digest(*map(state_of, paths))
+            self._stamps[group] = digest(*map(self._state_of, filter(None, group.split("\0"))))
         return self._stamps[group]
+
+    def _state_of(self, path: str) -> tuple[int, ...] | None:
+        if not path.startswith(_SHARED_BY_MOST_STEPS):
+            return state_of(path if path.startswith("/") else f"{self._build_dir}/{path}")
+        if path not in self._system_states:
+            self._system_states[path] = state_of(path)
+        return self._system_states[path]
 
     def entry(self, key: str) -> Entry | None:
         if key not in self._entries:
@@ -74,6 +79,7 @@ class Ledger:
 
     def files_changed(self) -> None:
         self._stamps.clear()
+        self._system_states.clear()
 
     def record(self, key: str, signature: str, paths: Iterable[str]) -> None:
         """`paths` are the inputs and outputs, absolute or from the build folder."""

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Container, Sequence
+from typing import TYPE_CHECKING
 
 from hitrun.build import ninja, runtime, simulation
-from hitrun.build.inputs import ChangeTimes, files_read
 from hitrun.build.ledger import Ledger
 from hitrun.build.manifest import Outcome
 from hitrun.build.records import Context, RecordKeeper
@@ -14,6 +14,9 @@ from hitrun.build.steps import Step, StepPlanner
 from hitrun.build.workspace import PlanError, Workspace
 from hitrun.files import stamp
 from hitrun.spec.models import Target
+
+if TYPE_CHECKING:
+    from hitrun.build.inputs import ChangeTimes
 
 
 def _follows(step: Step, others: Container[Step]) -> bool:
@@ -89,6 +92,8 @@ class Pass:
 
     def _settle(self, steps: list[Step], began: int) -> None:
         self._ledger.files_changed()
+        from hitrun.build.inputs import ChangeTimes
+
         times = ChangeTimes()
         for step in steps:
             self._note_ending(step, began, times)
@@ -100,6 +105,8 @@ class Pass:
 
     def _note_ending(self, step: Step, began: int, times: ChangeTimes) -> None:
         del self._unsettled[step]
+        from hitrun.build.inputs import files_read
+
         read, is_complete = files_read(step, self._workspace)
         if not self._ended_at(step):
             self._records.failed[step] = read

@@ -106,7 +106,7 @@ def _carry_out(words: list[str], terminal: Terminal) -> int:
 
 def _refuse_slips(command: str, words: list[str]) -> None:
     for word in (os.getcwd(), *words):
-        if re.search("[\ud800-\udfff]", word):
+        if not word.isascii() and re.search("[\ud800-\udfff]", word):
             raise UsageError(f"{word!a} is not UTF-8, which reports need")
     if command == "run" and words and words[0].isalpha() and not os.path.exists(words[0]):
         hint = did_you_mean(words[0], [*parsers.COMMANDS, *os.listdir()], or_list=False)

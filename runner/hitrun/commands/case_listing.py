@@ -14,11 +14,11 @@ from hitrun.discover import ctest
 from hitrun.discover.errors import ListingError
 from hitrun.errors import UsageError
 from hitrun.execute.assembly import execute
-from hitrun.execute.batch_pools import Remembered
 from hitrun.judge.cases import without_running
 from hitrun.machine.machine import Machine
 from hitrun.model.events import CaseFinished, Event, Notice
 from hitrun.model.options import Options
+from hitrun.model.remembered import Remembered
 from hitrun.model.results import CaseResult
 from hitrun.plan import listed
 from hitrun.plan.cases import Case

@@ -40,6 +40,9 @@ class Destination:
         self.folder.clear()
         self._reports.make_folders()
 
+    def prepare(self) -> None:
+        self._reports.load_formats()
+
     def publish(self, report: Report, built: Iterable[str] = ()) -> list[str]:
         """Gives the paths to show."""
         self.folder.keep_failures()

@@ -9,7 +9,6 @@ from functools import cache
 from msgspec import Struct, structs
 
 from hitrun.build import runtime
-from hitrun.commands import last_failed
 from hitrun.errors import MachineError, UsageError
 from hitrun.files import STATE_DIR, digest, find_program, read_text, shown
 from hitrun.machine.backend import Backend, choose_backend
@@ -41,7 +40,11 @@ class Earlier(Struct, frozen=True):
 
 
 def recall(options: SelectionOptions, folder: OutputFolder) -> Earlier:
-    failed = last_failed.remembered(folder) if options.last_failed else None
+    failed = None
+    if options.last_failed:
+        from hitrun.commands import last_failed
+
+        failed = last_failed.remembered(folder)
     return Earlier(timings.read(options.timings), failed)
 
 

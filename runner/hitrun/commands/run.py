@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import importlib
+from functools import partial
+
 from msgspec import structs
 
 from hitrun.commands import endings, steps
 from hitrun.commands.destination import Destination
 from hitrun.commands.loading import Earlier, LoadedSuite, load_suite
 from hitrun.commands.recorder import Recorder
-from hitrun.execute.assembly import execute
-from hitrun.execute.batch_pools import Remembered
 from hitrun.machine.machine import Machine
 from hitrun.model.options import Options
+from hitrun.model.remembered import Remembered
 from hitrun.process.supervisor import Supervisor
 from hitrun.report.terminal import Terminal
 from hitrun.store.journal import Journal
@@ -44,6 +46,8 @@ def _run_here(
         with recorder.noting_the_ending(supervisor):
             suite = load_suite(options, earlier, steps.device_counter(options, supervisor, recorder))
             recorder.loaded(suite)
+            # Most of a short run is Python's imports and the probes, so the two overlap.
+            supervisor.idle_work += [partial(importlib.import_module, "hitrun.execute.assembly"), destination.prepare]
             with Machine(suite.backend, options.machine, options.build, supervisor, recorder) as machine:
                 _plan_and_execute(suite, machine, destination.folder, recorder)
                 built = machine.built_ids()
@@ -54,6 +58,8 @@ def _run_here(
 
 def _plan_and_execute(suite: LoadedSuite, machine: Machine, folder: OutputFolder, recorder: Recorder) -> None:
     devices = machine.find_devices(are_needed=suite.needs_a_device)
+    from hitrun.execute.assembly import execute
+
     plan = steps.make_plan(suite, machine, devices)
     recorder.planned(plan, devices)
     remembered = Remembered(folder.last_runs.timings, folder.last_runs.disturbed, folder.last_runs.failed)

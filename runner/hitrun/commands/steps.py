@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from hitrun.build.toolchain import ToolNames
-from hitrun.commands import last_failed
 from hitrun.commands.destination import Destination
 from hitrun.commands.loading import Earlier, LoadedSuite, recall
 from hitrun.errors import UsageError
@@ -37,6 +36,8 @@ def recall_and_clear(options: SelectionOptions, destination: Destination) -> Ear
 
 def conclude_without_failures(destination: Destination, terminal: Terminal) -> int:
     try:
+        from hitrun.commands import last_failed
+
         return last_failed.conclude_without_failures(destination.folder, terminal)
     except UsageError:
         destination.remove_reports()
@@ -49,6 +50,8 @@ def explaining_absence(options: SelectionOptions, earlier: Earlier, destination:
     try:
         yield
     except NothingSelectedError as error:
+        from hitrun.commands import last_failed
+
         if earlier.failed and (
             notes := last_failed.note_absent(options, destination.folder, earlier.failed, error.tests)
         ):
@@ -92,6 +95,8 @@ def conclude(
             raise NothingSelectedError(tests, filtered=not suite.workload.selection.is_unfiltered)
         if earlier.failed and not options.output.part:
             folder = destination.folder
+            from hitrun.commands import last_failed
+
             report.run.notes += last_failed.note_absent(
                 options.selection, folder, earlier.failed, tests, report.cases()
             )

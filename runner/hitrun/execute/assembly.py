@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from hitrun.build.toolchain import ToolNames
-from hitrun.execute.batch_pools import Remembered
 from hitrun.execute.fixtures import Provider
 from hitrun.execute.graph import Graph
 from hitrun.execute.lister import Lister
@@ -25,6 +24,7 @@ from hitrun.machine.leases import Lease, Leases
 from hitrun.machine.machine import Devices, Machine
 from hitrun.model.events import Emit, Notice
 from hitrun.model.options import ExecutionOptions, cpu_count
+from hitrun.model.remembered import Remembered
 from hitrun.model.results import CaseResult
 from hitrun.plan.cases import Case
 from hitrun.plan.plan import Plan
@@ -48,6 +48,7 @@ class Programs:
     ) -> None:
         self._remembered, self._emit = remembered or Remembered(), emit
         self.start_ups = StartUps(on_hardware=bool(devices.inventory.devices) and not devices.simulated)
+        self._may_advise = not (options.batch or options.sanitize)
         scratch = Scratch(os.path.join(out, STATE_DIR, "scratch"))
         sanitizer = None
         if options.sanitize:
@@ -64,7 +65,8 @@ class Programs:
 
     async def attempt(self, case: Case, lease: Lease, earlier_tries: int) -> CaseResult:
         result = await self.runner.attempt(case, lease, earlier_tries)
-        self.start_ups.note(case, result)
+        if self._may_advise:
+            self.start_ups.note(case, result)
         return result
 
     def batches(self, loop: Loop, graph: Graph) -> Batches:
@@ -135,5 +137,5 @@ def execute(
         graph.on_whole_case = on_whole_case
         graph.run()
         machine.supervisor.end_all()  # What CTest's set-up tests left running.
-    if programs.start_ups.dominate and not (options.batch or options.sanitize):
+    if programs.start_ups.dominate:
         emit(Notice(ADVICE, lasting=True, at_once=False))

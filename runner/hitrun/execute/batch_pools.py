@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 
 from msgspec import Struct
 
@@ -93,11 +93,3 @@ def _few_enough_for_catch2(members: list[Member]) -> list[Member]:
         if count and size > _MOST_CATCH2_NAMES:
             return members[:count]
     return members
-
-
-class Remembered(Struct, frozen=True):
-    """What the output folder remembers, by case."""
-
-    timings: Mapping[str, float] = {}
-    disturbed: Sequence[str] = ()
-    failed: Sequence[str] = ()

@@ -10,7 +10,7 @@ from hitrun.discover import discovered
 from hitrun.discover.errors import ListingError
 from hitrun.errors import MachineError
 from hitrun.execute.batch import BatchRun, Results
-from hitrun.execute.batch_pools import Member, Pool, Remembered
+from hitrun.execute.batch_pools import Member, Pool
 from hitrun.execute.launch import LaunchError
 from hitrun.execute.lister import Lister
 from hitrun.execute.loop import Loop
@@ -21,6 +21,7 @@ from hitrun.execute.starter import Starter
 from hitrun.files import shown
 from hitrun.machine.leases import Lease
 from hitrun.model.events import Emit, Notice
+from hitrun.model.remembered import Remembered
 from hitrun.model.results import CaseResult
 from hitrun.plan.batches import may_share, needs_of
 from hitrun.plan.cases import Address, Case, InnerCase

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from hitrun.build.manifest import Outcome
 from hitrun.discover.errors import ListingError, NoCasesError
@@ -12,15 +12,16 @@ from hitrun.execute.nodes import Listing, Node
 from hitrun.judge import cases as judge
 from hitrun.model.events import CasesSplit, Emit, Notice
 from hitrun.model.results import CaseResult
-from hitrun.plan import listed as splitting
 from hitrun.plan.cases import Case
-from hitrun.plan.listed import Listed
 from hitrun.plan.plan import Plan
 from hitrun.plan.planner import refuse_too_many
 from hitrun.plan.selection import SortedIds
 from hitrun.plan.targets import may_use_any_target
 from hitrun.process.supervisor import StoppedError
 from hitrun.spec.models import Target, with_needs
+
+if TYPE_CHECKING:
+    from hitrun.plan.listed import Listed
 
 
 class Builds(Protocol):
@@ -180,6 +181,8 @@ class Discovery:
         plain = [*(case for case, _ in self._plain), *(case for case, _, _ in self._excusable)]
         self._plan.check([*plain, *(case for cases in chosen for case in cases)], list(self._own_results))
         if share := self._plan.workload.case_share:
+            from hitrun.plan import listed as splitting
+
             chosen, digest = splitting.split(programs, share.index, share.loads, share.timings)
             self._emit(CasesSplit(digest))
         for case, result in self._plain:

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 
+from hitrun.lazy_regex import lazy_regex
 from hitrun.model.results import CaseResult
-from hitrun.plan.batches import may_share
 from hitrun.plan.cases import Case
 
 ADVICE = "most of the time went into starting a process for each case; --batch lets cases share one"
 _LONGEST_CONTEXT = 1.0  # A case makes its GPU context in its own time, so GoogleTest counts that as the case's.
 _FEWEST_CASES = 10
 _LEAST_SECONDS = 2.0
-_OWN_TIME = re.compile(r"\[       OK \] .* \((\d+) ms\)")
+_OWN_TIME = lazy_regex(r"\[       OK \] .* \((\d+) ms\)")
 
 
 class StartUps:
@@ -24,7 +23,11 @@ class StartUps:
 
     def note(self, case: Case, result: CaseResult) -> None:
         self._total += result.duration
-        if result.status != "passed" or case.body.batch is not None or not may_share(case):
+        if not case.inner or result.status != "passed" or case.body.batch is not None:
+            return
+        from hitrun.plan.batches import may_share
+
+        if not may_share(case):
             return
         if case.imported:
             from hitrun.discover import discovered

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
-from hitrun.plan.imported import OutputPattern
 from hitrun.platforms.inventory import Inventory
 from hitrun.spec.matchers import Matcher
+
+if TYPE_CHECKING:
+    from hitrun.plan.imported import OutputPattern
 
 
 class Readings(Struct):

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from hitrun.judge import reports
 from hitrun.judge.attempt import ProgramRun, Readings
 from hitrun.judge.verdict import Verdict
+from hitrun.lazy_regex import lazy_regex
 from hitrun.model.results import Metric, Unmet
 from hitrun.plan.cases import Case
 from hitrun.platforms import catalogue
@@ -18,8 +19,8 @@ from hitrun.spec.models import ANY_EXIT, Body, MetricRule
 from hitrun.words import describe_exit
 
 ZERO = Matcher("equals", 0)
-CALL_ANSWER = re.compile(r'\nhitrun-call: \{"error": (-?\d+), "value": (-?\d+)\}\n')
-_LOADER_ERROR = re.compile(
+CALL_ANSWER = lazy_regex(r'\nhitrun-call: \{"error": (-?\d+), "value": (-?\d+)\}\n')
+_LOADER_ERROR = lazy_regex(
     r"^.*(: error while loading shared libraries: |: symbol lookup error: |' not found \(required by ).*", re.MULTILINE
 )
 

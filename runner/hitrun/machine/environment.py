@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from hitrun.build.runtime import SIM_ROOT
 from hitrun.build.simulation import library_dirs
+from hitrun.lazy_regex import lazy_regex
 from hitrun.machine.machine_files import MACHINE_VARIABLE
 from hitrun.plan import variable_changes
 from hitrun.platforms import BY_NAME, masks
@@ -25,12 +26,12 @@ _USUAL = (
     MACHINE_VARIABLE,
 )
 # KEY and PASS count only as words: NCCL_IB_PKEY and GPU_BYPASS are settings.
-_SECRET = re.compile(
+_SECRET = lazy_regex(
     r"TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|JWT|_KEY|(API|ACCESS|PRIVATE|LICEN[CS]E|SSH)KEY"
     r"|(^|_)(PASS|PWD|AUTH|CREDS?|COOKIE)(_|$)",
     re.IGNORECASE,
 )
-_PASSWORD_IN_URL = re.compile(r"://[^/@\s]+@")
+_PASSWORD_IN_URL = lazy_regex(r"://[^/@\s]+@")
 # hitrun sets the masks itself, and the rank of the job that hitrun runs in is not a test's rank.
 _NEVER_INHERITED = (*masks.VISIBILITY_VARIABLES, "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
 

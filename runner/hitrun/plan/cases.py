@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from msgspec import Struct
 
 from hitrun.model.ids import CaseId
 from hitrun.model.results import CaseResult, Status
-from hitrun.plan.imported import Imported
 from hitrun.spec.models import Body, Test
+
+if TYPE_CHECKING:
+    from hitrun.plan.imported import Imported
 
 EVERYTHING = 1 << 30
 

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
 from hitrun.plan import resources, variable_changes
 from hitrun.plan.cases import InnerCase
-from hitrun.plan.imported import Imported
 from hitrun.plan.requirements import arch_is_among
 from hitrun.platforms import masks
 from hitrun.process import patterns
 from hitrun.spec.models import ALL_GPUS, NO_TIMEOUT, Body, CaseRule, Program, Requires
 from hitrun.spec.shapes import InputPath
+
+if TYPE_CHECKING:
+    from hitrun.plan.imported import Imported
 
 
 def _own_mask(test: Imported) -> dict[str, str]:

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
 from hitrun.errors import MachineError, SpecError, UsageError
 from hitrun.model.ids import CaseId
 from hitrun.model.options import CaseOptions
-from hitrun.plan import masked, requirements, resources
+from hitrun.plan import requirements, resources
 from hitrun.plan.cases import EVERYTHING, Case, Demand, InnerCase, id_of
-from hitrun.plan.imported import Imported
 from hitrun.plan.inner import Rules
-from hitrun.plan.listed import Listed
 from hitrun.plan.selection import Selection, ids_under_each
 from hitrun.platforms.inventory import Inventory
 from hitrun.platforms.masks import DeviceSpace
@@ -23,6 +21,10 @@ from hitrun.platforms.variables import UnsafeMaskError
 from hitrun.spec.expressions import EACH_NAMES
 from hitrun.spec.matrix import MAX_CASES
 from hitrun.spec.models import ALL_GPUS, Body, Requires, Test, with_needs
+
+if TYPE_CHECKING:
+    from hitrun.plan.imported import Imported
+    from hitrun.plan.listed import Listed
 
 _NO_REQUIREMENTS = Requires()
 
@@ -84,6 +86,8 @@ class Planner:
 
     def listed(self, program: Case, inners: Sequence[InnerCase]) -> Listed:
         cases = [self._inner_case(program, inner, place) for place, inner in enumerate(inners)]
+        from hitrun.plan.listed import Listed
+
         return Listed(program, cases, list(filter(self._selection.takes_case, cases)))
 
     def _inner_case(self, program: Case, inner: InnerCase, place: int) -> Case:
@@ -213,6 +217,8 @@ class Planner:
             if imported:
                 reached = {ordinal: self._inventory.devices[ordinal] for ordinal in self._space.reach(mask)}
                 resources.demand(imported, reached, self._slots_per_gpu, pool)  # They must be enough for its groups.
+            from hitrun.plan import masked
+
             if reason := masked.shortfall(body, self._space, mask):
                 raise _CannotRunError(reason)
             if own_devices or body.gpus not in (None, ALL_GPUS):

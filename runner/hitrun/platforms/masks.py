@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
+from hitrun.lazy_regex import lazy_regex
 from hitrun.platforms import BY_NAME
 from hitrun.platforms.inventory import Device
 from hitrun.platforms.variables import CUDA, HIP, ORDINAL, ROCR, UnsafeMaskError, is_uuid
@@ -15,8 +15,8 @@ VARIABLES = {"hip": HIP, "rocr": ROCR, "cuda": CUDA}
 # OpenCL's is listed too: HIP ignores it, but users set it in the belief that it works.
 VISIBILITY_VARIABLES = (ROCR, HIP, CUDA, "GPU_DEVICE_ORDINAL")
 
-_NAMES_NO_DEVICE = re.compile(r"-[1-9][0-9]{0,8}|[A-Za-z ]*")
-_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,8}")
+_NAMES_NO_DEVICE = lazy_regex(r"-[1-9][0-9]{0,8}|[A-Za-z ]*")
+_WHOLE_NUMBER = lazy_regex(r"0|-?[1-9][0-9]{0,8}")
 _PAST_EVERY_MACHINE = 1000
 
 

@@ -8,7 +8,7 @@ import os
 import select
 import signal
 import time
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from types import FrameType
 
 from hitrun.process import family, limits, marks, suspension
@@ -56,6 +56,7 @@ class Supervisor:
         self.is_forced = False
         self._stopped_at = NEVER
         self._clock = Clock()
+        self.idle_work: list[Callable[[], object]] = []  # Done when there is nothing to do but wait for a command.
         self._running: dict[int, Process] = {}
         self._readers: dict[int, tuple[Process, int]] = {}
         self._awaited: dict[int, Future] = {}
@@ -273,6 +274,8 @@ class Supervisor:
 
     def poll(self, at_most: float = 1.0) -> list[Process]:
         """Wait for something to happen, and return the processes that are done because of it."""
+        while self.idle_work and self._running and not self._poller.poll(0):
+            self.idle_work.pop(0)()
         nearest = min([process.deadline for process in self._running.values()], default=NEVER)
         signalled = self._wait(min(self.clock() + at_most, nearest))
         now = self.clock()

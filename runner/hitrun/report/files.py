@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
+from types import ModuleType
 
 from hitrun.files import remove, shown, write_atomically
 from hitrun.model.options import OutputOptions
@@ -39,11 +40,13 @@ class ReportFiles:
         for path in self._paths.values():
             os.makedirs(os.path.dirname(path), exist_ok=True)
 
+    def load_formats(self) -> dict[str, ModuleType]:
+        return {name: importlib.import_module(f"{formats.__name__}.{self._modules[name]}") for name in self._wanted}
+
     def write(self, report: Report) -> list[str]:
         """Gives their paths. `junit.xml` comes last, as CI takes it for the end of the run."""
         try:
-            for name in reversed(self._wanted):
-                module = importlib.import_module(f"{formats.__name__}.{self._modules[name]}")
+            for name, module in reversed(self.load_formats().items()):
                 write_atomically(self._paths[name], module.document(report))
         except OSError:
             with contextlib.suppress(OSError):

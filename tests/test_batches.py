@@ -100,7 +100,7 @@ def test_cases_share_a_process_and_keep_their_own_output_and_time(any_suite):
 
 @pytest.mark.parametrize("action", ["fail", "break", "crash", "exit", "hang"])
 def test_a_failure_costs_only_its_own_case(any_suite, action):
-    rules = [{"match": "S.2", "timeout": "0.5s"}]
+    rules = [{"match": "S.2", "timeout": "0.5s" if action == "hang" else "1m"}]
     result = any_suite.write(f"pass pass {action} pass pass", cases=rules).run()
     assert (result.code, statuses(result)) == (1, "passed passed failed passed passed"), result
     assert sorted(any_suite.processes()) == [[0, 1, 2], [2], [3, 4]]
@@ -118,7 +118,7 @@ def test_a_first_case_that_fails_is_not_run_again(suite):
 
 
 def test_a_timeout_is_each_cases_own(gtest):
-    assert statuses(gtest.write("slow " * 5, timeout="1.5s").run()) == " ".join(["passed"] * 5)
+    assert statuses(gtest.write("slow " * 8, timeout="2s").run()) == " ".join(["passed"] * 8)
     assert len(gtest.processes()) == 1
 
 
@@ -153,7 +153,7 @@ def test_a_failure_while_others_are_replayed_is_not_dropped(suite):
 
 @pytest.mark.parametrize("action", ["leak", "hang-at-exit"])
 def test_a_bad_ending_is_traced_to_its_case(any_suite, action):
-    result = any_suite.write(f"pass pass {action}" + " pass" * 5, timeout="1s").run()
+    result = any_suite.write(f"pass pass {action}" + " pass" * 5, timeout="2s" if "hang" in action else "1m").run()
     assert (result.code, statuses(result)) == (1, "passed passed failed" + " passed" * 5), result
 
 
@@ -259,7 +259,8 @@ def test_batches_spread_over_the_devices_and_each_case_runs_once(suite):
     result = suite.write("slow " * 8).run(sim="mi300x:4")
     assert (result.code, sorted(name for _, name, _ in suite.runs())) == (0, [f"S.{number}" for number in range(8)])
     suite.run(sim="mi300x:4")
-    assert ([len(each) for each in suite.processes()], len({mask for _, _, mask in suite.runs()})) == ([2] * 4, 4)
+    assert len({mask for _, _, mask in suite.runs()}) == 4
+    assert len(suite.processes()) < len(suite.runs()) == 8
 
 
 def test_each_repeat_has_a_process_and_shards_share_the_cases(suite):

@@ -130,7 +130,7 @@ def test_timings_give_a_long_case_a_shard_of_its_own(project, keys):
 
 
 def test_the_longest_case_starts_first_in_the_next_run(project):
-    project.spec(scripted(project, "a long", "test $CASE = a || sleep 0.3"))
+    project.spec(scripted(project, "a long", "test $CASE = a || sleep 1"))
     project.run()
     started = by_case(project.run("-j", "1"), "started")
     assert started["long"] < started["a"]

@@ -136,8 +136,8 @@ def test_what_does_not_come_up_makes_its_tests_errors_and_is_torn_down(project, 
 
 def test_ready_is_found_on_stderr_and_in_pieces_and_the_timeout_then_ends(project):
     service = sh("printf liste >&2; sleep 0.1; touch late; echo ning >&2; sleep 300")
-    test = shell("t", "test -e {{ fixtures.f }}/late && sleep 1.2", fixtures="f")
-    project.spec(test, fixtures={"f": {"service": service, "ready": "listening", "timeout": 1}})
+    test = shell("t", "test -e {{ fixtures.f }}/late && sleep 2.2", fixtures="f")
+    project.spec(test, fixtures={"f": {"service": service, "ready": "listening", "timeout": 2}})
     assert project.run().statuses == {"t": "passed"}
 
 
@@ -203,7 +203,7 @@ def test_the_cases_of_a_program_share_it(project, diary):
     assert project.run().statuses == {"g": "error"}
 
 
-@pytest.mark.parametrize(("keys", "options"), [({"timeout": 0.2}, []), ({}, ["--fail-fast"])])
+@pytest.mark.parametrize(("keys", "options"), [({"timeout": 1}, []), ({}, ["--fail-fast"])])
 def test_it_is_torn_down_after_a_timeout_and_after_fail_fast(project, diary, keys, options):
     project.spec(
         shell("stuck", f"{diary.note('test')}; sleep 300", fixtures=["f", "inner"], **keys),

@@ -101,8 +101,12 @@ def test_a_daemon_with_any_mark_left_ends_before_its_device_is_handed_on(project
 @pytest.mark.parametrize("owner", ["holder", "bystander"])
 def test_a_daemon_with_no_mark_is_kept_and_holds_the_device_while_it_may_be_anothers(project, owner):
     pid = project.path / "pid"
-    scripts = dict.fromkeys(("holder", "bystander"), f"until test -s {pid}; do sleep 0.02; done")
-    scripts[owner] = daemon(project, "pid", "limit pipes lease")
+    orphaned = project.path / "orphaned"
+    scripts = dict.fromkeys(("holder", "bystander"), f"until test -e {orphaned}; do sleep 0.02; done")
+    # Only a test that is running when the daemon loses its parent may have left it.
+    both = f"touch {project.path}/began.$$; until test $(ls {project.path} | grep -c began) = 2; do sleep 0.02; done"
+    scripts[owner] = daemon(project, "pid", "limit pipes lease") + f"; touch {orphaned}"
+    scripts = {name: f"{both}; {script}" for name, script in scripts.items()}
     project.spec(
         shell("bystander", f"{scripts['bystander']}; sleep 1; kill -0 $(cat {pid})", gpus=0),
         shell("holder", scripts["holder"]),

@@ -77,7 +77,7 @@ def test_timings_balance_64_shards_within_5_percent():
 
 
 def test_timings_may_be_the_results_that_the_run_replaces(project):
-    project.spec(shell("long", "sleep 0.5"), shell("short", "true", matrix={"n": [1, 2, 3]}))
+    project.spec(shell("long", "sleep 1.5"), shell("short", "true", matrix={"n": [1, 2, 3]}))
     project.run()
     listed = project.hitrun("list", "specs", "--json", "--shard", "2/2", "--timings", "hitrun-out/results.json")
     assert len(json.loads(listed.stdout)) == 3

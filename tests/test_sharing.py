@@ -68,7 +68,7 @@ def test_exclusive_cases_share_with_none_among_runs_with_different_slots(project
 
 
 def test_the_longest_goes_first_after_one_that_needs_all_devices(project):
-    project.spec(shell("short", "true"), shell("long", "sleep 0.3"), shell("all", "true", gpus="all"))
+    project.spec(shell("short", "true"), shell("long", "sleep 1"), shell("all", "true", gpus="all"))
     project.run("-j", "1")
     cases = project.run("-j", "1").cases
     assert sorted(cases, key=lambda name: cases[name]["started"]) == ["all", "long", "short"]

@@ -10,6 +10,7 @@ import itertools
 import os
 import sys
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import BinaryIO
 
 import msgspec
@@ -19,6 +20,7 @@ from hitrun.model.results import CaseResult, Entry, Report, RunInfo, Stored
 
 JOURNAL = "journal.jsonl"
 _LINES_AT_ONCE = 1000
+_FITS_IN_MEMORY = 4 << 20
 
 
 class Line(Struct, omit_defaults=True):
@@ -135,8 +137,12 @@ class Journal(_Index):
     def report(self, run: RunInfo) -> Report:
         """It can be read until the journal is closed. A case that did not finish gives the run's ending."""
 
+        # Each report reads every result, some more than once. But a merge changes those that it reads of other runs.
+        is_kept = self._file.writable() and self.size <= _FITS_IN_MEMORY
+        result_at = cache(self._result_at) if is_kept else self._result_at
+
         def read(entry: Entry) -> CaseResult:
-            case = entry if isinstance(entry, CaseResult) else self._result_at(entry)
+            case = entry if isinstance(entry, CaseResult) else result_at(entry)
             if case.unfinished and self.run:
                 case.message = run.ending
             return case

@@ -90,7 +90,14 @@ def _check(_given: Namespace, options: Options, terminal: Terminal) -> int:
 def _devices(given: Namespace, options: Options, terminal: Terminal) -> int:
     from hitrun.commands import hardware
 
-    hardware.devices(options, terminal, as_json=given.json, attributes=given.attributes, capture_to=given.capture)
+    hardware.devices(
+        options,
+        terminal,
+        as_json=given.json,
+        attributes=given.attributes,
+        capture_to=given.capture,
+        health=given.health,
+    )
     return EXIT_PASSED
 
 

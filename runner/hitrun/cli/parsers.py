@@ -143,6 +143,13 @@ def _how(parser: argparse.ArgumentParser) -> None:
     add("--retries", metavar="N", type=values.tries, help="further tries after a failure, whatever its spec says")
     add("--repeat", metavar="N", type=values.count, help="run every case N times")
     add("--burn", metavar="TIME", type=values.duration, help="how long tests with the tag `burn` load a device")
+    add(
+        "--pin-devices",
+        metavar="LIST",
+        type=values.comma_list,
+        action="extend",
+        help="tests that may take any device take these: PCI addresses, UUIDs or ordinals",
+    )
     add("--fail-fast", action="store_true", help="end the run at the first failure")
     add("--fail-on-skip", action="store_true", help="count a skip as a failure")
     add("--wrap", metavar="'COMMAND'", type=values.words, help="start every program through this, such as a profiler")

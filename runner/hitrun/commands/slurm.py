@@ -53,7 +53,7 @@ def run_on_slurm(
     finally:
         cluster.cancel()
     with Journal.temporary(destination.folder.state) as journal:
-        report = combine(cluster.parts(suite.backend, started), journal)
+        report = combine(cluster.parts(options, suite.backend, started), journal)
         report.run.started, report.run.duration = started, round(time.time() - started, 3)
         report.run.notes += speeds.fleet_outliers(report)
         if examiner:

@@ -221,10 +221,10 @@ class ClusterRun:
         detail = "" if own_ending in ("", KILLED) else f"; {own_ending}"
         return f"Slurm reports job {job.id} for {job.title} as {job.state}{detail}"
 
-    def parts(self, backend: Backend, started: float) -> Parts:
-        return [(job.title, self._part_of(job, backend, started)) for job in self.jobs]
+    def parts(self, options: Options, backend: Backend, started: float) -> Parts:
+        return [(job.title, self._part_of(job, options, backend, started)) for job in self.jobs]
 
-    def _part_of(self, job: _Job, backend: Backend, started: float) -> Part:
+    def _part_of(self, job: _Job, options: Options, backend: Backend, started: float) -> Part:
         part = read_part(job.folder)
         own_ending = part.run.ending if part else ""
         if part is None or (own_ending and not any(part.cases())):
@@ -239,6 +239,8 @@ class ClusterRun:
 
         def cases() -> Iterator[CaseResult]:
             for case in stored_cases():
+                if case.rerun:
+                    case.rerun = command_lines.rerun_on_slurm(case.rerun, options, job.node or run.hosts[0].name)
                 was_cut_short = own_ending and (case.unfinished or _died_with_job(case))
                 yield _on_node(_cut_short(case, run.ending) if was_cut_short else case, job.node)
 
@@ -262,8 +264,4 @@ def _cut_short(case: CaseResult, reason: str) -> CaseResult:
 
 
 def _on_node(case: CaseResult, node: str) -> CaseResult:
-    if not node:
-        return case
-    case = case.on_node(node)
-    case.rerun = case.rerun and f"{case.rerun} --slurm-nodes {shlex.quote(node)}"
-    return case
+    return case.on_node(node) if node else case

@@ -67,6 +67,7 @@ class ExecutionOptions(Struct, frozen=True):
     ctest_config: str = ""
     sanitize: str = ""
     batch: bool = False
+    pin_devices: tuple[str, ...] = ()
     cross_check: bool = True
     holder: str = ""  # The socket of the process that holds the fixtures of CTest's run.
 

@@ -4,7 +4,16 @@ import signal
 
 import pytest
 
-from ctest_folders import add_test, ctest_verdicts, run_on_gpus, run_on_host, script, write_folder
+from ctest_folders import (
+    add_test,
+    ctest_verdicts,
+    each_ctest,
+    run_on_gpus,
+    run_on_host,
+    script,
+    use_ctest,
+    write_folder,
+)
 from harness import is_running, read_pids, wait_until
 
 DAEMON = "setsid sleep 100 >/dev/null 2>&1 & echo $! > daemon"
@@ -154,3 +163,26 @@ def test_fixture_tests_that_bring_only_each_other_are_in_a_shard(project):
         noted("z"),
     )
     assert shards(project, 2)[1].statuses == ctest_verdicts(project) == {"x": "failed", "y": "passed", "z": "passed"}
+
+
+def with_hooks(project, version, before, after):
+    use_ctest(project, version)
+    write_folder(project, *(script(name, f"echo {name} >> diary") for name in "ab"))
+    project.write("b/note", 'echo "$1" >> diary')
+    project.write("b/CTestCustom.cmake", f"set(CTEST_CUSTOM_PRE_TEST {before})\nset(CTEST_CUSTOM_POST_TEST {after})")
+
+
+@each_ctest
+def test_a_folders_custom_commands_run_around_the_selected_tests(project, version):
+    with_hooks(project, version, '[[sh note "pre 1"]] "sh note pre2"', '"sh note post1" "sh note post2"')
+    result = run_on_host(project, "--only", "ctest::b")
+    assert (result.code, list(result.statuses.values())) == (0, ["passed"] * 5), result
+    assert (project.path / "b/diary").read_text().splitlines()[-5:] == ["pre 1", "pre2", "b", "post1", "post2"]
+
+
+@each_ctest
+@pytest.mark.parametrize(("before", "after"), [("false", ""), ("", "false"), ("no-such-program", "true")])
+def test_a_custom_command_that_fails_is_red_as_under_ctest(project, version, before, after):
+    with_hooks(project, version, before, after)
+    assert project.tool("ctest", "--test-dir", "b").returncode != 0
+    assert run_on_host(project).code == 1

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from hitrun.discover import cmake_regex
+from hitrun.discover import cmake_regex, ctest_hooks
 from hitrun.discover.ctest_order import Links, link
 from hitrun.discover.errors import ListingError
 from hitrun.files import find_program, read_text, shown
@@ -87,8 +87,9 @@ class Query(Struct, frozen=True):
     @property
     def command(self) -> list[str]:
         config = ["-C", self.config] if self.config else []
+        debug = ["--debug"] if ctest_hooks.may_have_hooks(self.folder) else []
         in_turn = [sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), "in_turn.py")]
-        return [*in_turn, self.program, "--show-only=json-v1", "--verbose", "--output-log", self.log, *config]
+        return [*in_turn, self.program, "--show-only=json-v1", "--verbose", "--output-log", self.log, *config, *debug]
 
     def cases(self, exit_code: int, stdout: bytes, stderr: str) -> list[InnerCase]:
         if exit_code != 0 or "CMake Error" in stderr:
@@ -105,6 +106,8 @@ class Query(Struct, frozen=True):
             raise ListingError(f"CTest finds no test in {shown(self.folder)}")
         # Older versions take fewer groups, and say so of a pattern that has more.
         most_groups = 9 if b"Too many parentheses" in before else 31
+        if ctest_hooks.may_have_hooks(self.folder):
+            _add_hooks(listing.tests, ctest_hooks.read_hooks(log))
         return _cases(self, listing, most_groups, _garbled(log))
 
 
@@ -128,6 +131,15 @@ def _decode(folder: str, stdout: bytes) -> tuple[bytes, _Listing]:
         raise ListingError(
             f"ctest gave no list for {shown(folder)}, which takes CMake 3.14 or later: {error}"
         ) from None
+
+
+def _add_hooks(tests: list[_Test], hooks: list[ctest_hooks.Hook]) -> None:
+    fixtures = ctest_hooks.fixtures_of(hooks)
+    for test in tests:
+        own = [name for each in test.properties if each.name == "FIXTURES_REQUIRED" for name in each.value]
+        test.properties.append(_Property("FIXTURES_REQUIRED", own + fixtures))
+    for hook in hooks:
+        tests.append(_Test(hook.name, hook.command, [_Property(*item) for item in hook.properties.items()]))
 
 
 def _garbled(log: bytes) -> set[int]:

@@ -6,6 +6,7 @@ import contextlib
 import os
 import time
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
@@ -24,6 +25,14 @@ from hitrun.report.terminal import Terminal
 from hitrun.store.journal import Journal, Line
 from hitrun.words import counted, joined
 
+if TYPE_CHECKING:
+    from hitrun.commands.failed_devices import FailedDevices
+    from hitrun.machine.watcher import Watcher
+
+NO_WATCH_VARIABLE = "HITRUN_NO_WATCH"
+# Seconds that a run with a failure waits for the watcher's last readings; less if a signal has ended it.
+_WATCHER_WAIT, _WATCHER_WAIT_AFTER_SIGNAL = 5.0, 0.5
+
 
 class Recorder:
     def __init__(self, options: Options, journal: Journal, terminal: Terminal) -> None:
@@ -34,6 +43,8 @@ class Recorder:
         self._journal = journal
         self._terminal = terminal
         self._suite: LoadedSuite | None = None
+        self._watcher: Watcher | None = None
+        self._failed_devices: FailedDevices | None = None
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, CaseFinished):
@@ -61,7 +72,25 @@ class Recorder:
             file = self._suite.files.get(result.spec)
             path = file.path_to_give if file else None
             result.rerun = command_lines.for_rerun(self._suite.options, path, result.base_id)
+        if result.fails or result.tries:
+            self._name_devices(result)
         self._journal.write(Line(result=result))
+
+    def _name_devices(self, result: CaseResult) -> None:
+        if self._suite and self._host.inventory:
+            from hitrun.commands.failed_devices import FailedDevices
+
+            if not self._failed_devices:
+                self._failed_devices = FailedDevices(self._suite.backend, self._host.inventory, self._watcher)
+            self._failed_devices.name(result)
+
+    def _start_watcher(self, suite: LoadedSuite) -> None:
+        """Before the probe, so that it listens by the time of the first test. The run can do without it."""
+        if not suite.backend.simulated and suite.needs_a_device and not os.environ.get(NO_WATCH_VARIABLE):
+            from hitrun.machine.watcher import Watcher
+
+            with contextlib.suppress(OSError):
+                self._watcher = Watcher(suite.backend.platform)
 
     def _expect(self, cases: Iterable[Case]) -> None:
         """From here on, these are errors until their results come."""
@@ -70,6 +99,7 @@ class Recorder:
 
     def loaded(self, suite: LoadedSuite) -> None:
         self._suite = suite
+        self._start_watcher(suite)
         self.run.platform, self.run.simulated = suite.backend.name, suite.backend.simulated
         self.run.shard, self.run.narrowed_to = suite.workload.shard, suite.workload.selection.narrowed_to
         self._terminal.say(suite.heading)
@@ -78,6 +108,9 @@ class Recorder:
     def planned(self, plan: Plan, devices: Devices) -> None:
         inventory = devices.inventory
         self._host.inventory = inventory if inventory.devices else None
+        if self._watcher:
+            for device in inventory.devices:
+                self._watcher.read(device.uuid, device.pci)
         self._expect(plan.cases)
         programs = sum(case.is_program and case.runs for case in plan.cases)
         count = plan.planner.count(case for case in plan.cases if not (case.is_program and case.runs))
@@ -108,9 +141,17 @@ class Recorder:
             with contextlib.suppress(OSError):
                 self._end(f"the run could not go on: {error}")
             raise
-        if supervisor.stop_signal:
-            supervisor.end_all()
-            self._end(endings.describe_stop(supervisor, self._terminal))
+        else:
+            if supervisor.stop_signal:
+                supervisor.end_all()
+                self._end(endings.describe_stop(supervisor, self._terminal))
+            if self._failed_devices:
+                self._failed_devices.hear_watcher(
+                    _WATCHER_WAIT_AFTER_SIGNAL if supervisor.stop_signal else _WATCHER_WAIT
+                )
+        finally:
+            if self._watcher:
+                self._watcher.kill()
 
     def report(self) -> Report:
         run, journal = self.run, self._journal
@@ -118,4 +159,7 @@ class Recorder:
         # Every case may have passed while a build was still going.
         if run.ending and not any(entry.status in FAILING for entry in journal.entries.values()):
             journal.write(Line(result=problem("unfinished run", run.ending)))
-        return journal.report(run)
+        stored = journal.report(run)
+        if failed := self._failed_devices:
+            return Report(run, stored.entries, lambda entry: failed.with_health(stored.read(entry)))
+        return stored

@@ -16,8 +16,8 @@ from hitrun.machine import other_processes
 from hitrun.machine.health_messages import Lost, Message, Question, Sample, Xid
 from hitrun.platforms import lost_cards
 from hitrun.platforms.health import Address, Health, LostCards, LostError, Reader, UnreadableError
+from hitrun.process.aside import REQUESTS
 
-REQUESTS = 3  # The watcher's descriptor.
 _LAST_XIDS = 0.05  # For those that the driver still has to deliver.
 _writing = threading.Lock()
 

@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Mapping
 
-from hitrun.model.results import CaseResult, RunInfo
+from hitrun.model.results import CaseResult, RunInfo, UsedDevice
 from hitrun.words import counted, joined
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
@@ -56,13 +56,18 @@ def measured(case: CaseResult) -> list[str]:
     return [f"{name} = {metric.value:.12g} {metric.unit}".rstrip() for name, metric in case.metrics.items()]
 
 
+def _device(device: UsedDevice) -> str:
+    return f"{device.ordinal} ({', '.join(filter(None, (device.pci, device.uuid)))})"
+
+
 def circumstances(case: CaseResult) -> dict[str, str]:
     """What it takes to understand a failure, and to repeat it."""
     known = {
         "spec": case.location,
         "source": case.source,
         "host": case.host,
-        "devices": ", ".join(map(str, case.held)),
+        "devices": ", ".join(map(_device, case.devices) if case.devices else map(str, case.held)),
+        "health": joined(f"{device.pci}: {symptom}" for device in case.devices for symptom in device.health),
         "set": shlex.join(f"{name}={value}" for name, value in case.environment.items()),
         "command": shlex.join(case.command),
         "note": joined(case.warnings),

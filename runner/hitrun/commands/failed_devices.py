@@ -1,0 +1,67 @@
+"""Giving each failure of a run its devices, and what their health says."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from msgspec import structs
+
+from hitrun.judge import symptoms
+from hitrun.machine.backend import Backend
+from hitrun.machine.health import simulated_health
+from hitrun.model.results import CaseResult, used_devices
+from hitrun.platforms.health import Address
+from hitrun.platforms.inventory import Inventory
+
+if TYPE_CHECKING:
+    from hitrun.machine.watcher import Watcher
+
+
+def _failed_tries(result: CaseResult) -> Iterator[CaseResult]:
+    return (each for each in (*result.tries, result) if each.fails and (each.held or each.devices))
+
+
+class FailedDevices:
+    """The watcher's answers are added only at the end, so that a driver which hangs holds up no test."""
+
+    def __init__(self, backend: Backend, inventory: Inventory, watcher: Watcher | None) -> None:
+        self._backend = backend
+        self._inventory = inventory
+        self._watcher = watcher
+        self._asked_at: dict[str, float] = {}  # By the case's id.
+        self._history: symptoms.History | None = None
+
+    def name(self, result: CaseResult) -> None:
+        for failure in _failed_tries(result):
+            failure.devices = failure.devices or used_devices(self._inventory, failure.held)
+            if self._backend.simulator:
+                failure.devices = tuple(
+                    structs.replace(device, health=self._simulated_symptoms(Address(device.uuid, device.pci)))
+                    for device in failure.devices
+                )
+            elif self._watcher:
+                self._asked_at.setdefault(result.id, time.time())
+                for device in failure.devices:
+                    self._watcher.read(device.uuid, device.pci)
+
+    def _simulated_symptoms(self, device: Address) -> tuple[str, ...]:
+        health = simulated_health(self._backend, device)
+        return tuple(symptoms.of_readings(health, health))
+
+    def hear_watcher(self, seconds: float) -> None:
+        if self._watcher and self._asked_at:
+            self._history = symptoms.History(self._watcher.finish(seconds))
+
+    def with_health(self, result: CaseResult) -> CaseResult:
+        if self._history and result.id in self._asked_at:
+            for failure in _failed_tries(result):
+                # A result that no process gave, such as a retired device's, speaks of the whole run until then.
+                began = failure.started
+                ended = began + failure.duration if began else self._asked_at[result.id]
+                failure.devices = tuple(
+                    structs.replace(device, health=self._history.symptoms(device, began, ended))
+                    for device in failure.devices
+                )
+        return result

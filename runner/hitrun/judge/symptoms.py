@@ -1,0 +1,90 @@
+"""What a device's health says about a failure on it. It never changes a verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from hitrun.judge.health import shown_value
+from hitrun.machine.health_messages import Message, Sample, Xid
+from hitrun.model.results import UsedDevice
+from hitrun.platforms.health import Address, Health
+from hitrun.platforms.sysfs import pci_name
+from hitrun.spec.matchers import HEALTH_NAMES
+
+_HOT = 90
+_BAD_UNLESS_0 = ("ecc_uncorrected", "bad_pages_pending", "throttled", "other_processes")
+_ALWAYS_CHANGING = ("temperature", "memory_used")
+_XID_DELAY = 0.2  # Seconds by which an event may follow the end of the process that it has killed.
+_XIDS_SHOWN = 10
+_XID_MEANINGS = {
+    13: "graphics engine exception, mostly the program's fault",
+    31: "memory page fault, mostly the program's fault",
+    43: "the GPU stopped processing, mostly the program's fault",
+    48: "double-bit ECC error",
+    63: "a bad page or row is to be taken out of use",
+    64: "a bad page or row could not be taken out of use",
+    74: "NVLink error",
+    79: "the GPU has fallen off the bus",
+    92: "high rate of single-bit ECC errors",
+    94: "contained ECC error",
+    95: "uncontained ECC error",
+    119: "the GPU's firmware did not answer",
+}
+
+
+def _is_bad(name: str, values: dict[str, int]) -> bool:
+    if name == "pcie_width":
+        return values[name] < values.get("pcie_max_width", 0)
+    if name == "temperature":
+        return values[name] >= _HOT
+    return name in _BAD_UNLESS_0 and values[name] > 0
+
+
+def of_readings(before: Health, after: Health) -> Iterator[str]:
+    """Those that have changed or are bad."""
+    if after.fault:
+        yield after.fault
+        return
+    for name in HEALTH_NAMES:
+        old, new = before.values.get(name), after.values.get(name)
+        if new is None:
+            if old is not None and name != "other_processes":
+                yield f"{name} can no longer be read: {after.why_not(name)}"
+            continue
+        value, most = shown_value(name, new), after.values.get("pcie_max_width")
+        if name == "pcie_width" and most:
+            value += f" of {most}"
+        if old not in (None, new) and name not in _ALWAYS_CHANGING:
+            yield f"{name} went from {shown_value(name, old or 0)} to {value}{after.detail(name)}"
+        elif _is_bad(name, after.values):
+            yield f"{name} is {value}{after.detail(name)}"
+
+
+class History:
+    """All that the watcher has said."""
+
+    def __init__(self, said: Iterable[Message]) -> None:
+        self._samples: dict[Address, list[Sample]] = {}
+        self._xids: dict[str, list[Xid]] = {}
+        for message in said:
+            if isinstance(message, Sample):
+                self._samples.setdefault(message.device, []).append(message)
+            elif isinstance(message, Xid):
+                self._xids.setdefault(message.card, []).append(message)
+
+    def _xids_during(self, pci: str, began: float, ended: float) -> list[str]:
+        during = (xid.number for xid in self._xids.get(pci_name(pci), ()) if began <= xid.time <= ended + _XID_DELAY)
+        numbers = list(dict.fromkeys(during))[:_XIDS_SHOWN]
+        return [f"Xid {each} ({_XID_MEANINGS[each]})" if each in _XID_MEANINGS else f"Xid {each}" for each in numbers]
+
+    def symptoms(self, device: UsedDevice, began: float, ended: float) -> tuple[str, ...]:
+        """It compares the last reading before the try, or else the run's first, with the first one after it."""
+        samples = self._samples.get(Address(device.uuid, device.pci), [])
+        xids = self._xids_during(device.pci, began, ended)
+        after = next((each.health for each in samples if each.time >= ended), None)
+        if not after:
+            return (*xids, "not read: the driver did not answer")
+        before = next((each.health for each in reversed(samples) if each.time <= began), samples[0].health)
+        if after.unread:
+            return (*xids, f"not read: {after.unread}")
+        return (*xids, *of_readings(before, after))

@@ -43,6 +43,7 @@ class Recorder:
         self._journal = journal
         self._terminal = terminal
         self._suite: LoadedSuite | None = None
+        self._devices: Devices | None = None
         self._watcher: Watcher | None = None
         self._failed_devices: FailedDevices | None = None
 
@@ -71,7 +72,8 @@ class Recorder:
         if result.fails and self._suite and not result.is_problem:
             file = self._suite.files.get(result.spec)
             path = file.path_to_give if file else None
-            result.rerun = command_lines.for_rerun(self._suite.options, path, result.base_id)
+            options, label = self._suite.options, self._suite.backend.label
+            result.rerun = command_lines.for_rerun(options, path, result, label, self._devices)
         if result.fails or result.tries:
             self._name_devices(result)
         self._journal.write(Line(result=result))
@@ -106,6 +108,7 @@ class Recorder:
         self._expect(map(Case.for_test, suite.workload.tests))
 
     def planned(self, plan: Plan, devices: Devices) -> None:
+        self._devices = devices
         inventory = devices.inventory
         self._host.inventory = inventory if inventory.devices else None
         if self._watcher:

@@ -59,7 +59,7 @@ def _test_case(case: CaseResult, name: str, classname: str, room: int | None) ->
         inside = f'<{tag} type="{tag}" message="{_attribute(_message(case))}">{details}</{tag}>'
     inside += _elements(_output(case), room)
     for earlier in case.tries:
-        tag = "flakyFailure" if case.status == "flaky" else "rerunFailure"
+        tag = "rerunFailure" if case.fails else "flakyFailure"
         opening = f'<{tag} type="failure" message="{_attribute(_message(earlier))}">'
         inside += f"{opening}{_elements(_earlier_try(earlier), room)}</{tag}>"
     start = f'<testcase name="{_attribute(name)}" time="{case.duration:.3f}" classname="{classname}"'

@@ -29,7 +29,9 @@ def _kind(inventory: Inventory, ordinals: tuple[int, ...]) -> Hashable:
 
 def behind_siblings(report: Report, subjects: Subjects) -> Iterator[tuple[CaseResult, str, str]]:
     """A case, one of its metrics, and what is wrong with that. A speed is a metric whose unit ends in `/s`."""
-    groups: dict[tuple[str, str, Hashable], dict[tuple[int, ...], list[CaseResult]]] = defaultdict(lambda: defaultdict(list))
+    groups: dict[tuple[str, str, Hashable], dict[tuple[int, ...], list[CaseResult]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
     for case in _measured(report):
         if ordinals := subjects.ordinals(case):
             for name, metric in case.metrics.items():

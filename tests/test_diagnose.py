@@ -1,0 +1,244 @@
+"""`hitrun diagnose` on one simulated node."""
+
+import fcntl
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from harness import DATA, ROOT, need, needs_no_gpu, shell
+
+A, B, C, D = ADDRESSES = ("0000:05:00.0", "0000:08:00.0", "0000:0b:00.0", "0000:0e:00.0")
+KERNELS = "arithmetic::under load, memory::patterns"
+
+
+def diagnose(project, *words, machine="", model="mi300x", count=4, **how):
+    path = project.write(f"{model}.yaml", f"model: {model}\ncount: {count}\n{machine}")
+    result = project.hitrun("diagnose", *project.on_simulator(path.name), *words, **how)
+    result.verdict = result.stdout.splitlines()[-1].partition(". SIMULATED machine")[0] if result.stdout else ""
+    result.blamed = [address for address in ADDRESSES if address in result.verdict]
+    return result
+
+
+@pytest.mark.parametrize("model", ["mi300x", "h200"])
+def test_a_sound_node_is_green_and_says_what_was_not_checked(project, model):
+    result = diagnose(project, model=model)
+    assert (result.code, result.verdict) == (0, f"hitrun: NO FAULT FOUND in 4 devices. Not checked: {KERNELS}"), result
+    assert result.stdout.endswith("no GPU was used\n")
+    assert set(result.cases["host[device=3]"]["metrics"]) == {"to_device", "to_host"}
+    assert result.cases["peer[src=3,dst=0]"]["metrics"]["to_peer"]["value"] > 0
+
+
+@pytest.mark.parametrize(
+    "reading",
+    [
+        "ecc_uncorrected: 1",
+        "ecc_corrected: 101",
+        "bad_pages_pending: 1",
+        "pcie_width: 8",
+        "pcie_replays: 101",
+        "temperature: 86",
+        "throttled: true",
+        "other_processes: 1",
+        "memory_used: 2GiB",
+    ],
+)
+def test_each_bad_reading_names_its_device(project, reading):
+    result = diagnose(project, "--quick", machine=f"devices: {{2: {{health: {{{reading}}}}}}}")
+    assert (result.code, result.blamed) == (1, [C]), result
+    assert result.verdict.startswith(f"hitrun: BAD: {C}: {reading.partition(':')[0]}: expected ")
+
+
+@pytest.mark.parametrize(
+    ("faults", "blamed", "words"),
+    [
+        ("broken: [3]", [D], "hipMalloc returned hipErrorUnknown"),
+        ("corrupting: [1, 2]", [B, C], "a copy to the host changed data"),
+        ("dead_links: [[1, 3]]", [B, D], f"the link between {B} and {D}"),
+        ("dead_links: [[1, 0], [1, 2], [1, 3]]", [B], "with every peer"),
+        ("lost: [1]", [B], "lost"),
+        ("ignore_masks: true", [], "runtime::masks"),
+    ],
+)
+def test_each_fault_of_a_machine_file_is_red_and_blames_no_sound_device(project, faults, blamed, words):
+    result = diagnose(project, machine=f"faults: {{{faults}}}")
+    assert (result.code, result.blamed) == (1, blamed), result
+    assert result.verdict.startswith("hitrun: BAD: ")
+    assert words in result.verdict
+
+
+@pytest.mark.parametrize("hang", ["always", "masked"])
+def test_a_runtime_that_hangs_is_a_bad_node(project, hang):
+    result = diagnose(project, "--quick", "--timeout", "10", machine=f"faults: {{hang: {hang}}}")
+    assert (result.code, result.verdict[:12]) == (1, "hitrun: BAD:"), result
+    assert "did not answer" in result.verdict
+    assert result.junit.find(".//error") is not None
+
+
+def test_no_device_is_bad_unless_a_mask_hides_them(project):
+    assert diagnose(project, "--quick", count=0).verdict.startswith("hitrun: BAD: the node: no device")
+    assert diagnose(project, "--quick", "--min-devices", "5").verdict.startswith("hitrun: BAD: the node: too few")
+    hidden = diagnose(project, "--quick", env={"ROCR_VISIBLE_DEVICES": "-1"})
+    assert (hidden.code, hidden.verdict[:18]) == (3, "hitrun: UNDECIDED:"), hidden
+
+
+def test_what_keeps_hitrun_from_checking_is_no_sick_card(project):
+    unbuilt = project.hitrun("diagnose", "--sim", "mi300x", env=project.without_tools())
+    assert (unbuilt.code, unbuilt.stdout.splitlines()[-1][:38]) == (3, "hitrun: UNDECIDED: no C++ compiler: c+"), (
+        unbuilt
+    )
+    project.write("broken.cpp", "not C++")
+    project.spec({"name": "t", "each": "device", "run": "p"}, build={"p": {"sources": "../broken.cpp", "host_only": 1}})
+    miswritten = diagnose(project, "specs", "--only", "a::t", "--only", "runtime::masks")
+    assert (miswritten.code, miswritten.verdict[:18], miswritten.blamed) == (1, "hitrun: UNDECIDED:", []), miswritten
+    strict = diagnose(project, "-k", "patterns|masks", "--fail-on-skip")
+    assert (strict.code, strict.verdict[:18], strict.blamed) == (1, "hitrun: UNDECIDED:", []), strict
+    skipped = diagnose(project, "-k", "patterns")
+    assert (skipped.code, skipped.verdict[:42]) == (77, "hitrun: UNDECIDED: every check was skipped")
+
+
+@needs_no_gpu
+def test_with_no_driver_it_never_simulates(project):
+    result = project.hitrun("diagnose")
+    assert (result.code, result.stdout.splitlines()[-1][:28]) == (3, "hitrun: UNDECIDED: no device"), result
+
+
+def test_the_verdict_has_all_that_was_left_out(project):
+    unread = "devices: {1: {health: {temperature: null}}}"
+    result = diagnose(project, "--quick", "--skip-tag", "wear", machine=unread, env={"ROCR_VISIBLE_DEVICES": "1,3"})
+    assert result.verdict == (
+        "hitrun: NO FAULT FOUND in 2 devices. Not checked: memory, copies and arithmetic (--quick), "
+        "what the options leave out, any device that ROCR_VISIBLE_DEVICES hides, health::temperature"
+    )
+
+
+def test_under_a_mask_a_device_is_still_named_by_its_own_address(project):
+    result = diagnose(project, machine="faults: {corrupting: [3]}", env={"ROCR_VISIBLE_DEVICES": "3,0"})
+    assert result.blamed == [D], result
+
+
+def test_quick_starts_no_program_and_waits_for_no_lease(project):
+    diagnose(project, "-k", "copies::host")
+    leases = [path.open() for path in (project.path / "leases").iterdir()]
+    assert len(leases) > 4
+    for lease in leases:
+        fcntl.flock(lease, fcntl.LOCK_EX)
+    project.spec(shell("t", "true"), {"name": "count", "expect": {"device_count": 4}})
+    result = diagnose(project, "--quick", "specs")
+    assert (result.code, result.statuses["count"]) == (0, "passed"), result
+    assert [case for case in result.cases.values() if "command" in case or "held" in case] == []
+
+
+def test_a_snapshot_names_the_card_that_is_gone_and_not_the_last(project):
+    project.write("node.yaml", project.hitrun("snapshot", *project.on_simulator()).stdout)
+    assert diagnose(project, "--quick", "node.yaml").code == 0
+    result = diagnose(project, "--quick", "node.yaml", machine="faults: {lost: [1]}")
+    assert (result.code, result.blamed) == (1, [B]), result
+
+
+def speeds(project, figures, unit="GB/s", **keys):
+    metrics = {"speed": {"pattern": "(\\S+)", "unit": unit}}
+    figure = f"{{{{ {figures}[{'src][dst' if keys.get('each') else 'device'}] }}}}"
+    project.spec({"name": "t", "each": "device", "run": ["echo", figure], "expect": {"metrics": metrics}, **keys})
+    return diagnose(project, "specs", "--only", "a::t", count=len(figures))
+
+
+def test_a_device_more_than_a_tenth_behind_its_siblings_is_bad(project):
+    slow = speeds(project, [100, 89, 100, 150])
+    assert (slow.code, slow.blamed) == (1, [B]), slow
+    assert f"BAD: {B}: speed is 89 GB/s, 11% behind its siblings' 100" in slow.verdict
+    assert slow.junit.find(".//error") is not None
+    assert speeds(project, [100, 90, 100, 150]).code == 0
+    assert speeds(project, [50, 100]).blamed == [A]
+    assert speeds(project, [100, 50, 100, 100], unit="GiB").code == 0
+    assert speeds(project, [100, 50, 100, 100], tags=["timed"]).code == 0
+
+
+def test_a_slow_link_is_named_by_both_ends(project):
+    result = speeds(project, [[0, 9, 9], [9, 0, 4], [9, 9, 0]], each="pair")
+    assert f"BAD: the link between {B} and {C}: speed is 4 GB/s" in result.verdict
+
+
+def test_a_retry_does_not_clear_a_device(project):
+    once = f"test {{{{ device }}}} != 2 -o -e {project.path}/tried || {{ touch {project.path}/tried; exit 1; }}"
+    project.spec(shell("t", once, each="device"))
+    result = diagnose(project, "specs", "--only", "a::t", "--retries", "1")
+    assert (result.code, result.statuses["t[device=2]"], result.blamed) == (1, "flaky", [C]), result
+
+
+def test_a_device_that_the_run_retires_is_in_the_verdict(project):
+    project.spec(shell("t", "test $ROCR_VISIBLE_DEVICES != 0", matrix={"n": list(range(40))}))
+    result = diagnose(project, "specs", "-k", "a::t", "-j", "1")
+    assert (result.code, result.statuses[A], result.blamed) == (1, "error", [A]), result
+
+
+def test_slurm_shards_are_refused(project):
+    assert "give --slurm-nodes" in diagnose(project, "--slurm", "2").stderr
+
+
+@pytest.fixture(scope="module")
+def on_host(tmp_path_factory):
+    """A user's copy of the shipped specs, in which the kernels are built for the host."""
+    copy = tmp_path_factory.mktemp("copy") / "diagnose"
+    shutil.copytree(ROOT / "diagnose", copy)
+    for path in (copy / "memory.yaml", copy / "arithmetic.yaml"):
+        flags = json.dumps(["-O2", "-Wall", "-Werror", "-include", str(DATA / "kernels_on_host.h")])
+        text = path.read_text().replace("requires: {hardware: true}", "host_only: true")
+        path.write_text(text.replace("[-O2]", flags))
+    return copy
+
+
+# Fewer blocks, so that the last has work.
+SMALL = "device: {attributes: {MultiprocessorCount: 1}}"
+
+
+def test_with_every_check_made_the_node_is_healthy(project, on_host):
+    result = diagnose(project, on_host, "--burn", "0.5", count=2, machine=SMALL)
+    assert (result.code, result.verdict) == (0, "hitrun: HEALTHY: 2 devices passed every check"), result
+    burn = result.cases["under load[device=1]"]
+    assert burn["environment"]["HITRUN_BURN_SECONDS"] == "0.5"
+    assert burn["duration"] >= 0.5
+
+
+def test_a_burn_is_added_to_the_timeout_of_tests_with_its_tag(project):
+    project.spec(
+        shell("burn", "sleep 0.2; echo $HITRUN_BURN_SECONDS", tags=["burn"], timeout=0.01),
+        shell("other", "echo $HITRUN_BURN_SECONDS"),
+    )
+    result = project.run("--burn", "10m")
+    assert [(case["status"], case["stdout"]) for case in result.cases.values()] == [
+        ("passed", "600\n"),
+        ("passed", "\n"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("test", "variables", "words"),
+    [
+        ("patterns", {"HITRUN_SPOIL": "memory"}, "memory has 1 wrong of 2097152 words"),
+        ("patterns", {"LOST_KERNEL": "fill"}, "memory has 262144 wrong of 2097152 words"),
+        ("patterns", {"LOST_KERNEL": "compare"}, "a kernel read 1835008 of 2097152 words"),
+        ("under load", {"HITRUN_SPOIL": "first-product"}, "product 1 is wrong in row 255"),
+        (
+            "under load",
+            {"HITRUN_SPOIL": "arithmetic"},
+            "product 2 has 1 wrong of 65536 elements, such as one in row 255",
+        ),
+        ("under load", {"LOST_KERNEL": "multiply"}, "product 1 is wrong in row 24"),
+        ("under load", {"LOST_KERNEL": "compare"}, "a kernel read 57344 of 65536 elements"),
+    ],
+)
+def test_the_kernels_catch_a_spoiled_value_and_work_that_was_not_done(project, on_host, test, variables, words):
+    options = ("-k", test, "--inherit-env", "LOST_KERNEL")
+    result = diagnose(project, on_host, *options, count=1, machine=SMALL, env=variables)
+    assert (result.code, result.verdict.startswith(f"hitrun: BAD: {A}: {words}")) == (1, True), result
+
+
+@pytest.mark.parametrize(("compiler", "arch"), [("hipcc", "gfx90a"), ("nvcc", "sm_90")])
+def test_the_programs_build_for_both_vendors(project, compiler, arch):
+    need(compiler)
+    folder = Path(project.hitrun("--diagnose-dir").stdout.strip())
+    assert project.hitrun("check", folder).code == 0
+    result = project.hitrun("build", folder, "--arch", arch)
+    assert (result.code, "hitrun: 4 built" in result.stdout) == (0, True), result

@@ -1,0 +1,244 @@
+"""`diagnose` over a fleet, node ids, and Slurm's hooks, against a real Slurm."""
+
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from harness import ROOT, shell, wait_until
+from hitrun.report.hostlists import hostlist
+from slurm_cluster import cluster
+
+pytestmark = pytest.mark.xdist_group("slurm")
+
+SOUND = "model: mi300x\ncount: 4\n"
+WORKING = SOUND + "device: {health: {other_processes: 2, memory_used: 90GiB, temperature: 88, ecc_corrected: 500}}"
+SICK = SOUND + "devices: {2: {health: {ecc_uncorrected: 3}}}"
+# Slurm has one hook for all tests. It runs the current test's, and a health check only when one is asked for.
+DISPATCH = """#!/bin/sh
+export SLURM_CONF={conf}
+here=$(/bin/readlink {conf}.test) || exit 0
+test -n "$SLURM_JOB_ID" || /bin/rm "$here/due-$SLURMD_NODENAME" || exit 0
+name=${{SLURM_JOB_ID:-$SLURMD_NODENAME}}
+if test -e "$here/meet"; then
+    : > "$here/meet/$name"
+    until test "$(/bin/ls "$here/meet" | /usr/bin/wc -l)" = 2; do /bin/sleep 0.05; done
+fi
+"$here/hook" > "$here/said-$name"
+code=$?
+echo "$code $ROCR_VISIBLE_DEVICES" > "$here/done-$name"
+exit $code
+"""
+
+
+@pytest.fixture(scope="module")
+def slurm_variables():
+    with cluster() as variables:
+        conf = Path(variables["SLURM_CONF"])
+        dispatch = conf.with_name("dispatch")
+        dispatch.write_text(DISPATCH.format(conf=conf))
+        dispatch.chmod(0o755)
+        conf.write_text(f"{conf.read_text()}Prolog={dispatch}\nHealthCheckProgram={dispatch}\nHealthCheckInterval=1\n")
+        subprocess.run([shutil.which("scontrol"), "reconfigure"], env=variables, check=True)
+        yield variables
+
+
+def state(login, node):
+    return login.tool("sinfo", "-h", "-p", "main", "-n", node, "-o", "%T|%E").stdout.strip()
+
+
+@pytest.fixture
+def login(project, slurm_variables):
+    project.env |= slurm_variables
+    wait_until(lambda: state(project, "n[1-2]") == "idle|none", 120)
+    yield project
+    Path(slurm_variables["SLURM_CONF"] + ".test").unlink(missing_ok=True)
+    if jobs := project.tool("squeue", "-h", "-o", "%i").stdout.split():
+        project.tool("scancel", *jobs)
+    wait_until(lambda: not project.tool("squeue", "-h").stdout, 120)
+    for node in ("n1", "n2"):
+        if state(project, node).startswith("drain"):
+            project.tool("scontrol", "update", f"NodeName={node}", "State=UNDRAIN")
+
+
+def script(login, name, text):
+    path = login.write(name, f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+    return path
+
+
+def on_fleet(login, *words, nodes="n[1-2]", **machines):
+    """Each node simulates a machine of its own: sbatch is wrapped, to put that one's file in the job's script."""
+    for node in ("login", "n1", "n2"):
+        login.write(f"{node}.yaml", machines.get(node, SOUND))
+    swap = 'for job; do :; done; sed -i "s/--sim login\\(.*--job-node \\(n.\\)\\)/--sim \\2\\1/" "$job"'
+    script(login, "bin/sbatch", f'{swap}\nexec {shutil.which("sbatch")} "$@"')
+    path = {"PATH": f"{login.path}/bin:{login.env['PATH']}"}
+    result = login.hitrun(*words, *login.on_simulator("login.yaml"), "--slurm-nodes", nodes, env=path)
+    result.ending = result.stdout.partition("\ngood nodes:")[2].splitlines()
+    return result
+
+
+def submit(login, *options, command="sleep 300"):
+    return login.tool("sbatch", "--parsable", "--output=/dev/null", *options, "--wrap", command).stdout.strip()
+
+
+def occupy(login, node):
+    job = submit(login, "-w", node, "--gpus=1")
+    wait_until(lambda: login.tool("squeue", "-h", "-j", job, "-o", "%T").stdout == "RUNNING\n")
+
+
+NAMES = st.builds(
+    "{}{}{}".format,
+    st.sampled_from(["n", "gpu-", "r1n", "a.b"]),
+    st.sampled_from(["", "0", "00"]),
+    st.sampled_from(["", "1x"]) | st.sampled_from([0, 1, 2, 8, 9, 10, 11, 98, 99, 100, 101]),
+)
+
+
+@settings(max_examples=40)
+@given(names=st.sets(NAMES, min_size=1, max_size=30))
+@example(names={"n08", "n09", "n10", "n9", "n099", "n100", "n99"})
+def test_slurm_reads_a_host_list_as_the_same_names(slurm_variables, names):
+    command = [shutil.which("scontrol"), "show", "hostnames", hostlist(names)]
+    assert sorted(subprocess.check_output(command, env=slurm_variables, text=True).split()) == sorted(names)
+
+
+def test_a_host_list_is_short():
+    assert hostlist(["gpu10", "gpu07", "gpu09", "gpu01", "login", "gpu02"]) == "gpu[01-02,07,09-10],login"
+
+
+def test_a_fleet_ends_with_its_good_and_bad_nodes(login):
+    result = on_fleet(login, "diagnose", nodes="n[1-3]", n2=SOUND + "faults: {corrupting: [1]}")
+    good, bad, of_n2, of_n3, verdict = result.ending
+    assert (result.code, good, bad) == (1, " n1", "bad nodes: n[2-3]"), result
+    assert of_n2.startswith("  n2: 0000:08:00.0: a copy to the host changed data")
+    assert of_n3.startswith("  n3: node n3 is down")
+    assert verdict.startswith("hitrun: BAD: n2 (0000:08:00.0), n3; no fault found in n1. Not checked: arithmetic")
+    assert "stands out" not in result.stdout
+    assert len(result.report["run"]["hosts"][0]["inventory"]["devices"]) == 4
+
+
+def test_a_sound_fleet_is_green_and_its_jobs_get_the_burn(login):
+    login.spec(shell("t", "test $HITRUN_BURN_SECONDS = 7", tags=["burn"]))
+    result = on_fleet(login, "diagnose", "specs", "-k", "a::t|masks", "--burn", "7")
+    assert (result.code, result.ending[:2]) == (0, [" n[1-2]", "bad nodes:"]), result
+    assert result.ending[2].startswith("hitrun: NO FAULT FOUND in n[1-2]. Not checked: what the options leave out")
+
+
+def test_a_busy_node_is_neither_good_nor_bad(login):
+    occupy(login, "n2")
+    result = on_fleet(login, "diagnose", "--quick", "--node-wait", "1", nodes="n2")
+    good, bad, undecided, reason, verdict = result.ending
+    assert (result.code, good, bad, undecided) == (1, "", "bad nodes:", "undecided nodes: n2"), result
+    assert reason.startswith("  n2: node n2 is busy: after 1 s")
+    assert verdict.startswith("hitrun: UNDECIDED: n2")
+    assert login.tool("squeue", "-h", "-o", "%j").stdout == "wrap\n"
+
+
+GONE = 'model: mi300x\ncount: 3\ndevices: {1: {pci: "0000:0b:00.0"}, 2: {pci: "0000:0e:00.0"}}'
+
+
+def test_a_card_that_is_gone_is_named_by_the_address_that_other_nodes_have(login):
+    result = on_fleet(login, "diagnose", "--quick", n1=GONE)
+    assert (result.code, result.ending[2]) == (1, "  n1: 0000:08:00.0: lost, though the other nodes have it"), result
+    table = result.stdout.partition("The nodes disagree on:\n")[2]
+    assert "device at 0000:08:00.0" in table
+    assert "device=3" not in table
+
+
+def test_a_metric_that_stands_out_is_noted(login):
+    metrics = {"m": {"pattern": "(\\d+)", "unit": "MB"}}
+    figure = "test $SLURM_JOB_NODELIST = n1 && echo 100 || echo {{ other }}"
+    login.spec(shell("t", figure, matrix={"other": [91, 89]}, expect={"metrics": metrics}))
+    result = on_fleet(login, "specs")
+    notes = ["n2 stands out: m of a::t[other=89] is 89 MB, and the fleet's is 100"]
+    assert (result.code, result.report["run"]["notes"]) == (0, notes), result
+
+
+def test_node_ids_select_and_quarantine(login):
+    login.spec(shell("t", "true"), shell("u", "true", each="device"), shell("v", "true", matrix={"node": ["n1"]}))
+    only = ("--only", "a::t[node=n2]", "--only", "a::u[device=1][node=n1]", "--only", "a::v[node=n1]")
+    chosen = ["t[node=n2]", "u[device=1][node=n1]", "v[node=n1][node=n1]", "v[node=n1][node=n2]"]
+    assert (result := on_fleet(login, "specs", *only)).statuses == dict.fromkeys(chosen, "passed"), result
+
+    login.write("specs/hitrun.yaml", "quarantine: [{match: 'device=2\\]\\[node=n2', reason: loose}]")
+    result = on_fleet(login, "specs", "-k", r"device=[12]\]\[node=n2\]$", nodes="n[2-3]")
+    assert result.statuses == {"u[device=1][node=n2]": "passed", "u[device=2][node=n2]": "skipped"}, result
+    assert on_fleet(login, "specs", "--only", "a::t[node=n7]").code == 2
+    assert on_fleet(login, "specs", "-k", "node=n7").code == 2
+
+
+def install_hook(login, hitrun=None, **machines):
+    """The shipped script, with the three settings that a user gives it."""
+    for node in ("n1", "n2"):
+        login.write(f"{node}.yaml", machines.get(node, SOUND))
+    login.write("node.yaml", login.hitrun("snapshot", *login.on_simulator()).stdout)
+    python = f"PYTHONPATH={shlex.quote(str(ROOT / 'runner'))} exec {sys.executable}"
+    script(login, "bin/hitrun", hitrun or f'HITRUN_LEASE_DIR={login.path}/leases {python} -m hitrun "$@"')
+    text = (ROOT / "diagnose/slurm-hook").read_text()
+    text = text.replace("export PATH=", f"export PATH={login.path}/bin:{login.env['PATH']}:")
+    text = text.replace("/var/cache/hitrun", str(login.on_simulator()[-1]))
+    text = text.replace('options=""', f'options="--sim {login.path}/$SLURMD_NODENAME.yaml {login.path}/node.yaml"')
+    login.write("hook", text).chmod(0o755)
+    Path(login.env["SLURM_CONF"] + ".test").symlink_to(login.path)
+
+
+def outcome(login, name):
+    """The hook's exit code, and the mask that it was given."""
+    done = login.path / f"done-{name}"
+    return wait_until(lambda: done.exists() and done.read_text().split(), 120)
+
+
+def health_check(login, node):
+    login.write(f"due-{node}", "")
+    return outcome(login, node)[0]
+
+
+def test_the_health_check_drains_a_sick_node_and_not_one_at_work(login):
+    occupy(login, "n1")
+    install_hook(login, n1=WORKING, n2=SICK)
+    assert (health_check(login, "n1"), state(login, "n1")) == ("0", "mixed|none")
+    assert (health_check(login, "n2"), state(login, "n2")) == (
+        "1",
+        "drained|hitrun: 0000:0b:00.0: ecc_uncorrected: expected 0, actual 3",
+    )
+
+
+def test_the_health_check_keeps_the_reason_for_an_earlier_drain(login):
+    install_hook(login, n2=SICK)
+    login.tool("scontrol", "update", "NodeName=n2", "State=DRAIN", "Reason=new fans", check=True)
+    assert (health_check(login, "n2"), state(login, "n2")) == ("1", "drained|new fans")
+
+
+def test_prologs_at_once_and_under_their_jobs_masks_pass(login):
+    install_hook(login, n1=WORKING)
+    (login.path / "meet").mkdir()
+    jobs = [submit(login, "-w", "n1", "--gpus=2", command=f"touch {login.path}/ran-{n}") for n in (1, 2)]
+    assert sorted(outcome(login, job) for job in jobs) == [["0", "0,1"], ["0", "2,3"]]
+    assert [(login.path / f"said-{job}").read_text() for job in jobs] == ["", ""]
+    wait_until(lambda: len(list(login.path.glob("ran-*"))) == 2)
+
+
+def test_a_prolog_keeps_a_job_off_a_sick_node_and_its_reason_is_short(login):
+    install_hook(login, n2=SOUND + "device: {health: {ecc_uncorrected: 3}}")
+    job = submit(login, "-w", "n2", "--gpus=1", command=f"touch {login.path}/ran")
+    assert outcome(login, job)[0] == "1"
+    wait_until(lambda: state(login, "n2").startswith("drained"), 120)
+    reason = state(login, "n2").partition("|")[2]
+    assert (reason[:22], len(reason), (login.path / "ran").exists()) == ("hitrun: 0000:05:00.0: ", 120, False)
+
+
+@pytest.mark.parametrize("hitrun", [f"exec {sys.executable} -m no_such_module", "exec /no/such/python"])
+def test_a_hitrun_that_cannot_start_drains_nothing(login, hitrun):
+    install_hook(login, hitrun, n1=SICK)
+    assert health_check(login, "n1") == "1"
+    assert "could not check" in (login.path / "said-n1").read_text()
+    assert outcome(login, submit(login, "-w", "n1", command=f"touch {login.path}/ran")) == ["0"]
+    wait_until((login.path / "ran").exists)
+    assert state(login, "n1").endswith("|none")

@@ -1,5 +1,7 @@
 """A machine file's health readings, and its broken and corrupting devices."""
 
+import json
+
 import pytest
 
 from harness import DATA
@@ -94,6 +96,21 @@ def test_a_broken_device_fails_allocations_and_copies_under_any_mask(project, mo
         for mask, errors in {"3,0": "999 999 999 0", "0,3": "0 0 999 999", "2,1,0,3": "0 0 0 0"}.items()
     ]
     assert run_program(project, model, "{broken: [3]}", ERRORS, tests) == ["passed"] * 3
+
+
+@pytest.mark.parametrize("model", ["mi300x", "h200"])
+def test_a_lost_device_is_not_listed_and_later_ones_move_up(project, model):
+    file = project.write(f"{model}.yaml", f"model: {model}\ncount: 4\nfaults: {{lost: [1], dead_links: [[2, 3]]}}")
+    devices = load_machine(str(file)).devices
+    assert [device.is_lost for device in devices] == [False, True, False, False]
+
+    def shown(mask):
+        words = ("devices", "--json", *project.on_simulator(file))
+        return json.loads(project.hitrun(*words, env={"CUDA_VISIBLE_DEVICES": mask}).stdout)
+
+    assert [each["pci"] for each in shown(None)["devices"]] == [devices[index].pci for index in (0, 2, 3)]
+    assert [link["attributes"]["AccessSupported"] for link in shown("1,2")["links"]] == [0, 0]
+    assert len(shown(f"{devices[0].uuid},{devices[1].uuid}")["devices"]) == 1
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -28,7 +28,9 @@ void read_record(Machine& machine, const char* line) {
   Device& device = machine.devices[index];
   int peer = 0, attribute = 0;
   if (record == "device") (name == "uuid" ? device.uuid : device.pci) = text;
-  if (record == "fault") (name == "broken" ? device.broken : device.corrupting) = true;
+  if (record == "fault" && name == "broken") device.broken = true;
+  if (record == "fault" && name == "corrupting") device.corrupting = true;
+  if (record == "fault" && name == "lost") device.lost = true;
   if (record == "attribute") device.attributes[std::atoi(key)] = std::atoll(text.c_str());
   if (record == "property") device.properties[name] = text;
   if (record == "link" && std::sscanf(key, "%d:%d", &peer, &attribute) == 2)
@@ -46,7 +48,7 @@ Machine* load() {
   for (char line[1024]; std::fgets(line, sizeof line, file);) read_record(*machine, line);
   std::fclose(file);
   machine->visible = apply_masks(*machine);
-  const bool masked = machine->visible.physical.size() != machine->devices.size();
+  const bool masked = machine->visible.physical.size() != machine->listed().size();
   while (machine->hangs || (machine->hangs_when_masked && masked)) pause();
   return machine;
 }
@@ -56,6 +58,13 @@ Machine* load() {
 long long Device::number(const std::string& property) const {
   const auto found = properties.find(property);
   return found == properties.end() ? 0 : std::atoll(found->second.c_str());
+}
+
+std::vector<int> Machine::listed() const {
+  std::vector<int> physical;
+  for (size_t index = 0; index < devices.size(); ++index)
+    if (!devices[index].lost) physical.push_back(index);
+  return physical;
 }
 
 Error Machine::refuses(int ordinal) const {

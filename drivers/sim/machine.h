@@ -12,7 +12,7 @@ enum Error { kSuccess = 0, kInvalidValue = 1, kNoDevice = 100, kInvalidDevice = 
 
 struct Device {
   std::string uuid, pci;
-  bool broken = false, corrupting = false;
+  bool broken = false, corrupting = false, lost = false;
   std::map<int, long long> attributes;
   std::map<std::string, std::string> properties;
   std::map<std::pair<int, int>, int> links;  // (physical peer, peer attribute) -> value
@@ -32,6 +32,7 @@ struct Machine {
   Visible visible;
 
   const Device& at(int ordinal) const { return devices[visible.physical[ordinal]]; }
+  std::vector<int> listed() const;  // The physical devices before any mask.
   Error refuses(int ordinal) const;
 };
 

@@ -41,7 +41,7 @@ int pick(const Ordinals& from, long ordinal) {
 
 int only_uuid_match(const Machine& machine, const std::string& prefix) {
   Ordinals found;
-  for (size_t index = 0; index < machine.devices.size(); ++index)
+  for (const int index : machine.listed())
     if (starts_with(lower(machine.devices[index].uuid), lower(prefix))) found.push_back(index);
   return found.size() == 1 ? found[0] : kNone;
 }
@@ -117,7 +117,7 @@ Visible cuda(const Machine& machine, const Ordinals& all, const std::string& mas
 Visible apply_masks(const Machine& machine) {
   Visible visible;
   Ordinals& seen = visible.physical;
-  for (size_t index = 0; index < machine.devices.size(); ++index) seen.push_back(index);
+  seen = machine.listed();
   const char* cuda_mask = std::getenv("CUDA_VISIBLE_DEVICES");
   if (!machine.ignores_masks && machine.amd) {
     if (const char* mask = std::getenv("ROCR_VISIBLE_DEVICES")) seen = rocr(machine, seen, mask);

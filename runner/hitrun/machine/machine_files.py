@@ -31,7 +31,7 @@ HEALTH_NAMES = (
     "other_processes",
     "memory_used",
 )
-_DEVICE_FAULTS = ("broken", "corrupting")
+_DEVICE_FAULTS = ("broken", "corrupting", "lost")
 _PCI = re.compile(r"([0-9a-f]{4,8}):([0-9a-f]{2}):([0-9a-f]{2})\.[0-7]", re.IGNORECASE)
 
 
@@ -107,6 +107,7 @@ _FAULTS = Record(
         "dead_links": Key(ListOf(ListOf(_ORDINAL)), "Pairs of devices that cannot reach each other."),
         "broken": Key(ListOf(_ORDINAL), "Devices whose allocations and copies fail."),
         "corrupting": Key(ListOf(_ORDINAL), "Devices whose copies flip a bit."),
+        "lost": Key(ListOf(_ORDINAL), "Devices that the runtime does not list."),
         "ignore_masks": Key(BOOLEAN, "The runtime shows every device, whatever the masks say."),
         "hang": Key(Choice("always", "masked"), "The runtime never answers; or not when a mask hides a device."),
     }
@@ -133,6 +134,7 @@ class SimulatedDevice(Struct, frozen=True):
     uuid: str
     pci: str
     health: dict[str, int]  # A reading that cannot be read is absent.
+    is_lost: bool  # The runtime does not list it.
 
 
 class SimulatedMachine(Struct, frozen=True):
@@ -235,7 +237,8 @@ def _device(said: dict[str, Any], index: int, root: Node) -> SimulatedDevice:
         raise root.value["devices"].fault(f"'{uuid}' is not a UUID of {platform}, such as {_made_up_uuid(platform, 0)}")
     pci = own.get("pci") or f"0000:{5 + 3 * index:02x}:00.0"
     health = said["device"].get("health", {}) | own.get("health", {})
-    return SimulatedDevice(uuid, pci, {name: value for name, value in health.items() if value is not None})
+    readable = {name: value for name, value in health.items() if value is not None}
+    return SimulatedDevice(uuid, pci, readable, index in said.get("faults", {}).get("lost", ()))
 
 
 def _device_records(said: dict[str, Any], index: int, device: SimulatedDevice) -> list[str]:

@@ -8,7 +8,7 @@ build:
 
 tests:
   - name: host to device
-    tags: [performance]
+    tags: [performance, compiled]
     each: device
     lock: host memory bus
     run: bandwidth

@@ -7,7 +7,7 @@ build:
 
 tests:
   - name: saxpy
-    tags: [kernel]
+    tags: [kernel, compiled]
     each: device
     run: saxpy
     expect:

@@ -41,6 +41,7 @@ tests:
       error: hipErrorNoDevice
 
   - name: an empty mask hides all
+    description: Before 5.5, HIP read an empty mask as none.
     requires: {runtime: {amd: ">=5.5"}}
     mask: ""
     expect:

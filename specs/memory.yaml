@@ -1,7 +1,7 @@
 description: Registered host memory is mapped for as long as it is registered.
 
 defaults:
-  tags: [memory]
+  tags: [memory, compiled]
   each: device
   requires:
     attributes: {HostRegisterSupported: 1}

@@ -6,7 +6,7 @@ build:
     host_only: true
 
 defaults:
-  tags: [ranks]
+  tags: [ranks, compiled]
 
 tests:
   - name: with no launcher there is no rank

@@ -1,7 +1,7 @@
 description: Bad arguments are refused, each with its own error.
 
 defaults:
-  tags: [refusals]
+  tags: [refusals, compiled]
 
 tests:
   - name: a null pointer

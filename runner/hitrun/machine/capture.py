@@ -10,10 +10,16 @@ import yaml
 from hitrun.machine.machine_files import implied_properties
 from hitrun.platforms import BY_NAME, catalogue
 from hitrun.platforms.inventory import Device, Inventory, Link, dotted
+from hitrun.platforms.masks import DeviceSpace
 
 _ADDRESS = ("PciDomainID", "PciBusId", "PciDeviceId", "pciDomainID", "pciBusID", "pciDeviceID")
 # Drivers keep different amounts of memory for themselves, and retire pages.
 _MEMORY_TOLERANCE = 0.02
+# With more devices, a row for each would pass the limits of an expression.
+_MOST_ROWS = 16
+_MOST_LINKS_NAMED = 8
+
+_Table = list[list[int | str]]
 
 
 def _dump(comment: str, document: dict[str, Any]) -> str:
@@ -63,7 +69,11 @@ def machine_file(inventory: Inventory) -> str:
 def _pinned(device: Device) -> dict[str, Any]:
     memory = int(device.properties.get("totalGlobalMem", 0))
     about = {"min": int(memory * (1 - _MEMORY_TOLERANCE)), "max": int(memory * (1 + _MEMORY_TOLERANCE))}
-    lasting = [name for name, each in catalogue.attributes().items() if "local" not in each.traits]
+    lasting = [
+        name
+        for name, each in catalogue.attributes().items()
+        if "local" not in each.traits and not device.is_meaningless(name)
+    ]
     return {
         "properties": {"name": device.name.replace("{{", "{{ '{{' }}"), "arch": device.arch, "totalGlobalMem": about},
         "attributes": {
@@ -72,15 +82,37 @@ def _pinned(device: Device) -> dict[str, Any]:
     }
 
 
+def _are_alike(table: _Table, first: int, second: int) -> bool:
+    """Whether two devices could change places, as the partitions of a card can."""
+    others = (other for other in range(len(table)) if other not in (first, second))
+    return table[first][second] == table[second][first] and all(
+        table[first][other] == table[second][other] and table[other][first] == table[other][second] for other in others
+    )
+
+
+def _lookup(table: _Table) -> str:
+    """An expression for the table's value from `src` to `dst`."""
+    devices = range(len(table))
+    if len(table) <= _MOST_ROWS:
+        return f"{{{{ {table}[src][dst] }}}}"
+    first_alike = [next(other for other in devices if _are_alike(table, other, device)) for device in devices]
+    leaders = sorted(set(first_alike))
+    group_of = [leaders.index(leader) for leader in first_alike]
+    # From a group's first device to another's last, which within a group is a link too.
+    last = {group: device for device, group in enumerate(group_of)}
+    by_group = [[table[leader][last[group]] for group in range(len(leaders))] for leader in leaders]
+    return f"{{{{ {by_group}[{group_of}[src]][{group_of}[dst]] }}}}"
+
+
 def _peer_tests(links: Sequence[Link]) -> list[dict[str, Any]]:
     expected: dict[str, Any] = _shared([link.attributes for link in links])
     count = 1 + max((link.src for link in links), default=0)
     for name in catalogue.p2p().keys() - expected.keys():
-        table: list[list[int | str]] = [["unsupported"] * count for _ in range(count)]
+        table: _Table = [["unsupported"] * count for _ in range(count)]
         for link in links:
             table[link.src][link.dst] = link.attributes.get(name, "unsupported")
         if any(name in link.attributes for link in links):
-            expected[name] = f"{{{{ {table}[src][dst] }}}}"
+            expected[name] = _lookup(table)
     ordered = {name: expected[name] for name in catalogue.p2p() if name in expected}
     return [{"name": "peer link", "each": "pair", "expect": {"p2p": ordered}}] if ordered else []
 
@@ -99,3 +131,20 @@ def snapshot(inventory: Inventory) -> str:
             tests.append({"name": f"device of kind {number}", **which, "expect": kind})
     document = {"version": 1, "description": inventory.summary(), "tests": tests + _peer_tests(inventory.links)}
     return _dump("Written by `hitrun snapshot`. Run it on another node, or after a driver change.", document)
+
+
+def snapshot_warnings(inventory: Inventory, space: DeviceSpace) -> list[str]:
+    """What a snapshot would hold every other node to, though it may be a fault of this one."""
+    warnings = []
+    if not space.whole_machine:
+        mask = " ".join(f"{name}={value}" for name, value in space.showing().items())
+        warnings.append(
+            f"this snapshot is taken under a mask, as {mask}. It pins only what that shows: {inventory.summary()}"
+        )
+    if dead := [f"{link.src} to {link.dst}" for link in inventory.links if not link.attributes.get("AccessSupported")]:
+        more = f" and {len(dead) - _MOST_LINKS_NAMED} more" if len(dead) > _MOST_LINKS_NAMED else ""
+        warnings.append(
+            f"this snapshot pins dead links, with no peer access from device {', '.join(dead[:_MOST_LINKS_NAMED])}"
+            f"{more}. A node on which they work will fail it"
+        )
+    return warnings

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from msgspec import Struct
+from collections.abc import Iterable, Sequence
+
+from msgspec import UNSET, Struct, UnsetType, structs
 
 from hitrun.platforms import BY_NAME, catalogue
 from hitrun.platforms.base import Version as Version
@@ -38,8 +40,12 @@ class Device(Struct, frozen=True):
 
     @property
     def identity(self) -> str:
-        """Partitions of one card share a PCI address, and some cards share a UUID, so it takes both."""
+        """NVIDIA's partitions of a card share its PCI address, and AMD's its UUID, so it takes both."""
         return f"{self.uuid} at {self.pci.lower()}"
+
+    def is_meaningless(self, attribute: str) -> bool:
+        """For a device without images, HIP gives left-over memory as some of their limits."""
+        return self.attributes.get("ImageSupport") == 0 and attribute.startswith(("MaxTexture", "MaxSurface"))
 
     def read_property(self, name: str) -> int | str | None:
         if name in ("arch", "uuid", "pci"):
@@ -61,6 +67,8 @@ class Inventory(Struct, frozen=True):
     driver_number: int = 0
     devices: tuple[Device, ...] = ()
     links: tuple[Link, ...] = ()
+    # The devices' distinct identities on the whole machine, where this is a part of it. No probe prints them.
+    numbered: tuple[str, ...] | UnsetType = UNSET
 
     @property
     def runtime(self) -> Version:
@@ -84,10 +92,30 @@ class Inventory(Struct, frozen=True):
             if link.src in place and link.dst in place
         )
         devices = tuple(self.devices[ordinal] for ordinal in ordinals)
-        return Inventory(self.platform, self.error, self.runtime_number, self.driver_number, devices, links)
+        identities = self.distinct_identities()
+        numbered = tuple(identities[ordinal] for ordinal in ordinals)
+        return structs.replace(self, devices=devices, links=links, numbered=numbered)
+
+    def ordinals_of(self, devices: Sequence[Device], likely: Iterable[int] = ()) -> list[int | None]:
+        """Where each of these devices is here. Of twins, which nothing tells apart, the likely ones are taken first."""
+        everything = range(len(self.devices))
+        order = [*(ordinal for ordinal in likely if ordinal in everything), *everything]
+        free = {ordinal: self.devices[ordinal].identity for ordinal in order}
+        found: list[int | None] = []
+        for identity in (device.identity for device in devices):
+            ordinal = next((ordinal for ordinal, each in free.items() if each == identity), None)
+            found.append(ordinal)
+            if ordinal is not None:
+                del free[ordinal]
+        return found
+
+    def has_twin(self, device: Device) -> bool:
+        return sum(each.identity == device.identity for each in self.devices) > 1
 
     def distinct_identities(self) -> list[str]:
         """Devices that nothing tells apart are numbered."""
+        if self.numbered is not UNSET:
+            return list(self.numbered)
         identities = [device.identity for device in self.devices]
         return [each + "'" * identities[:index].count(each) for index, each in enumerate(identities)]
 

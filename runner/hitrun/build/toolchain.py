@@ -74,6 +74,7 @@ class Toolchain:
         self._supervisor = supervisor
         self._compiler_folders: dict[str, None] = {}
         self._launchers: dict[tuple[str, ...], tuple[list[str], str]] = {}
+        self._failures: dict[tuple[str, ...], str] = {}  # So that a broken tool is not asked again for each target.
 
     def _host_command(self, variable: str, names: Sequence[str], what: str) -> tuple[str, ...]:
         try:
@@ -140,6 +141,8 @@ class Toolchain:
         return answer
 
     def _output_of(self, command: Sequence[str]) -> str:
+        if failure := self._failures.get(tuple(command)):
+            raise MissingToolError(failure)
         environment = {**os.environ, "HIP_PLATFORM": self.platform.name}
         try:
             process, output = self._supervisor.run(command, environment, timeout=120)
@@ -147,7 +150,9 @@ class Toolchain:
             raise MissingToolError(f"the compiler does not start: {command[0]}: {error.strerror}") from None
         text = output.stdout + output.stderr
         if process.returncode != 0:
-            raise MissingToolError(f"the compiler does not work: `{shlex.join(command)}` failed:\n{text[-2000:]}")
+            failure = f"the compiler does not work: `{shlex.join(command)}` failed:\n{text[-2000:]}"
+            self._failures[tuple(command)] = failure
+            raise MissingToolError(failure)
         return text
 
     def _compiler(self, family: Family, command: tuple[str, ...], version_line: str, *flags: str) -> Compiler:

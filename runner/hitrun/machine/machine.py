@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from hitrun import platforms
 from hitrun.build import runtime
@@ -26,7 +26,7 @@ from hitrun.model.options import BuildOptions, MachineOptions, cpu_count
 from hitrun.platforms import catalogue, masks
 from hitrun.platforms.inventory import Inventory
 from hitrun.platforms.masks import DeviceSpace
-from hitrun.platforms.variables import UnsafeMaskError
+from hitrun.platforms.variables import ORDINAL, UnsafeMaskError
 from hitrun.process.supervisor import Supervisor
 from hitrun.spec.models import Body, Target, with_needs
 
@@ -43,11 +43,12 @@ class Devices(Struct, frozen=True):
         return tuple(dict.fromkeys(device.processor for device in self.inventory.devices))
 
 
-def require_a_device(inventory: Inventory, inherited: Mapping[str, str]) -> None:
+def require_a_device(inventory: Inventory, inherited: Mapping[str, str], *, simulated: bool = False) -> None:
     if not inventory.devices:
         under = "".join(f" under {name}={value}" for name, value in inherited.items())
         said = catalogue.describe_error(inventory.error, inventory.platform)
-        hint = display.stacked_masks_warning(inventory.platform, inherited) or detection.SIM_HINT
+        denial = "" if simulated else platforms.BY_NAME[inventory.platform].why_no_access()
+        hint = denial or display.stacked_masks_warning(inventory.platform, inherited) or detection.SIM_HINT
         raise MachineError(f"no device: the {inventory.platform} runtime answers {said}{under}. {hint}")
 
 
@@ -146,13 +147,15 @@ class Machine:
         return Devices(Inventory(platform), DeviceSpace(platform, (), (), False), bool(self.backend.simulated))
 
     def _find_devices(self) -> Devices:
-        inherited = masks.in_force(self.backend.platform, os.environ)
+        inherited = masks.to_inherit(self.backend.platform, os.environ)
         inventory = self.probe(inherited)
-        require_a_device(inventory, inherited)
+        require_a_device(inventory, inherited, simulated=bool(self.backend.simulated))
         try:
-            space = DeviceSpace.inherited(self.backend.platform, inherited, inventory.devices)
+            space = DeviceSpace.inherited(self.backend.platform, inherited, inventory.devices, self.probe)
         except UnsafeMaskError as error:
             raise MachineError(f"cannot keep tests within the inherited mask: {error}") from None
+        if inherited and self.tools.platform.may_hide_twins(inventory):
+            inventory = self._numbered_among_twins(inventory, space)
         count, least = len(inventory.devices), self._options.min_devices
         if count < least:
             raise MachineError(f"too few devices: --min-devices is {least}, and the run has {count}")
@@ -162,3 +165,15 @@ class Machine:
         self._processors = devices.processors
         self.tools.arches = self.tools.arches or devices.processors
         return devices
+
+    def _numbered_among_twins(self, inventory: Inventory, space: DeviceSpace) -> Inventory:
+        """So that runs under different masks lease one device by one name."""
+        try:
+            whole = self.probe({})
+        except MachineError:
+            return inventory  # The mask may be there to keep a sick device out.
+        ordinals = whole.ordinals_of(inventory.devices, map(int, filter(ORDINAL.fullmatch, space.names)))
+        known = [ordinal for ordinal in ordinals if ordinal is not None]
+        if known != ordinals:
+            return inventory
+        return structs.replace(inventory, numbered=whole.narrowed(known).numbered)

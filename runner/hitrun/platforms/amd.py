@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import glob
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -10,23 +11,38 @@ from typing import TYPE_CHECKING
 
 from hitrun.files import find_program
 from hitrun.platforms.base import DEFAULT_ROCM, Platform, Toolkit, Version
-from hitrun.platforms.variables import CUDA, HIP, ORDINAL, ROCR, entries, uuid_of
+from hitrun.platforms.variables import CUDA, HIP, ORDINAL, ROCR, UnsafeMaskError, entries
 
 if TYPE_CHECKING:
-    from hitrun.platforms.inventory import Device
+    from hitrun.platforms.base import Look
+    from hitrun.platforms.inventory import Device, Inventory
 
 # Every hipcc knows this one, so it serves where no kernel will run.
 COMMON_ARCH = "gfx90a"
+_KFD = "/dev/kfd"
 
 
 def _feature_names(arch: str) -> set[str]:
     return {feature.rstrip("+-") for feature in arch.split(":")[1:]}
 
 
+def _may_open(path: str) -> bool:
+    return os.access(path, os.R_OK | os.W_OK)
+
+
+def _plain_positions(inner: str | None, count: int) -> list[int] | None:
+    """Where in ROCr's list the devices are that HIP's mask shows; None if that takes the runtime to tell."""
+    if inner is None:
+        return list(range(count))
+    listed = list(dict.fromkeys(inner.strip('"').split(",")))[:count]
+    is_plain = len(listed) == count and all(map(ORDINAL.fullmatch, listed))
+    return list(map(int, listed)) if is_plain else None
+
+
 class Amd(Platform):
     name = "amd"
     runtime_name = "HIP"
-    driver_files = ("/dev/kfd",)
+    driver_files = (_KFD,)
     arch_form = r"gfx[0-9a-z-]+(:[a-z]+[+-])*"
     uuid_form = r"GPU-([0-9a-f]{16}|XX)"
     settings = (
@@ -46,6 +62,22 @@ class Amd(Platform):
     simulator_sonames = tuple(f"libamdhip64.so.{major}" for major in range(4, 12))
     simulator_headers = ("hip/hip_runtime_api.h", "hip/hip_runtime.h")
     simulator_arch = COMMON_ARCH
+
+    def why_no_access(self) -> str:
+        if not self.has_driver():
+            return ""
+        render_nodes = glob.glob("/dev/dri/renderD*")
+        if _may_open(_KFD) and any(map(_may_open, render_nodes)):
+            return ""
+        what = "any /dev/dri/renderD*" if _may_open(_KFD) else _KFD
+        return (
+            f"This user has no permission to open {what}: join the group that owns it, usually render or video. "
+            "A container needs both --device /dev/kfd and --device /dev/dri"
+        )
+
+    def may_hide_twins(self, inventory: Inventory) -> bool:
+        # The partitions of an MI300 share its UUID, and before 6.2 HIP leaves their number out of the address.
+        return inventory.runtime < (6, 2) and any(each.processor.startswith("gfx94") for each in inventory.devices)
 
     def possible_arches(self) -> list[str]:
         majors = range(6, 20)
@@ -82,17 +114,30 @@ class Amd(Platform):
         inner = HIP if HIP in environment else CUDA
         return {name: environment[name] for name in (ROCR, inner) if name in environment}
 
-    def device_names(self, masks: Mapping[str, str], devices: Sequence[Device]) -> list[str]:
-        inner = masks.get(HIP, masks.get(CUDA))
-        positions = [str(index) for index in range(len(devices))]
-        if inner is not None:
-            positions = list(dict.fromkeys(inner.strip('"').split(",")))[: len(devices)]
-        outer = entries(masks[ROCR]) if ROCR in masks else None
-        # Each entry gave a device, so as many entries as devices line up with them, unless UUIDs hide a duplicate.
-        plain = len(positions) == len(devices) and all(ORDINAL.fullmatch(position) for position in positions)
-        if not plain or (outer is not None and any(int(position) >= len(outer) for position in positions)):
-            return [uuid_of(device) for device in devices]
-        return positions if outer is None else [outer[int(position)] for position in positions]
+    def masks_to_inherit(self, environment: Mapping[str, str]) -> dict[str, str]:
+        # Some versions read these as unset, and then obey CUDA's.
+        may_be_unset = environment.get(HIP) in ("", '""') and CUDA in environment
+        return self.masks_in_force(environment) | ({CUDA: environment[CUDA]} if may_be_unset else {})
+
+    def device_names(self, masks: Mapping[str, str], devices: Sequence[Device], look: Look) -> list[str]:
+        positions = _plain_positions(masks.get(HIP, masks.get(CUDA)), len(devices))
+        if positions is None:
+            left_by_rocr = look({ROCR: masks[ROCR]} if ROCR in masks else {})
+            # ROCr refuses a UUID that partitions share, even if its own mask hides the others.
+            uuids = [device.uuid for device in left_by_rocr.devices]
+            if ROCR not in masks and all(each.has_uuid and uuids.count(each.uuid) == 1 for each in devices):
+                return [device.uuid for device in devices]
+            found = left_by_rocr.ordinals_of(devices)
+            if None in found:
+                raise UnsafeMaskError("it shows a device that the runtime does not show without HIP's mask")
+            positions = [position for position in found if position is not None]
+        if ROCR not in masks:
+            return list(map(str, positions))
+        # ROCr stops at its first bad entry, so its devices line up with its entries.
+        outer = entries(masks[ROCR])
+        if any(position >= len(outer) for position in positions):
+            raise UnsafeMaskError(f"the runtime does not keep to {ROCR}={masks[ROCR]}")
+        return [outer[position] for position in positions]
 
     def hip_roots(self) -> list[str]:
         roots = [DEFAULT_ROCM, "/usr"]

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
-    from hitrun.platforms.inventory import Device
+    from hitrun.platforms.inventory import Device, Inventory
+
+    Look = Callable[[Mapping[str, str]], Inventory]  # Asks the runtime what it shows under these masks.
 
 Version = tuple[int, ...]
 DEFAULT_ROCM = "/opt/rocm"
@@ -54,6 +56,14 @@ class Platform(ABC):
     def has_driver(self) -> bool:
         return any(map(os.path.exists, self.driver_files))
 
+    def why_no_access(self) -> str:
+        """What keeps this user from a driver that is there, if anything does."""
+        return ""
+
+    def may_hide_twins(self, inventory: Inventory) -> bool:
+        """Whether a device that is not shown may have the UUID and the address of one that is."""
+        return False
+
     def is_arch(self, text: str) -> bool:
         return re.fullmatch(self.arch_form, text) is not None
 
@@ -91,8 +101,12 @@ class Platform(ABC):
     def masks_in_force(self, environment: Mapping[str, str]) -> dict[str, str]:
         """The mask variables that the runtime obeys, outermost first."""
 
+    def masks_to_inherit(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """Those in force, and any that only some versions of the runtime obey."""
+        return self.masks_in_force(environment)
+
     @abstractmethod
-    def device_names(self, masks: Mapping[str, str], devices: Sequence[Device]) -> list[str]:
+    def device_names(self, masks: Mapping[str, str], devices: Sequence[Device], look: Look) -> list[str]:
         """What the outermost variable calls each of the devices that these masks show."""
 
     @abstractmethod

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from hitrun.platforms import BY_NAME
 from hitrun.platforms.inventory import Device
 from hitrun.platforms.variables import CUDA, HIP, ORDINAL, ROCR, UnsafeMaskError, is_uuid
+
+if TYPE_CHECKING:
+    from hitrun.platforms.base import Look
 
 VARIABLES = {"hip": HIP, "rocr": ROCR, "cuda": CUDA}
 # OpenCL's is listed too: HIP ignores it, but users set it in the belief that it works.
@@ -24,6 +28,11 @@ def in_force(platform: str, environment: Mapping[str, str]) -> dict[str, str]:
     return BY_NAME[platform].masks_in_force(environment)
 
 
+def to_inherit(platform: str, environment: Mapping[str, str]) -> dict[str, str]:
+    """The variables under which a probe sees what any other program of this environment would."""
+    return BY_NAME[platform].masks_to_inherit(environment)
+
+
 class DeviceSpace(Struct, frozen=True):
     """The run's devices, each with the name that the outermost variable knows it by."""
 
@@ -33,10 +42,12 @@ class DeviceSpace(Struct, frozen=True):
     whole_machine: bool
 
     @classmethod
-    def inherited(cls, platform: str, environment: Mapping[str, str], devices: Sequence[Device]) -> DeviceSpace:
+    def inherited(
+        cls, platform: str, environment: Mapping[str, str], devices: Sequence[Device], look: Look
+    ) -> DeviceSpace:
         """`devices` are those that the runtime shows under this environment."""
         masks = in_force(platform, environment)
-        names = BY_NAME[platform].device_names(masks, devices) if masks else map(str, range(len(devices)))
+        names = BY_NAME[platform].device_names(masks, devices, look) if masks else map(str, range(len(devices)))
         return cls(platform, tuple(names), tuple(device.uuid for device in devices), not masks)
 
     def narrowed(self, ordinals: Sequence[int]) -> DeviceSpace:

@@ -11,6 +11,7 @@ from hitrun.platforms.base import DEFAULT_ROCM, Platform, Toolkit, Version
 from hitrun.platforms.variables import CUDA, entries, is_uuid, uuid_of
 
 if TYPE_CHECKING:
+    from hitrun.platforms.base import Look
     from hitrun.platforms.inventory import Device
 
 _OWN_FAMILY = "sm_101"  # Despite its number. CUDA 13 calls it sm_110.
@@ -82,7 +83,7 @@ class Nvidia(Platform):
     def masks_in_force(self, environment: Mapping[str, str]) -> dict[str, str]:
         return {CUDA: environment[CUDA]} if CUDA in environment else {}
 
-    def device_names(self, masks: Mapping[str, str], devices: Sequence[Device]) -> list[str]:
+    def device_names(self, masks: Mapping[str, str], devices: Sequence[Device], look: Look) -> list[str]:
         names = entries(masks[CUDA])[: len(devices)]
         if len(names) == len(devices) and len({is_uuid(name) for name in names}) == 1:
             return names

@@ -17,12 +17,13 @@ from hitrun.build.launchers import is_script, programs_in
 from hitrun.build.ledger import state_of
 from hitrun.errors import MachineError
 from hitrun.files import STATE_DIR, digest, find_program, read_state, write_atomically
+from hitrun.lazy_regex import lazy_regex
 from hitrun.platforms.amd import COMMON_ARCH
 from hitrun.platforms.base import DEFAULT_ROCM, Platform
 from hitrun.process.supervisor import Supervisor
 from hitrun.spec.expressions import TOOL_STAND_INS
 
-_AFFECTS_BUILDS = re.compile(
+_AFFECTS_BUILDS = lazy_regex(
     r"HIP_(CLANG|PATH|COMPILE)|HIPCC_|ROCM_PATH|NVCC_|CUDA_PATH|CPATH|LIBRARY_PATH|.*INCLUDE_PATH"
     r"|COMPILER_PATH|GCC_EXEC_PREFIX|CCC_OVERRIDE|CCACHE_(COMPILER|CC|PATH|PREFIX)$|LD_RUN_PATH"
     r"|(OMPI|MPICH)_(CC|CXX|\w+FLAGS|LIBS)$"
@@ -74,6 +75,7 @@ class Toolchain:
         self._supervisor = supervisor
         self._compiler_folders: dict[str, None] = {}
         self._launchers: dict[tuple[str, ...], tuple[list[str], str]] = {}
+        self._failures: dict[tuple[str, ...], str] = {}  # So that a broken tool is not asked again for each target.
 
     def _host_command(self, variable: str, names: Sequence[str], what: str) -> tuple[str, ...]:
         try:
@@ -140,6 +142,8 @@ class Toolchain:
         return answer
 
     def _output_of(self, command: Sequence[str]) -> str:
+        if failure := self._failures.get(tuple(command)):
+            raise MissingToolError(failure)
         environment = {**os.environ, "HIP_PLATFORM": self.platform.name}
         try:
             process, output = self._supervisor.run(command, environment, timeout=120)
@@ -147,7 +151,9 @@ class Toolchain:
             raise MissingToolError(f"the compiler does not start: {command[0]}: {error.strerror}") from None
         text = output.stdout + output.stderr
         if process.returncode != 0:
-            raise MissingToolError(f"the compiler does not work: `{shlex.join(command)}` failed:\n{text[-2000:]}")
+            failure = f"the compiler does not work: `{shlex.join(command)}` failed:\n{text[-2000:]}"
+            self._failures[tuple(command)] = failure
+            raise MissingToolError(failure)
         return text
 
     def _compiler(self, family: Family, command: tuple[str, ...], version_line: str, *flags: str) -> Compiler:

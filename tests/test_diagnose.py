@@ -135,6 +135,10 @@ def test_a_snapshot_names_the_card_that_is_gone_and_not_the_last(project):
     assert diagnose(project, "--quick", "node.yaml").code == 0
     result = diagnose(project, "--quick", "node.yaml", machine="faults: {lost: [1]}")
     assert (result.code, result.blamed) == (1, [B]), result
+    off_the_bus = diagnose(project, "--quick", "node.yaml", count=2, machine=f"devices: {{1: {{pci: '{D}'}}}}")
+    assert (off_the_bus.code, off_the_bus.blamed) == (1, [B, C]), off_the_bus
+    other_slots = diagnose(project, "--quick", "node.yaml", count=3, machine="devices: {0: {pci: '0001:c1:00.0'}}")
+    assert other_slots.verdict.startswith("hitrun: BAD: node::device count: device_count: expected 4, actual 3. ")
 
 
 def speeds(project, figures, unit="GB/s", **keys):

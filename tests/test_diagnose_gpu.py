@@ -73,7 +73,9 @@ def test_a_second_process_on_the_card_is_reported(project, card):
     with subprocess.Popen([project.path / "holder"], env=project.env, text=True, **pipes) as holder:
         assert holder.stdout.readline() == "holding\n"
         result = diagnose(project, "--quick")
-    assert result.statuses["other processes[device=0]"] == result.statuses["memory in use[device=0]"] == "failed", result
+    assert result.statuses["other processes[device=0]"] == result.statuses["memory in use[device=0]"] == "failed", (
+        result
+    )
     assert result.verdict.startswith(f"hitrun: BAD: {card['pci'].lower()}: ")
 
 

@@ -84,7 +84,7 @@ def _faults(cases: Iterable[CaseResult], subjects: Subjects) -> dict[str, str]:
             of_links.setdefault(tuple(sorted(own)), reason_of(case))
         elif own:
             of_devices.setdefault(own[0], reason_of(case))
-        elif named := {each.pci.lower(): _reason(str(each)) for each in reversed(case.unmet) if each.pci}:
+        elif named := {pci: _reason(str(each)) for each in reversed(case.unmet) for pci in each.pci.lower().split()}:
             of_devices = named | of_devices
         else:
             of_node.setdefault("the node" if case.is_problem else case.test_id, reason_of(case))

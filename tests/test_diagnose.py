@@ -70,7 +70,7 @@ def test_each_fault_of_a_machine_file_is_red_and_blames_no_sound_device(project,
 
 @pytest.mark.parametrize("hang", ["always", "masked"])
 def test_a_runtime_that_hangs_is_a_bad_node(project, hang):
-    result = diagnose(project, "--quick", "--timeout", "10", machine=f"faults: {{hang: {hang}}}")
+    result = diagnose(project, "--quick", "--timeout", "1", machine=f"faults: {{hang: {hang}}}")
     assert (result.code, result.verdict[:12]) == (1, "hitrun: BAD:"), result
     assert "did not answer" in result.verdict
     assert result.junit.find(".//error") is not None
@@ -89,7 +89,7 @@ def test_what_keeps_hitrun_from_checking_is_no_sick_card(project):
         unbuilt
     )
     project.write("broken.cpp", "not C++")
-    project.spec({"name": "t", "each": "device", "run": "p"}, build={"p": {"sources": "../broken.cpp", "host_only": 1}})
+    project.spec({"name": "t", "each": "device", "run": "p"}, build={"p": {"sources": "../broken.cpp", "host_only": True}})
     miswritten = diagnose(project, "specs", "--only", "a::t", "--only", "runtime::masks")
     assert (miswritten.code, miswritten.verdict[:18], miswritten.blamed) == (1, "hitrun: UNDECIDED:", []), miswritten
     strict = diagnose(project, "-k", "patterns|masks", "--fail-on-skip")

@@ -22,7 +22,7 @@ T atomicAdd(T* sum, T more) {
   do {                                                                                      \
     const char* lost = std::getenv("LOST_KERNEL");                                          \
     gridDim.x = (blocks), blockDim.x = kThreads;                                            \
-    const unsigned count = gridDim.x - (lost && std::strcmp(lost, #kernel) == 0);           \
-    for (blockIdx.x = 0; blockIdx.x < count; ++blockIdx.x)                                  \
+    const unsigned started = gridDim.x - (lost && std::strcmp(lost, #kernel) == 0);         \
+    for (blockIdx.x = 0; blockIdx.x < started; ++blockIdx.x)                                \
       for (threadIdx.x = 0; threadIdx.x < blockDim.x; ++threadIdx.x) kernel(__VA_ARGS__);   \
   } while (false)

@@ -16,11 +16,12 @@ from hitrun.words import counted, joined
 
 SICK_TAG = "sick"  # Of an error that `diagnose` itself has found to be the node's fault.
 _ADDRESS = re.compile(r"\b[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]\b", re.IGNORECASE)
+_IGNORED_MASK = "the runtime does not keep to"
 # An error says that a check could not be made, unless it is one of these.
 _SICK_RUNTIME = (
     "did not answer a device query",
     "did not answer a health query",
-    "does not keep to",
+    _IGNORED_MASK,
     "could not count the devices",
     "survived SIGKILL",
     ": NVML: ",  # What NVML merely cannot read is a skip.
@@ -80,7 +81,9 @@ def _faults(cases: Iterable[CaseResult], subjects: Subjects) -> dict[str, str]:
     of_node: dict[str, str] = {}
     for case in cases:
         own = tuple(_ADDRESS.findall(case.base_id.lower())) if case.is_problem else subjects.addresses(case)
-        if len(own) == 2:
+        if _IGNORED_MASK in case.message:  # Whichever devices it was asked for.
+            of_node.setdefault("the node", "the runtime does not keep to masks")
+        elif len(own) == 2:
             of_links.setdefault(tuple(sorted(own)), reason_of(case))
         elif own:
             of_devices.setdefault(own[0], reason_of(case))

@@ -17,14 +17,14 @@ from hitrun.execute.nodes import Try
 from hitrun.execute.order import Order
 from hitrun.execute.queue import Queue
 from hitrun.machine.leases import Leases
-from hitrun.model.events import CaseFinished, CasesPlanned, RunEnding
+from hitrun.model.events import CaseFinished, CaseReopened, CasesPlanned, RunEnding
 from hitrun.model.options import ExecutionOptions
 from hitrun.model.results import RunInfo
 from hitrun.plan.cases import InnerCase
 from hitrun.process.supervisor import StoppedError
 from hitrun.process.tasks import Future
 from hitrun.store.journal import Journal, Line
-from planning import plan_of
+from planning import inventory_of, plan_of
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +92,8 @@ class World:
 
     build_dir, is_forced, provide = "/build", False, None
 
-    def __init__(self, chance, stop_after):
+    def __init__(self, chance, stop_after, dead):
+        self.dead = dead
         self.chance, self.stop_after, self.stop_signal = chance, stop_after, 0
         self.pending, self.outcomes, self.listed, self.tries, self.held = [], {}, {}, Counter(), Counter()
         self.failed, self.terminated, self.polls = set(), False, 0
@@ -131,8 +132,8 @@ class World:
         await self.some_time([*lease.devices, *program.body.lock])
         if self.terminated:
             raise StoppedError
-        if self.chance.random() < 0.2:
-            raise ListingError("no list", survivors=self.chance.random() < 0.3)
+        if self.dead in lease.devices or self.chance.random() < 0.2:
+            raise ListingError("no list", survivors=self.dead is None and self.chance.random() < 0.3)
         self.listed[str(program.id)] = [
             InnerCase(str(n), skip="off" * (n == 2)) for n in range(self.chance.randint(1, 3))
         ]
@@ -140,14 +141,16 @@ class World:
 
     async def attempt(self, case, lease, earlier_tries):
         assert [self.outcomes[need].status for need in case.test.needs] == ["built"] * len(case.test.needs)
-        assert earlier_tries == self.tries[str(case.id)] <= case.body.retries
+        assert earlier_tries == self.tries[str(case.id)] <= case.body.retries + (self.dead is not None) * 3
         self.tries[str(case.id)] += 1
         await self.some_time([*lease.devices, *case.body.lock])
-        result = case.result(
-            "error" if self.terminated else self.chance.choice(["passed", "failed", "skipped", "error"])
-        )
-        if result.status == "failed":
-            self.failed.add(result.id)
+        statuses = ["passed", "failed", "skipped", "error"]
+        if self.dead is not None:
+            statuses = ["failed"] if self.dead in lease.devices else statuses + ["passed"] * 100
+        result = case.result("error" if self.terminated else self.chance.choice(statuses))
+        result.held = lease.devices
+        if result.status == "failed" and result.id == str(case.id):  # A cross-check's run has an id of its own.
+            self.failed.add((result.id, self.dead in lease.devices))
         elif result.status == "error" and self.chance.random() < 0.2:
             result.survivors = ("stuck",)
         return result
@@ -163,19 +166,22 @@ TESTS = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=300)
+@settings(max_examples=400)
 @given(
     st.lists(TESTS, min_size=1, max_size=6),
     st.integers(1, 4),
-    st.integers(1, 2),
-    st.booleans(),
-    st.none() | st.integers(1, 15),
+    st.sampled_from([1, 2, 6]),
+    st.sampled_from([False, False, True]),
+    st.none() | st.integers(1, 15) | st.integers(15, 90),
+    st.none() | st.integers(0, 2),
     st.randoms(use_true_random=True),
 )
-def test_every_planned_case_ends_with_exactly_one_result(folder, tests, jobs, repeat, fail_fast, stop_after, chance):
+def test_every_planned_case_ends_with_exactly_one_result(
+    folder, tests, jobs, repeat, fail_fast, stop_after, dead, chance
+):
     targets = {name: {"command": "true", "outputs": name} for name in "pq"}
     tests = [shell(f"t{place}", "", **keys) for place, keys in enumerate(tests)]
-    plan, world = plan_of(folder, tests, 3, repeat=repeat, build=targets), World(chance, stop_after)
+    plan, world = plan_of(folder, tests, 3, repeat=repeat, build=targets), World(chance, stop_after, dead)
     planned, finished, endings = {str(case.id) for case in plan.cases}, Counter(), []
     with Journal.create(folder) as journal:
 
@@ -188,18 +194,27 @@ def test_every_planned_case_ends_with_exactly_one_result(folder, tests, jobs, re
             elif isinstance(event, CaseFinished):
                 finished[event.result.id] += 1
                 journal.write(Line(result=event.result))
+            elif isinstance(event, CaseReopened):
+                assert finished[f"device::0000:0{dead}:00.0"]
+                del finished[event.unfinished.id]
+                journal.add_pending([event.unfinished])
             elif isinstance(event, RunEnding):
                 endings.append(event.reason)
 
         journal.add_pending(case.unfinished() for case in plan.cases)
         leases = Leases([f"{name} {chance.random()}" for name in "abc"], 1)
         loop = Loop(world, Queue(Order(plan.cases, {}, 3).rank, 3, 1, jobs, leases, emit))
-        Graph(plan, loop, world, world, ExecutionOptions(fail_fast=fail_fast), emit).run()
+        Graph(plan, loop, world, world, ExecutionOptions(fail_fast=fail_fast), emit, (), inventory_of(3).devices).run()
         leases.close()
         results = list(journal.report(RunInfo("amd")).cases())
-    cases = {case.id: case for case in results if not case.is_build}
+    retired = [case.held for case in results if case.spec == "device"]
+    assert retired in ([], [(dead,)])
+    # A program that was listed only at the second try keeps the error of the first.
+    first_listings = {case.id for case in results if case.id in world.listed and case.id not in planned and case.fails}
+    cases = {case.id: case for case in results if not (case.is_build or case.is_problem or case.id in first_listings)}
     assert (cases.keys(), set(finished.values()) - {1}, world.pending) == (planned, set(), [])
-    assert all(cases[case_id].status in ("failed", "error", "flaky") for case_id in world.failed)
+    for case_id, on_dead in world.failed:
+        assert cases[case_id].status in ("failed", "error", "flaky") or (on_dead and retired and cases[case_id].tries)
     assert all(world.tries[case.id] for case in cases.values() if case.status in ("passed", "flaky"))
     assert all(case.fails for case in cases.values() if case.id not in finished)
     if not (world.stop_signal or endings):

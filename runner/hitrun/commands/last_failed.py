@@ -15,7 +15,7 @@ from hitrun.report.terminal import Terminal
 from hitrun.spec.discovery import find_specs
 from hitrun.spec.models import Test
 from hitrun.store.output import OutputFolder
-from hitrun.store.results_file import ResultsFile
+from hitrun.store.results_file import ResultsFile, is_of_device
 
 
 def remembered(folder: OutputFolder) -> list[str]:
@@ -33,6 +33,8 @@ def conclude_without_failures(folder: OutputFolder, terminal: Terminal) -> int:
     last = ResultsFile(folder.results)
     code = exit_code_for(last.summary)
     why = ", but it was not whole" if code == EXIT_FAILED or last.run.ending else ""
+    if devices := [case.name for case in last.cases() if is_of_device(case)] if why else []:
+        why = f", but it retired {', '.join(devices)}, which `hitrun diagnose` can examine"
     terminal.say(
         f"hitrun: no case failed in the last run in {where} ({text.tally(last.summary)}){why}; nothing was run"
     )

@@ -133,7 +133,8 @@ def execute(
     programs = Programs(machine, devices, options, out, emit, remembered)
     with contextlib.closing(Leases(identities, slots)) as leases, contextlib.closing(programs):
         queue = Queue(Order(plan.cases, timings, count).rank, count, slots, jobs, leases, emit)
-        graph = Graph(plan, Loop(machine.supervisor, queue), machine, programs, options, emit, list(timings))
+        loop = Loop(machine.supervisor, queue)
+        graph = Graph(plan, loop, machine, programs, options, emit, list(timings), devices.inventory.devices)
         graph.on_whole_case = on_whole_case
         graph.run()
         machine.supervisor.end_all()  # What CTest's set-up tests left running.

@@ -38,7 +38,7 @@ class Results(Protocol):
 
     def reopen(self, case: Case, result: CaseResult) -> None: ...
 
-    def report_problem(self, result: CaseResult) -> None: ...
+    def report(self, result: CaseResult) -> None: ...
 
 
 def _ignore(_judged: Judged) -> None:
@@ -153,7 +153,7 @@ class BatchRun:
 
     def _report_unexplained(self, members: Sequence[Member], ending: CaseResult) -> None:
         self._faults += 1
-        self._results.report_problem(judge.of_unexplained(ending, [member.case for member in members], self._number))
+        self._results.report(judge.of_unexplained(ending, [member.case for member in members], self._number))
 
     async def _alone(self, member: Member) -> CaseResult | None:
         """None if the run ends first."""

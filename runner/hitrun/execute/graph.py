@@ -6,29 +6,35 @@ Every planned case ends with one result from here, or with none if the run is st
 from __future__ import annotations
 
 import contextlib
+import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
-from hitrun.discover.errors import ListingError
+from hitrun.discover.errors import ListingError, NoCasesError
 from hitrun.execute.depends import Depends
 from hitrun.execute.discovery import Builds, Discovery
 from hitrun.execute.fixtures import Fixtures, Provider
 from hitrun.execute.loop import Loop
-from hitrun.execute.nodes import Batch, Node, Try
+from hitrun.execute.nodes import Batch, Listing, Node, Trial, Try
 from hitrun.judge import cases as judge
 from hitrun.machine.leases import Lease
 from hitrun.model.events import CaseFinished, CaseReopened, CasesPlanned, Emit, Notice, RunEnding
 from hitrun.model.options import ExecutionOptions
-from hitrun.model.results import CaseResult
-from hitrun.plan.cases import Case, InnerCase
+from hitrun.model.results import CaseResult, problem
+from hitrun.plan.cases import Case, Demand, InnerCase
 from hitrun.plan.plan import Plan
 from hitrun.plan.resources import Pool
+from hitrun.platforms.inventory import Device
 from hitrun.process.supervisor import StoppedError
 from hitrun.spec.models import Fixture, Test
 
 if TYPE_CHECKING:
     from hitrun.execute.batches import Batches
+    from hitrun.execute.cross_checks import CrossChecks
+
+_PASSES_KEPT = 50
 
 
 class Programs(Protocol):
@@ -53,6 +59,7 @@ class Graph:
         options: ExecutionOptions,
         emit: Emit,
         known_ids: Sequence[str] = (),
+        devices: Sequence[Device] = (),
     ) -> None:
         self._planner = plan.planner
         self._loop = loop
@@ -61,19 +68,42 @@ class Graph:
         self._emit = emit
         self._discovery = Discovery(plan, builds, self, known_ids, emit)
         self._depends = Depends(self._submit_later)
-        self._fixtures = Fixtures(programs.provide, loop.tasks, lambda: loop.is_ending, self.submit, self._report)
+        self._fixtures = Fixtures(programs.provide, loop.tasks, lambda: loop.is_ending, self.submit, self.report)
         self._fixtures.expect(plan.cases)
         self._pools: dict[Test, Pool] = {}  # The resource files that tests of CTest folders have written.
-        self._why_retired = ""
+        self._devices = devices
+        self._why_retired: dict[int, str] = {}
+        self._pinned: set[int] = set()
+        if options.pin_devices:
+            from hitrun.execute.placement import find_pinned
+
+            self._pinned = find_pinned(options.pin_devices, devices, emit)
+        self._checks: CrossChecks | None = None
+        self._passes: deque[tuple[Case, CaseResult]] = deque(maxlen=_PASSES_KEPT)  # For the checks, once there are any.
         self.on_whole_case: Callable[[Case], None] | None = None  # If set, it gets the cases, and none is tried.
 
     @cached_property
     def _batches(self) -> Batches:
         return self._programs.batches(self._loop, self)
 
+    def _cross_checks(self) -> CrossChecks | None:
+        """For a run that has had a failure."""
+        is_wanted = self._options.cross_check and len(self._devices) > 1 and not (self._pinned or self.on_whole_case)
+        if is_wanted and not self._checks:
+            from hitrun.execute.cross_checks import CrossChecks
+
+            self._checks = CrossChecks(self._devices, self._loop, self, self._emit)
+            while self._passes:
+                self._checks.note(*self._passes.popleft())
+        return self._checks
+
     def run(self) -> None:
         self._loop.tasks.start(self._discovery.build())
         self._loop.run(self._perform)
+        while self._checks and self._checks.go_on():
+            self._loop.run(self._perform)
+        if self._checks:
+            self._checks.close()
         self._drop_queued()
         self._loop.allow_clean_ups()
         for case in self._depends.owed_clean_ups():
@@ -84,9 +114,12 @@ class Graph:
         self._loop.run(self._perform)
 
     def _drop_queued(self) -> None:
-        for node in self._loop.queue.clear():
-            if isinstance(node, Try) and node.failed:
-                self.finish(node.case, judge.of_tries(node.failed))
+        """With what that frees, or it would run among the clean-ups."""
+        while self._loop.queue or self._loop.tasks:
+            for node in self._loop.queue.clear():
+                if isinstance(node, Try) and node.failed:
+                    self.finish(node.case, judge.of_tries(node.failed))
+            self._loop.run(self._perform)
 
     def replace(self, case: Case, others: Sequence[Case]) -> None:
         self._emit(CasesPlanned([each.unfinished() for each in others], str(case.id)))
@@ -140,7 +173,17 @@ class Graph:
         if error := self._obstacle(node.case):
             self._give_up(node, error)
         else:
-            self._loop.queue.add(node)
+            self._loop.queue.add(node, self._narrowed(node))
+
+    def _narrowed(self, node: Node) -> Demand | None:
+        failed = node.failed if isinstance(node, Try | Listing) else ()
+        if not (failed or self._pinned):
+            return None
+        from hitrun.execute import placement
+
+        in_use = self._loop.queue.devices
+        demand = placement.within(node.case.demand, self._pinned.intersection(in_use))
+        return placement.elsewhere(demand, failed, in_use, self._devices) if failed else demand
 
     def _obstacle(self, case: Case) -> CaseResult | None:
         if not case.runs:
@@ -150,12 +193,16 @@ class Graph:
         if set_up := self._depends.skipped_set_up(case):
             return case.result("skipped", f"its fixture's set-up test '{set_up}' is skipped")
         if self._why_retired and not self._loop.queue.can_serve(case.demand):
-            return judge.of_error(case, self._why_retired)
+            reasons = (self._why_retired[each] for each in case.demand.among if each in self._why_retired)
+            return judge.of_error(case, "; ".join(dict.fromkeys(reasons)))
         return self._fixtures.error_for(case)
 
     def _give_up(self, node: Node, result: CaseResult) -> None:
         if isinstance(node, Try):
-            self.finish(node.case, judge.of_tries((*node.failed, result)))
+            stays_failed = node.failed and not self._loop.queue.can_serve(node.case.demand)
+            self.finish(node.case, judge.of_tries(node.failed if stays_failed else (*node.failed, result)))
+        elif isinstance(node, Trial):
+            self._trial_ended(None)
         elif isinstance(node, Batch):
             for case in self._batches.dissolve(node):
                 self.enqueue(Try(case))
@@ -169,20 +216,49 @@ class Graph:
             await self._try(node, lease)
         elif isinstance(node, Batch):
             await self._batches.perform(node, lease)
-        else:
+        elif isinstance(node, Trial):
+            await self._trial(node.case, lease)
+        elif isinstance(node, Listing):
             with contextlib.suppress(StoppedError):
-                await self._list(node.case, lease)
+                await self._list(node, lease)
 
-    async def _list(self, program: Case, lease: Lease) -> None:
+    async def _list(self, node: Listing, lease: Lease) -> None:
+        program, started = node.case, time.time()
         try:
             inners = await self._programs.list_cases(program, lease)
         except ListingError as error:
             result = judge.of_error(program, str(error), error.output)
+            result.held, result.started, result.duration = lease.devices, started, round(time.time() - started, 6)
             if error.survivors:
                 self.retire(lease, result)
-            self._discovery.not_listed(program, result, error)
+            if not node.failed and self._may_list_elsewhere(program, lease, error):
+                self.enqueue(Listing(program, (result,)))
+            else:
+                self._discovery.not_listed(program, judge.of_tries((*node.failed, result)), error)
         else:
+            if node.failed and self._checks:
+                node.failed[0].warnings += ("its cases were listed on another device, and have their own results",)
+                self._checks.note_unlisted(program, node.failed[0])
             self._discovery.listed(self._planner.listed(program, inners))
+
+    def _may_list_elsewhere(self, program: Case, lease: Lease, error: ListingError) -> bool:
+        """Or a sick device would cost a program all its cases, and none of them could show it."""
+        is_hopeless = isinstance(error, NoCasesError) or error.survivors or program.body.ctest
+        if is_hopeless or self._options.fail_fast or not (checks := self._cross_checks()):
+            return False
+        others = set(program.demand.among).difference(lease.devices)
+        return any(others.intersection(checks.siblings(device)) for device in lease.devices)
+
+    async def _trial(self, case: Case, lease: Lease) -> None:
+        result = await self._programs.attempt(case, lease, 0)
+        if result.survivors:
+            self.report(problem(str(case.id), result.message))
+            self.retire(lease, result)
+        self._trial_ended(result)
+
+    def _trial_ended(self, result: CaseResult | None) -> None:
+        if self._checks:
+            self._checks.trial_ended(result)
 
     async def _try(self, node: Try, lease: Lease) -> None:
         case = node.case
@@ -195,8 +271,12 @@ class Graph:
     def conclude(self, case: Case, result: CaseResult, failed: tuple[CaseResult, ...] = ()) -> None:
         """The end of one try. `failed` are those before it."""
         self._depends.started(case)
-        if not result.unfinished:
-            result = self._fixtures.error_for(case, result) or result
+        if not result.unfinished and (error := self._fixtures.error_for(case, result)):
+            result = error
+        elif checks := self._cross_checks() if result.fails else self._checks:
+            checks.note(case, result)
+        else:
+            self._passes.append((case, result))
         if result.disturbed:
             self._batches.put_first(case)
         if case.imported and case.imported.generated_file and result.status == "passed":
@@ -205,7 +285,9 @@ class Graph:
             with contextlib.suppress(ValueError):
                 self._pools[case.test] = read_resource_file(case.imported.generated_file)
         tries = (*failed, result)
-        if judge.deserves_retry(case, result, len(failed)) and not self._loop.is_ending:
+        if self._checks:
+            self._checks.conclude(case, tries)
+        elif judge.deserves_retry(case, result, len(failed)) and not self._loop.is_ending:
             self.submit(Try(case, tries))
         else:
             self.finish(case, judge.of_tries(tries))
@@ -215,26 +297,34 @@ class Graph:
         if self._options.fail_on_skip:
             result = judge.under_fail_on_skip(result)
         self._emit(CaseReopened(case.unfinished(), result.status))
+        self.hold(case)
+
+    def hold(self, case: Case) -> None:
+        """Undoes `release`."""
         self._depends.expect([case])
         self._fixtures.expect([case])
-
-    def report_problem(self, result: CaseResult) -> None:
-        self._report(result)
 
     def retire(self, lease: Lease, result: CaseResult) -> None:
         lease.abandon()
         self._emit(Notice(f"{result.id}: {result.message}", lasting=True))
-        self._why_retired = f"its devices are out of use: a process of {result.id} survived SIGKILL"
-        for node in self._loop.queue.retire(lease.devices):
-            self._give_up(node, judge.of_error(node.case, self._why_retired))
+        self.take_out(lease.devices, f"its devices are out of use: a process of {result.id} survived SIGKILL")
+
+    def take_out(self, devices: Sequence[int], why: str) -> None:
+        self._why_retired.update(dict.fromkeys(devices, why))
+        for node in self._loop.queue.retire(devices):
+            self.enqueue(node)
 
     def finish(self, case: Case | None, result: CaseResult) -> None:
-        self._report(result)
+        self.report(result)
         if case:
-            self._depends.finished(case, result)
-            self._fixtures.finished(case)
+            self.release(case, result)
 
-    def _report(self, result: CaseResult) -> None:
+    def release(self, case: Case, result: CaseResult) -> None:
+        """What has waited for the case goes on."""
+        self._depends.finished(case, result)
+        self._fixtures.finished(case)
+
+    def report(self, result: CaseResult) -> None:
         if self._options.fail_on_skip:
             result = judge.under_fail_on_skip(result)
         self._emit(CaseFinished(result))

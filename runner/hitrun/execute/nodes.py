@@ -15,9 +15,15 @@ class Node(Struct, frozen=True, eq=False, gc=False):
 class Listing(Node, frozen=True, eq=False):
     """Asks a program for its cases."""
 
+    failed: tuple[CaseResult, ...] = ()  # On another device.
+
 
 class Try(Node, frozen=True, eq=False):
     failed: tuple[CaseResult, ...] = ()  # The case's earlier tries.
+
+
+class Trial(Node, frozen=True, eq=False):
+    """One run of a case for a cross-check. It gives the case no result."""
 
 
 class Batch(Node, frozen=True, eq=False):

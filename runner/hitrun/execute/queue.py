@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
-from hitrun.execute.nodes import Node
+from hitrun.execute.nodes import Node, Trial
 from hitrun.execute.order import Rank
 from hitrun.machine.leases import Lease, Leases
 from hitrun.model.events import Emit, Notice
@@ -19,7 +19,8 @@ _CLAIM_AFTER = 0.2
 _NOTICE_AFTER = 0.5
 _NOTICE_EVERY = 30.0
 
-Entry = tuple[Rank, int, int, Node]  # Then by the test's place in the specs, and by arrival, which no two share.
+# Then by the test's place in the specs, and by arrival, which no two share.
+Entry = tuple[Rank, int, int, Demand, Node]
 
 
 class _Wait(Struct, frozen=True):
@@ -43,6 +44,7 @@ class Queue:
         self._jobs = self._free_jobs = jobs
         self.changes = 0  # Counts arrivals and endings.
         self._free = dict.fromkeys(range(device_count), slots)
+        self.paused: list[int] = []  # These devices take only trials.
         self._held_locks: set[str] = set()
         self._foreign_locks: set[str] = set()
         self._ready: dict[Demand, list[Entry]] = defaultdict(list)
@@ -59,6 +61,11 @@ class Queue:
     def waits_for_others(self) -> bool:
         return self._waiter is not None
 
+    @property
+    def devices(self) -> list[int]:
+        """Those that are not retired."""
+        return list(self._free)
+
     def can_serve(self, demand: Demand) -> bool:
         return sum(device in self._free for device in demand.among) >= demand.count
 
@@ -71,10 +78,14 @@ class Queue:
         devices = sum(device in self._free for device in demand.among)
         return max(1, min(by_jobs, devices * (self._slots // min(demand.slots, self._slots)) // demand.count))
 
-    def add(self, node: Node) -> None:
+    def add(self, node: Node, demand: Demand | None = None) -> None:
+        """`demand` is its case's, among fewer devices."""
+        demand = demand or node.case.demand
         self.changes += 1
         self._size += 1
-        heapq.heappush(self._ready[node.case.demand], (self._rank(node), node.case.test.order, self.changes, node))
+        # A trial comes before all else, which may be waiting for its device.
+        rank, place = ((), -1) if isinstance(node, Trial) else (self._rank(node), node.case.test.order)
+        heapq.heappush(self._ready[demand], (rank, place, self.changes, demand, node))
 
     def start(self) -> list[tuple[Node, Lease]]:
         if not self._free_jobs:
@@ -85,20 +96,26 @@ class Queue:
         first_wait: _Wait | None = None
         while self._foreign_locks:
             self._wake([self._foreign_locks.pop()])
-        while self._free_jobs and (node := self._first(blocked)):
-            demand, locks = node.case.demand, node.case.body.lock
+        while self._free_jobs and (entry := self._first(blocked)):
+            demand, node = entry[-2:]
+            among, locks = demand.among, node.case.body.lock
+            if self.paused and not isinstance(node, Trial):
+                among = tuple(each for each in among if each in self._free and each not in self.paused)
+                if len(among) < demand.count:
+                    blocked.add(demand)  # It keeps nobody off the others meanwhile.
+                    continue
             if taken := next((lock for lock in locks if lock in self._held_locks), None):
                 self._park(demand, taken)
                 continue
             if min(demand.jobs, self._jobs) > self._free_jobs:
                 break  # The jobs that come free are kept for it.
             slots = min(demand.slots, self._slots)
-            usable = [each for each in demand.among if self._free.get(each, 0) >= slots and each not in reserved]
+            usable = [each for each in among if self._free.get(each, 0) >= slots and each not in reserved]
             usable.sort(key=self._free.__getitem__, reverse=True)
             fits = len(usable) >= demand.count
             answer = self._leases.take(demand.count, usable, dict.fromkeys(locks), slots) if fits else None
             if isinstance(answer, Lease):
-                self._hold(node, answer)
+                self._hold(demand, node, answer)
                 started.append((node, answer))
             elif answer:
                 first_wait = first_wait or _Wait(node, lock=answer)
@@ -107,17 +124,17 @@ class Queue:
             else:
                 if fits:
                     first_wait = first_wait or _Wait(node, tuple(sorted(usable)[: demand.count]))
-                reserved.update(demand.among)
+                reserved.update(among)
                 blocked.add(demand)
         self._note_wait(first_wait)
         return started
 
-    def _first(self, blocked: set[Demand]) -> Node | None:
+    def _first(self, blocked: set[Demand]) -> Entry | None:
         heads = [entries[0] for demand, entries in self._ready.items() if entries and demand not in blocked]
-        return min(heads)[-1] if heads else None
+        return min(heads) if heads else None
 
-    def _hold(self, node: Node, lease: Lease) -> None:
-        heapq.heappop(self._ready[node.case.demand])
+    def _hold(self, demand: Demand, node: Node, lease: Lease) -> None:
+        heapq.heappop(self._ready[demand])
         self._size -= 1
         self._held_locks.update(node.case.body.lock)
         self._count(node, lease, -1)
@@ -140,7 +157,7 @@ class Queue:
         for lock in locks:
             if self._parked.get(lock):
                 entry = heapq.heappop(self._parked[lock])
-                heapq.heappush(self._ready[entry[-1].case.demand], entry)
+                heapq.heappush(self._ready[entry[-2]], entry)
 
     def _note_wait(self, wait: _Wait | None) -> None:
         """After a moment the first node that waits claims what it needs, and after another it says so."""
@@ -164,7 +181,7 @@ class Queue:
             self._wake(locks)
 
     def retire(self, devices: Iterable[int]) -> list[Node]:
-        """Never hand these out again. Gives the nodes that can no longer run."""
+        """Never hand these out again. Gives the nodes that can no longer run where they were to."""
         for device in devices:
             self._free.pop(device, None)
         return self._remove(lambda demand: not self.can_serve(demand))
@@ -175,7 +192,7 @@ class Queue:
     def _remove(self, is_unwanted: Callable[[Demand], bool]) -> list[Node]:
         while self._parked:
             for entry in self._parked.popitem()[1]:
-                heapq.heappush(self._ready[entry[-1].case.demand], entry)
+                heapq.heappush(self._ready[entry[-2]], entry)
         removed = [
             entry[-1] for demand in list(self._ready) if is_unwanted(demand) for entry in self._ready.pop(demand)
         ]

@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
+import os
 import shlex
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+from msgspec import structs
 
 from hitrun.files import shown
-from hitrun.model.options import DEFAULT_OUT, Options, SelectionOptions
+from hitrun.machine.machine import Devices
+from hitrun.model.options import Options, SelectionOptions
+from hitrun.model.results import CaseResult
+from hitrun.platforms import masks
+from hitrun.platforms.inventory import Device
+from hitrun.platforms.masks import DeviceSpace
 from hitrun.spec.models import ALL_GPUS
+
+_SBATCH_OPTIONS = ("--partition=", "--gpus=", "--time=")  # Those that hitrun has too.
 
 
 def each(flag: str, values: Iterable[str]) -> list[str]:
@@ -64,12 +75,14 @@ def for_part(options: Options, command: str, *words: str) -> list[str]:
         "--fail-on-skip": execution.fail_on_skip,
         "--verbose": execution.verbose,
         "--batch": execution.batch,
+        "--no-cross-check": not execution.cross_check,
     }
     return [
         *(sys.executable, "-m", "hitrun", command, "--part"),
         *_conditions(options),
         *_valued(counts, {"-j": 0, "--slots-per-gpu": 1, "--repeat": 1, "--min-devices": 0, "--retries": None}),
         *_switches(switches),
+        *each("--pin-devices", execution.pin_devices),
         *each("-k", selection.patterns),
         *each("--tag", selection.tags),
         *each("--skip-tag", selection.skip_tags),
@@ -77,12 +90,49 @@ def for_part(options: Options, command: str, *words: str) -> list[str]:
     ]
 
 
-def for_rerun(options: Options, path: str | None, case_id: str) -> str:
-    """Without a path, the case is one of `--ctest`."""
+def _device_name(devices: Sequence[Device], ordinal: int) -> str:
+    """The partitions of a card share an address, and some cards a UUID."""
+    for names in ([device.pci for device in devices], [device.uuid for device in devices]):
+        if names.count(names[ordinal]) == 1:
+            return names[ordinal]
+    return str(ordinal)
+
+
+def _same_mask(space: DeviceSpace) -> list[str]:
+    """Ids and masks count the run's devices, so it must have the same, in a shell with its mask or without."""
+    if not (space.names and (variables := space.showing())):
+        return []
+    others = [name for name in masks.in_force(space.platform, os.environ) if name not in variables]
+    return [
+        *(["env", *each("-u", others)] if others else []),
+        *(f"{name}={value}" for name, value in variables.items()),
+    ]
+
+
+def _own_folder(options: Options) -> list[str]:
+    return ["--out", os.path.join(options.output.out, "rerun")]
+
+
+def for_rerun(options: Options, path: str | None, result: CaseResult, label: str, devices: Devices | None) -> str:
+    """Without a path, the case is one of `--ctest`. `label` is the backend's."""
     source = [shown(path)] if path else for_ctest_folder(options.selection, options.selection.ctest)
-    words = ["hitrun", *source, "--only", case_id, *_conditions(options)]
-    if not options.output.part:
-        words += _switches({"--no-build": options.build.no_build})
-        words += _valued({"--out": options.output.out}, {"--out": DEFAULT_OUT})
-    words += _switches({"--fail-on-skip": options.execution.fail_on_skip})
-    return shlex.join(words)
+    build = structs.replace(options.build, build_dir=options.build.build_dir or shown(options.build.folder(label)))
+    words = ["hitrun", *source, "--only", result.base_id, *_conditions(structs.replace(options, build=build))]
+    if devices and 0 < len(result.held) < len(devices.inventory.devices):
+        words += ["--pin-devices", ",".join(_device_name(devices.inventory.devices, each) for each in result.held)]
+    counts: dict[str, object] = {"--slots-per-gpu": options.execution.slots_per_gpu, "--retries": options.cases.retries}
+    words += _valued(counts, {"--slots-per-gpu": 1, "--retries": None})
+    has_no_build = options.build.no_build and not options.output.part
+    words += _switches({"--no-build": has_no_build, "--fail-on-skip": options.execution.fail_on_skip})
+    return shlex.join([*(_same_mask(devices.space) if devices else ()), *words, *_own_folder(options)])
+
+
+def rerun_on_slurm(line: str, options: Options, node: str) -> str:
+    """From the line that a job wrote. Its mask was Slurm's choice, and its output folder its own."""
+    words = shlex.split(line)
+    words = [*words[words.index("hitrun") : -2], *_switches({"--no-build": options.build.no_build})]
+    words += ["--slurm-nodes", node]
+    for is_own, group in itertools.groupby(options.slurm.sbatch, lambda word: word.startswith(_SBATCH_OPTIONS)):
+        some = list(group)
+        words += some if is_own else ["--sbatch", shlex.join(some)]
+    return shlex.join([*words, *_own_folder(options)])

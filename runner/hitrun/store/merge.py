@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from hitrun.model.results import CaseResult, Host, Report, RunInfo, Shard, problem
 from hitrun.store.journal import Journal, Line
 from hitrun.store.parts import Part
+from hitrun.store.results_file import is_of_device
 from hitrun.words import counted, joined
 
 Parts = Sequence[tuple[str, Part | None]]  # Each with the name that messages give it.
@@ -49,6 +50,7 @@ def combine(parts: Parts, journal: Journal, *, from_ctest: bool = False) -> Repo
     merged = _merged_run(runs)
     problems: dict[str, str] = {}
     repeated: list[str] = []
+    devices: dict[tuple[str, str], CaseResult] = {}  # Their errors, by id and host.
     for place, (name, part) in enumerate(parts):
         if part is None:
             problems[f"results of {name}"] = f"{name} holds no results"
@@ -60,10 +62,15 @@ def combine(parts: Parts, journal: Journal, *, from_ctest: bool = False) -> Repo
                 case.order = (place, case.order[1])
             if len(merged.hosts) > 1 and part.run.hosts:
                 case.host = case.host or part.run.hosts[0].name
-            if not _add(journal, case, is_shard=bool(part.run.shard)):
+            if is_of_device(case):
+                devices.setdefault((case.id, case.host), case)
+            elif not _add(journal, case, is_shard=bool(part.run.shard)):
                 repeated.append(case.id)
         if part.run.ending and not has_failure:
             problems[f"results of {name}"] = f"{name} is unfinished: {part.run.ending}"
+    hosts_with = Counter(case_id for case_id, _ in devices)
+    for (case_id, host), error in devices.items():
+        journal.write(Line(result=error.on_node(host) if hosts_with[case_id] > 1 else error))
     if from_ctest:
         merged.shard = next((run.shard for run in runs if run.shard), None)
     problems.update(_mismatches(runs, of_one_shard=from_ctest))

@@ -82,3 +82,8 @@ def base_id(case: CaseResult, run: RunInfo) -> str:
     case_id = case.id.removesuffix(node_suffix(case.host)) if run.by_node else case.id
     suffix = case_id.removeprefix(case.test)
     return case.test + re.sub(r"\[repeat=\d+\]$", "", suffix)
+
+
+def is_of_device(case: CaseResult) -> bool:
+    """The error of a retired device."""
+    return case.is_problem and case.spec == "device"

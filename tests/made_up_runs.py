@@ -1,0 +1,141 @@
+"""Whole runs in memory, on a made-up clock, with tests whose outcome a function decides."""
+
+import heapq
+import itertools
+import random
+from collections import Counter
+
+from msgspec import structs
+
+from hitrun.execute.graph import Graph
+from hitrun.execute.loop import Loop
+from hitrun.execute.order import Order
+from hitrun.execute.queue import Queue
+from hitrun.machine.leases import Lease
+from hitrun.model.events import CaseFinished, CaseReopened, CasesPlanned
+from hitrun.model.options import ExecutionOptions
+from hitrun.process.tasks import Future
+from planning import inventory_of
+
+
+class SoleLeases:
+    def take(self, count, candidates, _locks, _slots):
+        return Lease(tuple(sorted(candidates[:count])), [])
+
+    def claim(self, *_):
+        pass
+
+
+def devices_of(*arches):
+    devices = inventory_of(len(arches)).devices
+    return [
+        structs.replace(device, properties={**device.properties, "gcnArchName": arch})
+        for device, arch in zip(devices, arches, strict=True)
+    ]
+
+
+class Run:
+    """`outcome(run, name, held)` gives a status, or "hangs"."""
+
+    build_dir, is_forced, stop_signal = "/build", False, 0
+
+    def __init__(self, plan, outcome, devices=None, seed=0, jobs=8, slots=1, **options):
+        self.outcome, self.chance = outcome, random.Random(seed)
+        self.now, self.due, self.numbers = 0.0, [], itertools.count()
+        self.runs, self.log, self.results, self.fixture_steps = Counter(), [], {}, []
+        self._retired = []
+        devices = devices or devices_of(*["gfx942"] * 4)
+        queue = Queue(Order(plan.cases, {}, len(devices)).rank, len(devices), slots, jobs, SoleLeases(), self.emit)
+        options = ExecutionOptions(**options)
+        Graph(plan, Loop(self, queue), self, self, options, self.emit, (), devices).run()
+
+    def emit(self, event):
+        if isinstance(event, CaseFinished):
+            assert event.result.id not in self.results
+            self.results[event.result.id] = event.result
+            if event.result.spec == "device":
+                self._retired += event.result.held
+        elif isinstance(event, CaseReopened):
+            assert self.retired, "a result was taken back with no device's error"
+            del self.results[event.unfinished.id]
+        else:
+            assert not isinstance(event, CasesPlanned) or event.instead_of not in self.results
+
+    @property
+    def retired(self):
+        return sorted(self._retired)
+
+    @property
+    def red(self):
+        return sorted(result.name for result in self.results.values() if result.fails)
+
+    def poll(self, seconds):
+        assert self.due or not seconds, "the run waits for nothing"
+        if seconds:
+            self.now, _, future = heapq.heappop(self.due)
+            future.finish()
+
+    def terminate_all(self):
+        pass
+
+    async def attempt(self, case, lease, _earlier_tries):
+        name, started = case.test.name, self.now
+        assert all(self.fixture_steps.count(fixture.id) == 1 for fixture in case.test.fixtures)
+        assert not set(lease.devices).intersection(self.retired)
+        self.runs[name] += 1
+        status = self.outcome(self, name, lease.devices)
+        self.log.append((name, lease.devices, status))
+        seconds = {"hangs": case.body.timeout, "failed": 0.01}.get(status) or self.chance.uniform(0.5, 1.5)
+        heapq.heappush(self.due, (started + seconds, next(self.numbers), future := Future()))
+        await future
+        result = case.result("failed" if status == "hangs" else status, "it is made up")
+        result.held, result.started, result.duration = lease.devices, started, seconds
+        return result
+
+    def provide(self, fixture, _user):
+        return _Fixture(fixture.id, self.fixture_steps)
+
+
+class _Fixture:
+    def __init__(self, name, steps):
+        self.name, self.steps = name, steps
+
+    async def bring_up(self, _is_wanted):
+        self.steps.append(self.name)
+
+    def failure(self):
+        return None
+
+    async def take_down(self):
+        self.steps.append(self.name)
+        return []
+
+
+def bad_code(seed):
+    """A mix of tests that fail in every way but by their device's fault, and the machine that it runs on."""
+    chance = random.Random(seed)
+    arches = [chance.choice(["gfx942", "gfx90a"] if seed % 3 == 0 else ["gfx942"]) for _ in range(chance.randint(2, 8))]
+    rate, moment, period = chance.uniform(0.05, 0.95), chance.uniform(0, 20), chance.randint(2, 7)
+    kinds = [
+        lambda run, name, held: True,
+        lambda run, name, held: chance.random() < rate,
+        lambda run, name, held: run.runs[name] == 1,
+        lambda run, name, held: run.runs[name] > 1,
+        lambda run, name, held: run.runs[name] % period == 0,
+        lambda run, name, held: run.runs[name] % period != 0,
+        lambda run, name, held: run.runs.total() % period == 0,
+        lambda run, name, held: run.now > moment,
+        lambda run, name, held: run.now < moment,
+        lambda run, name, held: moment < run.now < moment + period,
+        lambda run, name, held: run.now % period < period * rate,
+        lambda run, name, held: arches[held[0]] == "gfx90a",
+    ]
+    mix, share, of_test = chance.sample(kinds, chance.randint(1, 3)), chance.choice([0.1, 0.3, 0.6, 1.0]), {}
+
+    def outcome(run, name, held):
+        if name not in of_test:
+            of_test[name] = chance.choice(mix) if chance.random() < share else None
+        return "failed" if of_test[name] and of_test[name](run, name, held) else "passed"
+
+    machine = {"devices": devices_of(*arches), "jobs": chance.choice([1, 2, 16]), "slots": chance.choice([1, 1, 2])}
+    return outcome, machine

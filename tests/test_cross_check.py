@@ -1,0 +1,262 @@
+"""Telling a bad device from bad code: the reasoning, and whole runs in memory."""
+
+import signal
+from functools import cache
+
+import pytest
+from msgspec import structs
+
+from harness import shell
+from hitrun.judge.sick_devices import Tally, cross_check, is_suspect, most_trusted
+from hitrun.model.results import CaseResult
+from made_up_runs import Run, bad_code, devices_of
+from planning import plan_of
+
+BUGS = ["t007", "t008", "t009", "t100", "t204"]
+
+
+def tally(outcomes):
+    """A letter for each try: passed, failed or timed out."""
+    made = Tally()
+    for letter in outcomes:
+        made.note(passed=letter == "p", timed_out=letter == "t")
+    return made
+
+
+@pytest.mark.parametrize(
+    ("own", "sibling", "meanwhile", "at_end"),
+    [
+        ("ff", "ppp", False, False),
+        ("pfff", "ppp", True, True),
+        ("fff", "", True, True),
+        ("fff", "f", False, False),
+        ("ffff", "f", True, True),
+        ("fff", "ppf", False, True),
+        ("ffpff", "ppp", False, False),
+        ("tt", "p", True, True),
+        ("t", "p", False, True),
+        ("pt", "p", False, False),
+        ("fp" * 6, "p" * 20, True, True),
+        ("fp" * 6, "fp" * 10, False, False),
+    ],
+)
+def test_when_failures_have_gathered(own, sibling, meanwhile, at_end):
+    assert is_suspect(tally(own), [tally(sibling)]) == meanwhile
+    assert is_suspect(tally(own), [tally(sibling)], at_end=True) == at_end
+    assert not is_suspect(tally(own), [], at_end=True)
+
+
+def test_a_sibling_that_has_just_passed_is_trusted_most():
+    tallies = [tally("pf"), tally(""), tally("fp"), tally("ff")]
+    assert [most_trusted(some, tallies) for some in ([0, 1, 2, 3], [0, 1, 3], [0, 3])] == [(2,), (1,), (0,)]
+
+
+def verdict(suspects, witnesses, status_of):
+    steps, result, taken = cross_check(suspects, witnesses), None, []
+    try:
+        while True:
+            taken.append(step := steps.send(result))
+            result = CaseResult("", "", "", status_of(step, len(taken)), 0.0)
+    except StopIteration as end:
+        return end.value, taken
+
+
+def by_place(step, _number):
+    return "failed" if step.on_suspect else "passed"
+
+
+@pytest.mark.parametrize("witnesses", [["w"], []])
+@pytest.mark.parametrize("odd", ["skipped", None])
+def test_one_result_that_does_not_follow_the_device_clears_it(witnesses, odd):
+    is_at_fault, steps = verdict(["s"], witnesses, by_place)
+    assert is_at_fault
+    for place in range(1, len(steps) + 1):
+
+        def status_of(step, number, place=place):
+            other = odd or ("passed" if step.on_suspect else "failed")
+            return other if number == place else by_place(step, number)
+
+        assert not verdict(["s"], witnesses, status_of)[0]
+
+
+def test_a_healthy_device_costs_three_runs_that_pass():
+    is_at_fault, steps = verdict(list("stu"), list("vwxyz"), lambda *_: "passed")
+    assert (is_at_fault, [step.case for step in steps]) == (False, list("vwx"))
+
+
+@pytest.fixture(scope="module")
+def plan(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plans")
+
+    @cache
+    def made(count=205, devices=4, repeat=1, **keys):
+        return plan_of(folder, [shell(f"t{n:03}", "", **keys) for n in range(count)], devices, repeat=repeat)
+
+    made.of = lambda *tests, **keys: plan_of(folder, tests, 4, **keys)
+    return made
+
+
+def dead(*cards, how="failed", bugs=()):
+    return lambda _run, name, held: how if set(held) & set(cards) else "failed" if name in bugs else "passed"
+
+
+def many(count=40, **keys):
+    return [shell(f"t{n:03}", "", **keys) for n in range(count)]
+
+
+@pytest.mark.parametrize("card", range(4))
+@pytest.mark.parametrize(("jobs", "slots"), [(4, 1), (12, 3)])
+@pytest.mark.parametrize("retries", [0, 2])
+def test_five_bugs_and_a_dead_card_are_all_that_is_red(plan, card, jobs, slots, retries):
+    for seed in range(5):
+        run = Run(plan(retries=retries), dead(card, bugs=BUGS), seed=seed, jobs=jobs, slots=slots)
+        assert run.red == [f"0000:0{card}:00.0", *BUGS]
+        assert sum(result.status == "passed" for result in run.results.values()) == 200
+        assert sum(card in held for _, held, _ in run.log) < 40
+        assert all(card not in run.results[f"a::{name}"].held or retries for name in BUGS)
+
+
+def test_a_cleared_case_keeps_its_failure_among_its_tries(plan):
+    run = Run(plan(), dead(3))
+    cleared = [result for result in run.results.values() if result.tries]
+    assert len(cleared) >= 3
+    assert {(each.status, each.tries[0].status, each.tries[0].held) for each in cleared} == {("passed", "failed", (3,))}
+    assert all(each.id in run.results["device::0000:03:00.0"].message for each in cleared[:3])
+
+
+@pytest.mark.parametrize("cards", [(0,), (0, 1), (0, 1, 2), (1, 3)])
+@pytest.mark.parametrize("jobs", [1, 4])
+def test_several_dead_cards_are_retired_and_never_the_last_healthy_one(plan, cards, jobs):
+    run = Run(plan(), dead(*cards, bugs=BUGS), jobs=jobs)
+    used = sorted({held[0] for _, held, _ in run.log}.intersection(cards))
+    assert run.retired == used or (jobs == 1 and 0 not in cards)
+    assert [name for name in run.red if name.startswith("t")] == BUGS
+
+
+def test_where_every_device_fails_none_is_blamed_and_nothing_runs_twice(plan):
+    run = Run(plan(), dead(0, 1, 2, 3))
+    assert (run.retired, len(run.red), len(run.log)) == ([], 205, 205)
+    assert len(Run(plan(), dead(0, 1, 2, 3), jobs=1).log) < 205 + 25
+
+
+@pytest.mark.parametrize("count", [20, 2000])
+def test_a_card_that_hangs_costs_few_timeouts(plan, count):
+    run = Run(plan(count, timeout=100), dead(2, how="hangs"))
+    assert run.red == ["0000:02:00.0"]
+    assert sum(status == "hangs" for _, _, status in run.log) <= 7
+
+
+def test_a_card_that_dies_midway_or_fails_only_some_tests_is_retired(plan):
+    midway = Run(plan(), lambda run, _name, held: "failed" if held == (1,) and run.now > 20 else "passed")
+    some = Run(plan(), lambda _run, name, held: "failed" if held == (1,) and int(name[1:]) % 2 else "passed")
+    assert midway.red == some.red == ["0000:01:00.0"]
+
+
+def test_a_few_tests_that_fail_only_there_do_not_get_a_device_blamed(plan):
+    run = Run(
+        plan(), lambda _run, name, held: "failed" if held == (0,) and "t010" <= name < "t015" else "passed", jobs=1
+    )
+    assert run.retired == []
+    assert len(run.red) == 5
+
+
+def test_bad_code_gets_no_healthy_card_blamed(plan):
+    checked = 0
+    for seed in range(1000):
+        outcome, machine = bad_code(seed)
+        run = Run(plan(60, len(machine["devices"]), retries=seed % 4 // 3), outcome, seed=seed, **machine)
+        assert run.retired == [], seed
+        first = dict(reversed([(name, status) for name, _, status in run.log]))
+        assert all(run.results[f"a::{name}"].status != "passed" for name in first if first[name] == "failed"), seed
+        checked += len(run.log) > sum(1 + len(result.tries) for result in run.results.values())
+    assert checked > 300
+
+
+def test_a_device_with_no_sibling_of_its_model_is_not_blamed(plan):
+    run = Run(plan(), dead(3), devices_of("gfx942", "gfx942", "gfx942", "gfx90a"))
+    assert (run.retired, len(run.log)) == ([], 205)
+    assert Run(plan(), dead(3), devices_of("gfx942", "gfx942", "gfx90a", "gfx90a")).red == ["0000:03:00.0"]
+
+
+def test_it_can_be_turned_off_and_fail_fast_ends_the_run_first(plan):
+    run = Run(plan(), dead(3), cross_check=False)
+    assert (run.retired, len(run.log)) == ([], 205)
+    assert Run(plan(), dead(3), fail_fast=True).red == ["t003"]
+
+
+def test_a_case_that_names_its_device_stays_failed_or_cannot_run(plan):
+    tests = [shell("all", "", gpus="all"), shell("early", "", each="device", retries=1), *many()]
+    run = Run(plan.of(*tests, shell("late", "", each="device"), shell("masked", "", mask="3", gpus=1)), dead(3))
+    assert run.red == ["0000:03:00.0", "all", "early[device=3]", "late[device=3]", "masked"]
+    assert run.results["a::all"].status == run.results["a::early[device=3]"].status == "failed"
+    assert "0000:03:00.0, which is retired" in run.results["a::late[device=3]"].message
+
+
+def test_cases_of_several_devices_run_again_but_blame_none(plan):
+    pairs = [shell(f"pair{n}", "", gpus=2) for n in range(20)]
+    assert Run(plan.of(*pairs, *many()), dead(3)).red == ["0000:03:00.0"]
+    run = Run(plan.of(*pairs), dead(3))
+    assert (run.retired, len(run.log)) == ([], 20)
+
+
+def test_repeats_of_one_test_show_a_dead_card(plan):
+    run = Run(plan(1, repeat=30), dead(3))
+    assert (run.red, len(run.results)) == (["0000:03:00.0"], 31)
+
+
+def test_a_fixture_stays_up_for_the_cases_that_run_again(plan):
+    fixtures = {f"f{n}": {"setup": "true"} for n in range(40)}
+    for own in (lambda n: "f0", lambda n: f"f{n}"):
+        run = Run(plan.of(*(shell(f"t{n}", "", fixtures=own(n)) for n in range(40)), fixtures=fixtures), dead(3))
+        assert run.red == ["0000:03:00.0"]
+        assert {run.fixture_steps.count(name) for name in run.fixture_steps} == {2}
+
+
+def test_a_case_whose_fixture_is_gone_stays_failed(plan):
+    def outcome(run, name, held):
+        return "failed" if name == "early" or (held == (0,) and run.now > 10) else "passed"
+
+    tests = [shell("early", "", fixtures="f"), *many(100)]
+    run = Run(plan.of(*tests, fixtures={"f": {"setup": "true"}}), outcome)
+    assert (run.red, run.runs["early"], len(run.fixture_steps)) == (["0000:00:00.0", "early"], 1, 2)
+
+
+def test_partitions_that_share_an_address_have_one_error(plan):
+    devices = devices_of(*["gfx942"] * 4)
+    devices[3] = structs.replace(devices[3], pci=devices[2].pci)
+    run = Run(plan(), dead(2, 3), devices)
+    assert run.red == ["0000:02:00.0"]
+    assert all(f"device {n} (" in run.results["device::0000:02:00.0"].message for n in (2, 3))
+
+
+def test_a_run_that_is_stopped_at_any_moment_stays_red(plan):
+    for last in range(4, 70):
+
+        def outcome(run, name, held, last=last):
+            if len(run.log) + 1 == last:
+                run.stop_signal = signal.SIGTERM
+            return dead(3)(run, name, held)
+
+        run = Run(plan(40), outcome)
+        assert run.red
+        assert run.retired or all(f"a::{name}" in run.results for name, _, status in run.log if status == "failed")
+
+
+def places(run, name):
+    return [held for each, held, _ in run.log if each == name]
+
+
+@pytest.mark.parametrize("cross_check", [True, False])
+def test_a_retry_goes_to_other_devices(plan, cross_check):
+    tests = [shell("one", "", retries=4), shell("two", "", gpus=2, retries=1), shell("three", "", gpus=3, retries=1)]
+    run = Run(plan.of(*tests), dead(0, 1, 2, 3), jobs=1, cross_check=cross_check)
+    assert places(run, "one")[:5] == [(0,), (1,), (2,), (3,), (0,)]
+    assert places(run, "two") == [(0, 1), (2, 3)]
+    assert len(set(places(run, "three"))) == 2
+
+
+def test_a_retry_keeps_to_its_model_where_it_can(plan):
+    fails_on_gfx90a, one = dead(0, 3), plan(1, retries=2)
+    run = Run(one, fails_on_gfx90a, devices_of("gfx90a", "gfx942", "gfx942", "gfx90a"))
+    assert (run.red, places(run, "t000")) == (["t000"], [(0,), (3,), (0,)])
+    assert places(Run(one, fails_on_gfx90a, devices_of("gfx90a", *["gfx942"] * 3)), "t000") == [(0,), (1,)]

@@ -83,9 +83,9 @@ def _sections(report: Report) -> Iterator[tuple[str, Iterable[str]]]:
     yield "Did not run", _by_reason(case for case in report.cases("error") if case.never_started)
     differing = nodes.disagreements(report)
     yield "Where nodes disagree", [table(differing[0], differing[1:])] if differing else []
-    retried = (attempt for case in report.cases("flaky") for attempt in case.tries)
+    retried = (attempt for case in report.cases("flaky", "passed") for attempt in case.tries)
     yield (
-        "Failed tries of flaky cases",
+        "Failed tries of cases that then passed",
         (_failure(attempt, _OPEN_FAILURES + place) for place, attempt in enumerate(retried)),
     )
     yield "Skips", _by_reason(report.cases("skipped", "xfailed"))

@@ -72,7 +72,8 @@ class Recorder:
         if result.fails and self._suite and not result.is_problem:
             file = self._suite.files.get(result.spec)
             path = file.path_to_give if file else None
-            result.rerun = command_lines.for_rerun(self._suite.options, path, result.base_id)
+            options, label = self._suite.options, self._suite.backend.label
+            result.rerun = command_lines.for_rerun(options, path, result, label, self._devices)
         if result.fails or result.tries:
             self._name_devices(result)
         self._journal.write(Line(result=result))

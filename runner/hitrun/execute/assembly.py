@@ -136,6 +136,8 @@ def execute(
         loop = Loop(machine.supervisor, queue)
         graph = Graph(plan, loop, machine, programs, options, emit, list(timings), devices.inventory.devices)
         graph.on_whole_case = on_whole_case
+        if not on_whole_case:
+            programs.starter.probes.read_health_first(plan.cases)
         graph.run()
         machine.supervisor.end_all()  # What CTest's set-up tests left running.
     if programs.start_ups.dominate:

@@ -38,14 +38,18 @@ def _switches(switches: dict[str, bool]) -> list[str]:
     return [flag for flag, is_set in switches.items() if is_set]
 
 
+def _seconds(value: float | None) -> str:
+    return f"{value:f}".rstrip("0").rstrip(".") if value else ""
+
+
 def _conditions(options: Options) -> list[str]:
     """The options that decide how a case runs."""
-    timeout = options.cases.timeout
     values: dict[str, object] = {
         "--platform": options.machine.platform,
         "--sim": options.machine.sim,
         "--arch": ",".join(options.machine.arch),
-        "--timeout": f"{timeout:f}".rstrip("0").rstrip(".") if timeout else "",
+        "--timeout": _seconds(options.cases.timeout),
+        "--burn": _seconds(options.cases.burn),
         "--wrap": shlex.join(options.execution.wrap),
         "--build-dir": options.build.build_dir,
         "--sanitize": options.execution.sanitize,

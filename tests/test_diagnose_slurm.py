@@ -4,7 +4,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from hypothesis import example, given, settings
@@ -19,12 +18,12 @@ pytestmark = pytest.mark.xdist_group("slurm")
 SOUND = "model: mi300x\ncount: 4\n"
 WORKING = SOUND + "device: {health: {other_processes: 2, memory_used: 90GiB, temperature: 88, ecc_corrected: 500}}"
 SICK = SOUND + "devices: {2: {health: {ecc_uncorrected: 3}}}"
-# Slurm has one hook for all tests. It runs the current test's, and a health check only when one is asked for.
-DISPATCH = """#!/bin/sh
-export SLURM_CONF={conf}
-here=$(/bin/readlink {conf}.test) || exit 0
+# Slurm calls this, and it calls the hook: as a health check only when a test asks for one.
+WATCHER = """
+here=${0%/*}
 test -n "$SLURM_JOB_ID" || /bin/rm "$here/due-$SLURMD_NODENAME" || exit 0
-name=${{SLURM_JOB_ID:-$SLURMD_NODENAME}}
+export SLURM_CONF="$(/bin/cat "$here/conf")"
+name=${SLURM_JOB_ID:-$SLURMD_NODENAME}
 if test -e "$here/meet"; then
     : > "$here/meet/$name"
     until test "$(/bin/ls "$here/meet" | /usr/bin/wc -l)" = 2; do /bin/sleep 0.05; done
@@ -39,31 +38,30 @@ exit $code
 @pytest.fixture(scope="module")
 def slurm_variables():
     with cluster() as variables:
-        conf = Path(variables["SLURM_CONF"])
-        dispatch = conf.with_name("dispatch")
-        dispatch.write_text(DISPATCH.format(conf=conf))
-        dispatch.chmod(0o755)
-        conf.write_text(f"{conf.read_text()}Prolog={dispatch}\nHealthCheckProgram={dispatch}\nHealthCheckInterval=1\n")
-        subprocess.run([shutil.which("scontrol"), "reconfigure"], env=variables, check=True)
         yield variables
-
-
-def state(login, node):
-    return login.tool("sinfo", "-h", "-p", "main", "-n", node, "-o", "%T|%E").stdout.strip()
 
 
 @pytest.fixture
 def login(project, slurm_variables):
     project.env |= slurm_variables
-    wait_until(lambda: state(project, "n[1-2]") == "idle|none", 120)
     yield project
-    Path(slurm_variables["SLURM_CONF"] + ".test").unlink(missing_ok=True)
     if jobs := project.tool("squeue", "-h", "-o", "%i").stdout.split():
         project.tool("scancel", *jobs)
-    wait_until(lambda: not project.tool("squeue", "-h").stdout, 120)
-    for node in ("n1", "n2"):
-        if state(project, node).startswith("drain"):
-            project.tool("scontrol", "update", f"NodeName={node}", "State=UNDRAIN")
+    wait_until(lambda: not project.tool("squeue", "-h").stdout)
+
+
+@pytest.fixture
+def hooked(project):
+    """A cluster of the test's own, since a node is slow to come back from a drain."""
+    watcher = script(project, "watcher", WATCHER)
+    with cluster(f"Prolog={watcher}", f"HealthCheckProgram={watcher}", "HealthCheckInterval=1") as variables:
+        project.env |= variables
+        project.write("conf", variables["SLURM_CONF"])
+        yield project
+
+
+def state(login, node):
+    return login.tool("sinfo", "-h", "-p", "main", "-n", node, "-o", "%T|%E").stdout.strip()
 
 
 def script(login, name, text):
@@ -186,7 +184,6 @@ def install_hook(login, hitrun=None, **machines):
     text = text.replace("/var/cache/hitrun", str(login.on_simulator()[-1]))
     text = text.replace('options=""', f'options="--sim {login.path}/$SLURMD_NODENAME.yaml {login.path}/node.yaml"')
     login.write("hook", text).chmod(0o755)
-    Path(login.env["SLURM_CONF"] + ".test").symlink_to(login.path)
 
 
 def outcome(login, name):
@@ -196,49 +193,46 @@ def outcome(login, name):
 
 
 def health_check(login, node):
+    (login.path / f"done-{node}").unlink(missing_ok=True)
     login.write(f"due-{node}", "")
     return outcome(login, node)[0]
 
 
-def test_the_health_check_drains_a_sick_node_and_not_one_at_work(login):
-    occupy(login, "n1")
-    install_hook(login, n1=WORKING, n2=SICK)
-    assert (health_check(login, "n1"), state(login, "n1")) == ("0", "mixed|none")
-    assert (health_check(login, "n2"), state(login, "n2")) == (
+def test_the_health_check_drains_a_sick_node_and_not_one_at_work(hooked):
+    install_hook(hooked, n1=WORKING, n2=SICK)
+    occupy(hooked, "n1")
+    assert (health_check(hooked, "n1"), state(hooked, "n1")) == ("0", "mixed|none")
+    assert (health_check(hooked, "n2"), state(hooked, "n2")) == (
         "1",
         "drained|hitrun: 0000:0b:00.0: ecc_uncorrected: expected 0, actual 3",
     )
+    hooked.tool("scontrol", "update", "NodeName=n2", "State=DRAIN", "Reason=new fans", check=True)
+    assert (health_check(hooked, "n2"), state(hooked, "n2")) == ("1", "drained|new fans")
 
 
-def test_the_health_check_keeps_the_reason_for_an_earlier_drain(login):
-    install_hook(login, n2=SICK)
-    login.tool("scontrol", "update", "NodeName=n2", "State=DRAIN", "Reason=new fans", check=True)
-    assert (health_check(login, "n2"), state(login, "n2")) == ("1", "drained|new fans")
+def test_prologs_at_once_and_under_their_jobs_masks_pass(hooked):
+    install_hook(hooked, n1=WORKING)
+    (hooked.path / "meet").mkdir()
+    jobs = [submit(hooked, "-w", "n1", "--gpus=2", command=f"touch {hooked.path}/ran-{n}") for n in (1, 2)]
+    assert sorted(outcome(hooked, job) for job in jobs) == [["0", "0,1"], ["0", "2,3"]]
+    assert [(hooked.path / f"said-{job}").read_text() for job in jobs] == ["", ""]
+    wait_until(lambda: len(list(hooked.path.glob("ran-*"))) == 2)
 
 
-def test_prologs_at_once_and_under_their_jobs_masks_pass(login):
-    install_hook(login, n1=WORKING)
-    (login.path / "meet").mkdir()
-    jobs = [submit(login, "-w", "n1", "--gpus=2", command=f"touch {login.path}/ran-{n}") for n in (1, 2)]
-    assert sorted(outcome(login, job) for job in jobs) == [["0", "0,1"], ["0", "2,3"]]
-    assert [(login.path / f"said-{job}").read_text() for job in jobs] == ["", ""]
-    wait_until(lambda: len(list(login.path.glob("ran-*"))) == 2)
-
-
-def test_a_prolog_keeps_a_job_off_a_sick_node_and_its_reason_is_short(login):
-    install_hook(login, n2=SOUND + "device: {health: {ecc_uncorrected: 3}}")
-    job = submit(login, "-w", "n2", "--gpus=1", command=f"touch {login.path}/ran")
-    assert outcome(login, job)[0] == "1"
-    wait_until(lambda: state(login, "n2").startswith("drained"), 120)
-    reason = state(login, "n2").partition("|")[2]
-    assert (reason[:22], len(reason), (login.path / "ran").exists()) == ("hitrun: 0000:05:00.0: ", 120, False)
+def test_a_prolog_keeps_a_job_off_a_sick_node_and_its_reason_is_short(hooked):
+    install_hook(hooked, n2=SOUND + "device: {health: {ecc_uncorrected: 3}}")
+    job = submit(hooked, "-w", "n2", "--gpus=1", command=f"touch {hooked.path}/ran")
+    assert outcome(hooked, job)[0] == "1"
+    wait_until(lambda: state(hooked, "n2").startswith("drained"), 120)
+    reason = state(hooked, "n2").partition("|")[2]
+    assert (reason[:22], len(reason), (hooked.path / "ran").exists()) == ("hitrun: 0000:05:00.0: ", 120, False)
 
 
 @pytest.mark.parametrize("hitrun", [f"exec {sys.executable} -m no_such_module", "exec /no/such/python"])
-def test_a_hitrun_that_cannot_start_drains_nothing(login, hitrun):
-    install_hook(login, hitrun, n1=SICK)
-    assert health_check(login, "n1") == "1"
-    assert "could not check" in (login.path / "said-n1").read_text()
-    assert outcome(login, submit(login, "-w", "n1", command=f"touch {login.path}/ran")) == ["0"]
-    wait_until((login.path / "ran").exists)
-    assert state(login, "n1").endswith("|none")
+def test_a_hitrun_that_cannot_start_drains_nothing(hooked, hitrun):
+    install_hook(hooked, hitrun, n1=SICK)
+    assert health_check(hooked, "n1") == "1"
+    assert "could not check" in (hooked.path / "said-n1").read_text()
+    assert outcome(hooked, submit(hooked, "-w", "n1", command=f"touch {hooked.path}/ran")) == ["0"]
+    wait_until((hooked.path / "ran").exists)
+    assert state(hooked, "n1").endswith("|none")

@@ -11,12 +11,23 @@ inline hipError_t fail(int error) { return static_cast<hipError_t>(remember(erro
 
 int& current_device();
 
+// Frees what hipDeviceReset frees on AMD.
+void free_memory_of(int device);
+
 }  // namespace sim
 
 // Every call first refuses a process with no devices, then a null pointer, then a bad ordinal.
 #define SIM_ENTER(arguments_valid, device)                                                  \
   do {                                                                                      \
+    sim::begin_call();                                                                      \
     if (const int error = sim::machine().visible.error) return sim::fail(error);            \
     if (!(arguments_valid)) return sim::fail(sim::kInvalidValue);                           \
     if (const int error = sim::machine().refuses(device)) return sim::fail(error);          \
+  } while (false)
+
+// Some of AMD's calls look at the ordinal before the pointer.
+#define SIM_ENTER_DEVICE_FIRST(arguments_valid, device) \
+  do {                                                  \
+    SIM_ENTER(true, device);                            \
+    SIM_ENTER(arguments_valid, device);                 \
   } while (false)

@@ -7,6 +7,8 @@
 
 namespace sim {
 
+constexpr int kMaxDevices = 64;
+
 // The numbers that both vendors give these errors.
 enum Error { kSuccess = 0, kInvalidValue = 1, kNoDevice = 100, kInvalidDevice = 101 };
 
@@ -32,6 +34,8 @@ struct Machine {
   Visible visible;
 
   const Device& at(int ordinal) const { return devices[visible.physical[ordinal]]; }
+  // HIP's version as 602 for 6.2. A file that gives none has the rules that the tests compare with the real runtime.
+  int hip_release() const { return runtime ? runtime / 100000 : 603; }
   std::vector<int> listed() const;  // The physical devices before any mask.
   Error refuses(int ordinal) const;
 };
@@ -43,5 +47,8 @@ Visible apply_masks(const Machine& machine);
 
 // Keeps a failure for hipGetLastError.
 int remember(int error);
+
+// Starts a call. Before HIP 7 the last error is the result of the last call, even if that succeeded.
+void begin_call();
 
 }  // namespace sim

@@ -21,9 +21,9 @@ std::vector<std::string> entries_of(const std::string& mask) {
   return entries;
 }
 
-std::string trimmed(const std::string& text) {
-  const size_t first = text.find_first_not_of(" \t");
-  return first == std::string::npos ? "" : text.substr(first, text.find_last_not_of(" \t") - first + 1);
+std::string trimmed(const std::string& text, const char* blanks = " \t") {
+  const size_t first = text.find_first_not_of(blanks);
+  return first == std::string::npos ? "" : text.substr(first, text.find_last_not_of(blanks) - first + 1);
 }
 
 std::string lower(std::string text) {
@@ -51,14 +51,14 @@ Ordinals rocr(const Machine& machine, const Ordinals& all, const std::string& ma
   std::vector<std::string> entries = entries_of(mask);
   entries.resize(std::min(entries.size(), all.size()));
   for (const std::string& raw : entries) {
-    const std::string entry = trimmed(raw);
+    const std::string entry = trimmed(raw, " \t\n\v\f\r");
     if (entry.empty()) return {};  // The real runtime fails to start.
     int device = kNone;
     if (starts_with(lower(entry), "gpu-")) {
       if (entry.size() >= 5 && entry.size() <= 20 && lower(entry) != "gpu-xx") device = only_uuid_match(machine, entry);
     } else {
       char* end = nullptr;
-      const long ordinal = std::strtol(entry.c_str(), &end, 0);
+      const int ordinal = static_cast<int>(std::strtol(entry.c_str(), &end, 0));  // It keeps 32 bits.
       if (!*end) device = pick(all, ordinal);
     }
     if (device == kNone || has(chosen, device)) break;
@@ -67,12 +67,21 @@ Ordinals rocr(const Machine& machine, const Ordinals& all, const std::string& ma
   return chosen;
 }
 
-Ordinals hip(const Machine& machine, const Ordinals& from, std::string mask) {
-  if (mask.size() >= 2 && mask.front() == '"' && mask.back() == '"') mask = mask.substr(1, mask.size() - 2);
+// A variable as HIP keeps it, where the empty text means that it is not set.
+std::string hip_setting(const Machine& machine, const char* name) {
+  const char* value = std::getenv(name);
+  if (!value) return "";
+  if (!*value) return machine.hip_release() < 505 ? "" : " ";
+  const std::string bare = trimmed(value, " ");
+  const bool is_quoted = bare.size() >= 2 && bare.front() == '"' && bare.back() == '"';
+  return is_quoted ? bare.substr(1, bare.size() - 2) : value;
+}
+
+Ordinals hip(const Machine& machine, const Ordinals& from, const std::string& mask) {
   Ordinals chosen;
   for (const std::string& entry : entries_of(mask)) {
     int device = kNone;
-    if (starts_with(entry, "GPU-")) {
+    if (starts_with(entry, "GPU-") && machine.hip_release() >= 602) {
       const auto first = std::find_if(from.begin(), from.end(),
                                       [&](int index) { return starts_with(machine.devices[index].uuid, entry); });
       if (first != from.end()) device = *first;
@@ -121,8 +130,9 @@ Visible apply_masks(const Machine& machine) {
   const char* cuda_mask = std::getenv("CUDA_VISIBLE_DEVICES");
   if (!machine.ignores_masks && machine.amd) {
     if (const char* mask = std::getenv("ROCR_VISIBLE_DEVICES")) seen = rocr(machine, seen, mask);
-    const char* hip_mask = std::getenv("HIP_VISIBLE_DEVICES");
-    if (hip_mask || cuda_mask) seen = hip(machine, seen, hip_mask ? hip_mask : cuda_mask);
+    std::string mask = hip_setting(machine, "HIP_VISIBLE_DEVICES");
+    if (mask.empty()) mask = hip_setting(machine, "CUDA_VISIBLE_DEVICES");
+    if (!mask.empty()) seen = hip(machine, seen, mask);
   } else if (!machine.ignores_masks && cuda_mask) {
     visible = cuda(machine, seen, cuda_mask);
   }

@@ -15,10 +15,12 @@ namespace {
 // Address ranges of one sort: device memory, pinned host memory or registered host memory.
 class Ranges {
  public:
-  bool add(const void* start, size_t size) {
+  using Sizes = std::map<const char*, size_t>;
+
+  bool add(const void* start, size_t size, bool may_overlap = false) {
     const std::lock_guard<std::mutex> guard(mutex_);
-    if (overlaps(static_cast<const char*>(start), size)) return false;
-    sizes_[static_cast<const char*>(start)] = size;
+    if (!may_overlap && overlaps(static_cast<const char*>(start), size)) return false;
+    sizes_.emplace(static_cast<const char*>(start), size);
     return true;
   }
 
@@ -35,10 +37,20 @@ class Ranges {
   size_t room(const void* address) {
     const std::lock_guard<std::mutex> guard(mutex_);
     const char* at = static_cast<const char*>(address);
-    auto next = sizes_.upper_bound(at);
-    if (next == sizes_.begin()) return 0;
-    --next;
-    return at < next->first + next->second ? next->first + next->second - at : 0;
+    const auto range = holding(at);
+    return range == sizes_.end() ? 0 : range->first + range->second - at;
+  }
+
+  // The start of the range that holds this address; null outside every range.
+  void* start_of(const void* address) {
+    const std::lock_guard<std::mutex> guard(mutex_);
+    const auto range = holding(static_cast<const char*>(address));
+    return range == sizes_.end() ? nullptr : const_cast<char*>(range->first);
+  }
+
+  Sizes remove_all() {
+    const std::lock_guard<std::mutex> guard(mutex_);
+    return std::exchange(sizes_, {});
   }
 
   size_t total() {
@@ -49,19 +61,24 @@ class Ranges {
   }
 
  private:
+  Sizes::const_iterator holding(const char* at) const {
+    auto next = sizes_.upper_bound(at);
+    if (next == sizes_.begin()) return sizes_.end();
+    --next;
+    return at < next->first + next->second ? next : sizes_.end();
+  }
+
   bool overlaps(const char* start, size_t size) const {
     auto next = sizes_.lower_bound(start + size);
     return next != sizes_.begin() && (--next, next->first + next->second > start);
   }
 
   std::mutex mutex_;
-  std::map<const char*, size_t> sizes_;
+  Sizes sizes_;
 };
 
-constexpr int kMaxDevices = 64;
-
 struct Memory {
-  Ranges device[kMaxDevices], pinned, registered;
+  Ranges device[sim::kMaxDevices], pinned, registered;
 };
 
 Memory& memory() {
@@ -74,6 +91,8 @@ size_t device_room(const void* address) {
     if (const size_t room = ranges.room(address)) return room;
   return 0;
 }
+
+bool is_amd() { return sim::machine().amd; }
 
 size_t capacity() { return sim::machine().at(sim::current_device()).number("totalGlobalMem"); }
 
@@ -90,9 +109,22 @@ hipError_t allocate(Ranges& ranges, void** pointer, size_t size) {
 }
 
 bool release(Ranges& ranges, void* pointer) {
+  if (is_amd()) pointer = ranges.start_of(pointer);  // Any address within it will do.
   const size_t size = ranges.remove(pointer);
   return size && munmap(pointer, size) == 0;
 }
+
+void release_all(Ranges& ranges) {
+  for (const auto& [start, size] : ranges.remove_all()) munmap(const_cast<char*>(start), size);
+}
+
+bool release_device_memory(void* pointer) {
+  return std::any_of(std::begin(memory().device), std::end(memory().device),
+                     [&](Ranges& ranges) { return release(ranges, pointer); });
+}
+
+// Each of AMD's calls that end an allocation takes either sort.
+bool release_any(void* pointer) { return release_device_memory(pointer) || release(memory().pinned, pointer); }
 
 bool fits(const void* address, size_t size) {
   const size_t room = device_room(address);
@@ -128,6 +160,14 @@ hipError_t copy(void* destination, const void* source, size_t size, bool broken)
 
 }  // namespace
 
+void sim::free_memory_of(int device) {
+  release_all(memory().device[device]);
+  // Host memory belongs to all visible devices together.
+  if (machine().visible.physical.size() > 1) return;
+  release_all(memory().pinned);
+  memory().registered.remove_all();
+}
+
 hipError_t hipMemGetInfo(size_t* available, size_t* total) {
   SIM_ENTER(true, 0);
   if (available) *available = capacity() - memory().device[sim::current_device()].total();
@@ -137,20 +177,20 @@ hipError_t hipMemGetInfo(size_t* available, size_t* total) {
 
 hipError_t hipMalloc(void** pointer, size_t size) {
   SIM_ENTER(pointer, 0);
+  if (is_amd() && size > capacity()) return fail(hipErrorOutOfMemory);  // And leaves the pointer as it was.
   *pointer = nullptr;
   if (is_broken(sim::current_device())) return fail(hipErrorUnknown);
   return allocate(memory().device[sim::current_device()], pointer, size);
 }
 
 hipError_t hipFree(void* pointer) {
-  SIM_ENTER(true, 0);
-  for (Ranges& ranges : memory().device)
-    if (!pointer || release(ranges, pointer)) return hipSuccess;
-  return fail(hipErrorInvalidValue);
+  SIM_ENTER(!pointer || (is_amd() ? release_any(pointer) : release_device_memory(pointer)), 0);
+  return hipSuccess;
 }
 
 hipError_t hipMemset(void* destination, int byte, size_t size) {
-  SIM_ENTER(size <= device_room(destination) || size <= memory().pinned.room(destination), 0);
+  const size_t registered = is_amd() ? memory().registered.room(destination) : 0;
+  SIM_ENTER(size <= std::max({device_room(destination), memory().pinned.room(destination), registered}), 0);
   if (size) std::memset(destination, byte, size);
   return hipSuccess;
 }
@@ -168,32 +208,43 @@ hipError_t hipMemcpyPeer(void* destination, int dst, const void* source, int src
   return copy(destination, source, size, is_broken(dst) || is_broken(src));
 }
 
-hipError_t hipHostAlloc(void** pointer, size_t size, unsigned int) {
-  SIM_ENTER(pointer, 0);
+hipError_t hipHostAlloc(void** pointer, size_t size, unsigned int flags) {
+  SIM_ENTER(pointer && (!is_amd() || flags <= 0x7), 0);
   return allocate(memory().pinned, pointer, size);
 }
 
 #ifndef HITRUN_BARE_CUDA
-hipError_t hipHostMalloc(void** pointer, size_t size, unsigned int flags) { return hipHostAlloc(pointer, size, flags); }
+hipError_t hipHostMalloc(void** pointer, size_t size, unsigned int flags) {
+  constexpr unsigned int kCoherentAndNot = 0xc0000000;
+  SIM_ENTER(pointer, 0);
+  *pointer = nullptr;
+  if (size && (flags & kCoherentAndNot) == kCoherentAndNot) return fail(hipErrorInvalidValue);
+  return allocate(memory().pinned, pointer, size);
+}
 #endif
 
 hipError_t hipHostFree(void* pointer) {
-  SIM_ENTER(!pointer || release(memory().pinned, pointer), 0);
+  SIM_ENTER(!pointer || (is_amd() ? release_any(pointer) : release(memory().pinned, pointer)), 0);
   return hipSuccess;
 }
 
-hipError_t hipHostRegister(void* pointer, size_t size, unsigned int) {
+hipError_t hipHostRegister(void* pointer, size_t size, unsigned int flags) {
   SIM_ENTER(pointer && size, 0);
-  return memory().registered.add(pointer, size) ? hipSuccess : fail(hipErrorHostMemoryAlreadyRegistered);
+  if (is_amd() && (flags > 0xf || device_room(pointer) || memory().pinned.room(pointer)))
+    return fail(hipErrorInvalidValue);
+  const bool is_added = memory().registered.add(pointer, size, /*may_overlap=*/is_amd());
+  return is_added ? hipSuccess : fail(hipErrorHostMemoryAlreadyRegistered);
 }
 
 hipError_t hipHostUnregister(void* pointer) {
   SIM_ENTER(pointer, 0);
-  return memory().registered.remove(pointer) ? hipSuccess : fail(hipErrorHostMemoryNotRegistered);
+  const bool is_removed = memory().registered.remove(pointer) || (is_amd() && release_any(pointer));
+  return is_removed ? hipSuccess : fail(hipErrorHostMemoryNotRegistered);
 }
 
 hipError_t hipHostGetDevicePointer(void** mapped, void* pointer, unsigned int flags) {
-  SIM_ENTER(mapped && flags == 0 && (memory().registered.room(pointer) || memory().pinned.room(pointer)), 0);
+  const bool is_mapped = memory().registered.room(pointer) || memory().pinned.room(pointer);
+  SIM_ENTER(mapped && flags == 0 && (is_mapped || (is_amd() && device_room(pointer))), 0);
   *mapped = pointer;
   return hipSuccess;
 }

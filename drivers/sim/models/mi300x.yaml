@@ -1,33 +1,45 @@
-# AMD Instinct MI300X. Only the values marked "reported" come from public reports of real cards.
-# Every other value is assumed: none was read from hardware.
+# AMD Instinct MI300X, as AMD's runtime 6.3 reports it over the tests' stand-in for the kernel driver.
+# No value was read from a card here. docs/simulator.md lists where this differs from that runtime.
 version: 1
 platform: amd
-runtime: "6.2.0"
+runtime: "6.3.42134"
 device:
   properties:
-    name: AMD Instinct MI300X  # reported
-    gcnArchName: "gfx942:sramecc+:xnack-"  # reported
+    name: AMD Instinct MI300X
+    gcnArchName: "gfx942:sramecc+:xnack-"
+    asyncEngineCount: 8
     clockInstructionRate: 1000000
-    isLargeBar: 1
-    regsPerMultiprocessor: 65536
-    sharedMemPerMultiprocessor: 65536
-    unifiedAddressing: 1
+    deviceOverlap: 1
+    globalL1CacheSupported: 1
+    hostNativeAtomicSupported: 1
     hostRegisterSupported: 1
+    ipcEventSupported: 1
+    isLargeBar: 1
+    localL1CacheSupported: 1
+    maxBlocksPerMultiProcessor: 2
     memoryPoolsSupported: 1
+    memoryPoolSupportedHandleTypes: 1
+    persistingL2CacheMaxSize: 4096KiB
+    regsPerMultiprocessor: 65536
+    sharedMemPerBlockOptin: 64KiB
+    sharedMemPerMultiprocessor: 19922944  # The runtime gives the sum over all multiprocessors.
+    streamPrioritiesSupported: 1
+    surfaceAlignment: 256
   attributes:
-    ComputeCapabilityMajor: 9  # reported
-    ComputeCapabilityMinor: 4  # reported
-    MultiprocessorCount: 304  # reported
-    ClockRate: 2100000  # reported
-    TotalGlobalMem: 206141652992  # reported
-    MemoryClockRate: 1300000  # reported
-    L2CacheSize: 4096KiB  # reported
-    WarpSize: 64  # reported
-    MaxThreadsPerBlock: 1024  # reported
-    MaxThreadsPerMultiProcessor: 2048  # reported
-    MaxSharedMemoryPerBlock: 64KiB  # reported
+    # From public reports of real cards.
+    ComputeCapabilityMajor: 9
+    ComputeCapabilityMinor: 4
+    MultiprocessorCount: 304
+    ClockRate: 2100000
+    TotalGlobalMem: 206141652992
+    MemoryClockRate: 1300000
+    L2CacheSize: 4096KiB
+    WarpSize: 64
+    MaxThreadsPerBlock: 1024
+    MaxThreadsPerMultiProcessor: 2048
+    MaxSharedMemoryPerBlock: 64KiB
 
-    # Assumed, from here to the end.
+    # The runtime's answers. Some, such as EccEnabled and AsicRevision, only repeat what the stand-in tells it.
     EccEnabled: 0
     CanMapHostMemory: 1
     ComputeMode: 0
@@ -47,15 +59,15 @@ device:
     MaxGridDimX: 2147483647
     MaxGridDimY: 65536
     MaxGridDimZ: 65536
-    MaxSurface1D: 16384
-    MaxTexture1DWidth: 16384
-    MaxTexture1DLinear: 2147483647
-    MaxTexture2DWidth: 16384
-    MaxTexture2DHeight: 16384
-    MaxTexture3DWidth: 16384
-    MaxTexture3DHeight: 16384
-    MaxTexture3DDepth: 8192
-    MaxPitch: 206141652992
+    MaxSurface1D: 0
+    MaxTexture1DWidth: 0
+    MaxTexture1DLinear: 0
+    MaxTexture2DWidth: 0
+    MaxTexture2DHeight: 0
+    MaxTexture3DWidth: 0
+    MaxTexture3DHeight: 0
+    MaxTexture3DDepth: 0
+    MaxPitch: 2147483647
     MemoryBusWidth: 8192
     PageableMemoryAccess: 0
     PageableMemoryAccessUsesHostPageTables: 0
@@ -63,12 +75,11 @@ device:
     MaxRegistersPerMultiprocessor: 65536
     TextureAlignment: 256
     TexturePitchAlignment: 256
-    TotalConstantMemory: 206141652992
+    TotalConstantMemory: 2147483647
     MemoryPoolsSupported: 1
     UnifiedAddressing: 1
     VirtualMemoryManagementSupported: 1
     HostRegisterSupported: 1
-    ClockInstructionRate: 1000000
     MaxSharedMemoryPerMultiprocessor: 64KiB
     HdpMemFlushCntl: 0x7f5a00001000
     HdpRegFlushCntl: 0x7f5a00001004
@@ -83,8 +94,25 @@ device:
     PhysicalMultiProcessorCount: 304
     FineGrainSupport: 1
     WallClockRate: 100000
-    NumberOfXccs: 8
-    ExpertSchedMode: 0
+    AccessPolicyMaxWindowSize: 0
+    AsyncEngineCount: 8
+    CanUseHostPointerForRegisteredMem: 0
+    ComputePreemptionSupported: 0
+    DeviceOverlap: 1
+    GlobalL1CacheSupported: 1
+    HostNativeAtomicSupported: 1
+    LuidDeviceNodeMask: 0
+    MaxBlocksPerMultiProcessor: 2
+    MaxTexture1DMipmap: 0
+    MaxTextureCubemap: 0
+    MemoryPoolSupportedHandleTypes: 1
+    MultiGpuBoardGroupID: 0
+    PersistingL2CacheMaxSize: 4096KiB
+    ReservedSharedMemPerBlock: 0
+    SharedMemPerBlockOptin: 64KiB
+    SharedMemPerMultiprocessor: 19922944
+    StreamPrioritiesSupported: 1
+    SurfaceAlignment: 256
   health:  # Assumed: an idle, healthy card.
     ecc_uncorrected: 0
     ecc_corrected: 0

@@ -18,7 +18,7 @@ from hitrun.spec.tree import Node, read_tree
 
 MACHINE_VARIABLE = "HITRUN_SIM_MACHINE"
 MAX_DEVICES = 64
-MODELS = ("mi300x", "h200")
+MODELS = ("mi300x", "mi210", "h200")
 HEALTH_NAMES = (
     "ecc_uncorrected",
     "ecc_corrected",
@@ -169,7 +169,7 @@ def _read(path: str) -> tuple[dict[str, Any], Node]:
         said["device"] = {key: model["device"][key] | common.get(key, {}) for key in _VALUES}
         said = model | said | {"p2p": model["p2p"] | said.get("p2p", {})}
     if "platform" not in said:
-        raise root.fault(f"a machine file needs `platform`, or a `model` to start from: {' or '.join(MODELS)}")
+        raise root.fault(f"a machine file needs `platform`, or a `model` to start from: {', '.join(MODELS)}")
     return said, root
 
 

@@ -12,7 +12,8 @@ from hitrun.platforms import BY_NAME, catalogue
 from hitrun.platforms.inventory import Device, Inventory, Link, dotted
 from hitrun.platforms.masks import DeviceSpace
 
-_ADDRESS = ("PciDomainID", "PciBusId", "PciDeviceId", "pciDomainID", "pciBusID", "pciDeviceID")
+_ADDRESS_ATTRIBUTES = ("PciDomainID", "PciBusId", "PciDeviceId")
+_ADDRESS = (*_ADDRESS_ATTRIBUTES, "pciDomainID", "pciBusID", "pciDeviceID")
 # Drivers keep different amounts of memory for themselves, and retire pages.
 _MEMORY_TOLERANCE = 0.02
 # With more devices, a row for each would pass the limits of an expression.
@@ -42,10 +43,12 @@ def machine_file(inventory: Inventory) -> str:
     p2p = _shared([link.attributes for link in inventory.links])
     devices = {}
     for ordinal, device in enumerate(inventory.devices):
+        # The simulator would answer these from the address.
+        lacking = {name: "unsupported" for name in _ADDRESS_ATTRIBUTES if name not in device.attributes}
         own = {
             "uuid": device.uuid,
             "pci": device.pci,
-            "attributes": _beyond(device.attributes, attributes),
+            "attributes": _beyond(device.attributes, attributes) | lacking,
             "properties": _beyond(device.properties, implied | properties),
         }
         devices[ordinal] = {key: value for key, value in own.items() if value}
@@ -147,4 +150,4 @@ def snapshot_warnings(inventory: Inventory, space: DeviceSpace) -> list[str]:
             f"this snapshot pins dead links, with no peer access from device {', '.join(dead[:_MOST_LINKS_NAMED])}"
             f"{more}. A node on which they work will fail it"
         )
-    return warnings
+    return [" ".join(warning.split()) for warning in warnings]  # Each becomes a comment, so it must be one line.

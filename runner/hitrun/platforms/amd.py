@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fnmatch
-import glob
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -64,6 +63,8 @@ class Amd(Platform):
     simulator_arch = COMMON_ARCH
 
     def why_no_access(self) -> str:
+        import glob
+
         if not self.has_driver():
             return ""
         render_nodes = glob.glob("/dev/dri/renderD*")

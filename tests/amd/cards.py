@@ -101,6 +101,10 @@ class Device:
     partition: int
 
     @property
+    def pci(self):
+        return f"{self.card.pci[:-1]}{self.partition}"
+
+    @property
     def kfd_node(self):
         return self.index + 1  # The CPU is node 0.
 

@@ -85,6 +85,17 @@ class Node:
         """Shared by all nodes, so that the probe is built once."""
         return self.project.shared_builds / f"hip-{self.runtime}"
 
+    @property
+    def print_addresses(self):
+        """A command that asks the runtime, without hitrun, which devices it shows."""
+        return [
+            sys.executable,
+            "-I",
+            "-S",
+            str(Path(__file__).with_name("print_addresses.py")),
+            str(self.runtime.library),
+        ]
+
     def start(self, *words, env=None, **how):
         # The platform is named for a machine that has NVIDIA's driver too.
         options = ["--platform", "amd", "--build-dir", self.build_dir]

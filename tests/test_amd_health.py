@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 
 import pytest
@@ -25,6 +26,11 @@ def readings(node, name):
     return [device["health"][name] for device in shown(node)["devices"]]
 
 
+def section(table, index):
+    """What one of rocm-smi's tables says of a card."""
+    return table.partition(f"GPU[{index}]")[2].partition("GPU[")[0]
+
+
 def add_process(node, pid, memory=(), queues=()):
     """By the index of each device on which it has memory, or a queue."""
     files = {f"vram_{device.gpu_id}": 4096 * (device.index in memory) for device in node.devices}
@@ -39,8 +45,18 @@ def test_the_readings_agree_with_rocm_smi(project):
     said = node.rocm_smi("--showbus", "--showtemp", "--showreplaycount", "--showmeminfo", "vram", "--json").stdout
     errors = node.rocm_smi("--showrasinfo", "umc").stdout
     pages = node.rocm_smi("--showpagesinfo").stdout
-    print(said, errors, pages)
-    assert 0
+    ours = {device["pci"]: device["health"] for device in shown(node)["devices"]}
+    cards = json.loads(said)
+    assert len(cards) == len(ours) == 3
+    for name, theirs in cards.items():
+        health, index = ours[theirs["PCI Bus"].lower()], name.removeprefix("card")
+        assert health["temperature"] == float(theirs["Temperature (Sensor junction) (C)"])
+        assert health["pcie_replays"] == int(theirs["PCIe Replay Count"])
+        assert health["memory_used"] == int(theirs["VRAM Total Used Memory (B)"])
+        counts = re.search(r"UMC +ENABLED +(\d+) +(\d+)", section(errors, index)).groups()
+        assert (health["ecc_corrected"], health["ecc_uncorrected"]) == tuple(map(int, counts))
+        assert health["bad_pages_pending"] == len(re.findall("pending|unreservable", section(pages, index)))
+    assert list(ours[node.cards[1].pci].values())[:3] == [3, 50, 3]
 
 
 def test_a_partition_has_the_readings_of_its_card_and_processes_of_its_own(project):

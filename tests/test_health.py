@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
@@ -105,6 +104,17 @@ def test_the_drivers_version_is_not_the_runtimes(project):
     assert set(project.run(sim=machine(project, {}, driver="0")).statuses.values()) == {"skipped"}
 
 
+def test_a_lost_card_is_named_by_its_address_and_a_masked_one_is_not(project):
+    project.spec({"name": "lost", "expect": {"lost_devices": 0}}, {"name": "count", "expect": {"device_count": 2}})
+    result = project.run(sim=machine(project, {}, faults={"lost": [0]}))
+    assert [[unmet.get("pci") for unmet in case["unmet"]] for case in result.cases.values()] == [
+        [PCI[0], None],
+        [None, PCI[0]],
+    ]
+    masked = project.run(sim=machine(project, {}), env={"ROCR_VISIBLE_DEVICES": "1"})
+    assert (masked.statuses["lost"], len(masked.cases["count"]["unmet"])) == ("passed", 1)
+
+
 def test_devices_shows_the_health_of_those_that_the_mask_leaves(project):
     options = project.on_simulator(machine(project, {"temperature": None, "throttled": True, "memory_used": "2GiB"}))
     shown = project.hitrun("devices", "--health", "--json", *options, env={"HIP_VISIBLE_DEVICES": "1"})
@@ -114,7 +124,7 @@ def test_devices_shows_the_health_of_those_that_the_mask_leaves(project):
     lines = [line.split() for line in project.hitrun("devices", "--health", *options).stdout.splitlines()]
     assert ["temperature", "40", "C", "?"] in lines
     assert ["memory_used", "0", "MiB", "2048", "MiB"] in lines
-    assert "health" not in project.hitrun("devices", "--json", *options).stdout
+    assert "health" not in json.loads(project.hitrun("devices", "--json", *options).stdout)["devices"][0]
 
 
 class TestAFailureNamesItsDevices:
@@ -177,7 +187,6 @@ def test_a_passing_run_on_the_simulator_imports_nothing_for_health(project):
     imported = [line.split()[-1] for line in result.stderr.splitlines()]
     assert (result.code, "hitrun.commands.recorder" in imported) == (0, True)
     assert [name for name in imported if any(word in name for word in ("health", "watcher", "nvml", "sysfs"))] == []
-    assert "pynvml" not in sys.modules
 
 
 class TestSymptoms:

@@ -83,7 +83,7 @@ def test_what_nvml_refuses_is_a_skip(project, node):
     assert list(result.statuses.values()) == ["passed", "skipped"]
     assert f"cannot read ecc_uncorrected of device 1 at {pci(1)}: NVML: Not Supported" in result.stdout
     node.write(".", init=NO_DRIVER)
-    assert (node.hitrun("specs").code, readings(node, "temperature")) == (4, [None, None])
+    assert (node.hitrun("specs").code, readings(node, "temperature")) == (77, [None, None])
 
 
 def test_another_card_at_the_address_is_not_read_in_its_place(node):

@@ -39,7 +39,7 @@ def pci(card):
 
 
 class Node:
-    """`shown` are the cards that the runtime lists, in its order. Its folder is the root of /sys, /proc and /dev too."""
+    """`shown` are the cards that the runtime lists, in its order. `root` holds its /sys, /proc and /dev too."""
 
     def __init__(self, project, count=2, shown=None):
         need("nvcc")

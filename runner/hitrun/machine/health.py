@@ -25,6 +25,12 @@ def simulated_health(backend: Backend, device: Address) -> Health:
     return Health(unread=_NOT_OURS)
 
 
+def _simulated_losses(backend: Backend) -> LostCards:
+    if not backend.simulator:
+        return LostCards(unread=_NOT_OURS)
+    return LostCards({each.pci: "the runtime does not show it" for each in backend.simulator.devices if each.is_lost})
+
+
 class Inquiry:
     """One run of the child, which several cases may share. Await its process, if it has one, before asking it."""
 
@@ -67,7 +73,7 @@ class Inquiry:
 
     def lost(self) -> LostCards:
         if not self.process:
-            return LostCards() if self._backend.simulator else LostCards(unread=_NOT_OURS)
+            return _simulated_losses(self._backend)
         for message in messages(self._output.stdout_bytes.splitlines()):
             if isinstance(message, Lost):
                 return message.cards

@@ -128,7 +128,7 @@ class Nvml(Reader):
 
     def processes(self, device: Address) -> set[int]:
         own, _ = _find(device)
-        return {process.pid for process in _ask(nvml.nvmlDeviceGetComputeRunningProcesses, own)}
+        return {process.pid for process in _ask(nvml.nvmlDeviceGetComputeRunningProcesses_v3, own)}
 
     def card_of(self, pci: str) -> str:
         return sysfs.pci_name(pci)

@@ -43,6 +43,8 @@ class SelectionOptions(Struct, frozen=True):
     timings: str = ""
     ctest: str = ""
     gpus_per_test: int | None = None
+    quick: bool = False  # Only the tests that start no program and wait for nothing.
+    nodes: tuple[str, ...] = ()  # Those of `--slurm-nodes`, or in one of its jobs that job's.
 
 
 class CaseOptions(Struct, frozen=True):
@@ -51,6 +53,7 @@ class CaseOptions(Struct, frozen=True):
     timeout: float | None = None
     retries: int | None = None
     repeat: int = 1
+    burn: float | None = None
     slots_per_gpu: int = 1
 
 
@@ -64,6 +67,7 @@ class ExecutionOptions(Struct, frozen=True):
     ctest_config: str = ""
     sanitize: str = ""
     batch: bool = False
+    pin_devices: tuple[str, ...] = ()
     cross_check: bool = True
     holder: str = ""  # The socket of the process that holds the fixtures of CTest's run.
 
@@ -78,6 +82,7 @@ class SlurmOptions(Struct, frozen=True):
     slurm: int = 0
     slurm_nodes: str = ""
     sbatch: tuple[str, ...] = ()
+    node_wait: float | None = None
 
     @property
     def is_used(self) -> bool:

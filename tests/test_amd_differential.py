@@ -13,7 +13,7 @@ from amd.node import Node
 from amd.runtimes import HIP_5_2, HIP_6_3
 from harness import ROOT, Project
 from hitrun.platforms import catalogue
-from hitrun.platforms.variables import CUDA, HIP, ROCR
+from hitrun.platforms.variables import HIP
 
 SEED = 14
 # The differences that are meant. docs/simulator.md has the same table.
@@ -143,12 +143,9 @@ def test_masks_on_other_nodes(project, shape, machine):
 
 
 def test_masks_follow_the_version_of_the_runtime(project):
-    def aborts(session):
-        """Debian's ROCr does so on a blank entry."""
-        return re.search(r"(^|,)\s*,|(^|,)\s+$", session["env"].get(ROCR, ""))
-
     twins = Twins(project, "mi210", {"runtime": "5.2"}, HIP_5_2)
-    sessions = [each for each in hip_sessions.odd_masks(twins.uuids) if not aborts(each) and CUDA not in each["env"]]
+    # It is HIP's reading that changed. Debian's ROCr aborts on a blank entry.
+    sessions = [each for each in hip_sessions.odd_masks(twins.uuids) if HIP in each["env"]]
     assert twins.differences(sessions) == []
 
 

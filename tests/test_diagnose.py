@@ -89,7 +89,9 @@ def test_what_keeps_hitrun_from_checking_is_no_sick_card(project):
         unbuilt
     )
     project.write("broken.cpp", "not C++")
-    project.spec({"name": "t", "each": "device", "run": "p"}, build={"p": {"sources": "../broken.cpp", "host_only": True}})
+    project.spec(
+        {"name": "t", "each": "device", "run": "p"}, build={"p": {"sources": "../broken.cpp", "host_only": True}}
+    )
     miswritten = diagnose(project, "specs", "--only", "a::t", "--only", "runtime::masks")
     assert (miswritten.code, miswritten.verdict[:18], miswritten.blamed) == (1, "hitrun: UNDECIDED:", []), miswritten
     strict = diagnose(project, "-k", "patterns|masks", "--fail-on-skip")

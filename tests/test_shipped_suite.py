@@ -3,7 +3,9 @@ import pytest
 from harness import HAS_NVIDIA, SPECS, need, needs_no_gpu
 
 
-@pytest.mark.parametrize("sim", ["mi300x:1", "mi300x:2", "mi300x:4", "mi300x:8", "h200:1", "h200:2", "h200:4"])
+@pytest.mark.parametrize(
+    "sim", ["mi300x:1", "mi300x:2", "mi300x:4", "mi300x:8", "mi210:1", "mi210:4", "h200:1", "h200:2", "h200:4"]
+)
 def test_passes_on_every_healthy_machine(project, sim):
     result = project.run(path=SPECS, sim=sim)
     assert result.code == 0, result

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from harness import DATA
-from hitrun.machine.machine_files import HEALTH_NAMES, MODELS, load_machine
+from hitrun.machine.machine_files import MODELS, load_machine
+from hitrun.spec.matchers import HEALTH_NAMES
 
 # Prints what becomes of data on each way that leads through device 0, with device 1 as its peer.
 COPIES = r"""
@@ -116,7 +117,7 @@ def test_a_lost_device_is_not_listed_and_later_ones_move_up(project, model):
 @pytest.mark.parametrize("model", MODELS)
 def test_a_model_gives_every_reading(model):
     for device in load_machine(f"{model}:2").devices:
-        assert tuple(device.health) == HEALTH_NAMES
+        assert set(device.health) == set(HEALTH_NAMES)
         assert device.health["pcie_width"] == device.health["pcie_max_width"]
 
 

@@ -19,19 +19,12 @@ from hitrun.spec.tree import Node, read_tree
 MACHINE_VARIABLE = "HITRUN_SIM_MACHINE"
 MAX_DEVICES = 64
 MODELS = ("mi300x", "mi210", "h200")
-HEALTH_NAMES = (
-    "ecc_uncorrected",
-    "ecc_corrected",
-    "bad_pages_pending",
-    "pcie_width",
-    "pcie_max_width",
-    "pcie_replays",
-    "temperature",
-    "throttled",
-    "other_processes",
-    "memory_used",
-)
 _DEVICE_FAULTS = ("broken", "corrupting", "lost")
+# With no link, AMD's runtime still says that there are atomics.
+_DEAD_LINK = {
+    "amd": {"PerformanceRank": -1, "AccessSupported": 0, "NativeAtomicSupported": 1, "HipArrayAccessSupported": 0},
+    "nvidia": {"PerformanceRank": 0, "AccessSupported": 0, "NativeAtomicSupported": 0, "HipArrayAccessSupported": 0},
+}
 _PCI = re.compile(r"([0-9a-f]{4,8}):([0-9a-f]{2}):([0-9a-f]{2})\.[0-7]", re.IGNORECASE)
 
 
@@ -53,12 +46,6 @@ def _reading(text: str) -> int:
 
 def _yes_or_no(text: str) -> int:
     return int(text if text in ("0", "1") else shapes.parse_boolean(text))
-
-
-def _health_name(name: str) -> str:
-    if name not in HEALTH_NAMES:
-        raise ValueError(f"unknown health reading '{name}'{did_you_mean(name, HEALTH_NAMES)}")
-    return name
 
 
 def _version(text: str) -> tuple[int, ...]:
@@ -87,7 +74,9 @@ _VALUES = {
         "Device properties.",
     ),
     "health": Key(
-        Named(lambda name: Scalar(_yes_or_no if name == "throttled" else _reading), _health_name, keeps_null=True),
+        Named(
+            lambda name: Scalar(_yes_or_no if name == "throttled" else _reading), matchers.health_name, keeps_null=True
+        ),
         "Health readings, each a number, or null if it cannot be read.",
     ),
 }
@@ -201,7 +190,7 @@ def _records(said: dict[str, Any], devices: tuple[SimulatedDevice, ...], root: N
     for pair in faults.get("dead_links", ()):
         if len(pair) != 2:
             raise root.value["faults"].fault("`dead_links` is a list of pairs, such as [[0, 1]]")
-        links[pair] = links[pair[::-1]] = dict.fromkeys(catalogue.p2p(), 0)
+        links[pair] = links[pair[::-1]] = _DEAD_LINK[platform]
     named = [*map(int, said.get("devices", ())), *(ordinal for pair in links for ordinal in pair)]
     if named and max(named) >= count:
         raise root.fault(f"the file speaks of device {max(named)}, and the machine has {count}; raise `count`")

@@ -6,7 +6,7 @@ import pytest
 
 from amd.node import Node
 from amd.runtimes import HIP_5_2, HIP_6_3, HIP_6_3_COMPILED
-from harness import SPECS, need
+from harness import ROOT, SPECS, need
 
 TOPOLOGIES = {
     "1 card": {"model": "mi300x", "count": 1},
@@ -68,6 +68,13 @@ def test_passes_on_part_of_a_node(project, runtime):
     assert result.cases["ROCr's mask chooses a device[device=0]"]["environment"] == {"ROCR_VISIBLE_DEVICES": "3"}
     # Three devices, as with a denied card. Of the odd masks, none is ROCr's, so none has to be skipped.
     assert_counts(result, runtime, "4 with one denied")
+
+
+def test_the_docs_give_these_counts():
+    rows = [line.split(" | ") for line in (ROOT / "docs/amd-runtime.md").read_text().splitlines()]
+    written = {row[0].removeprefix("| "): row[2:5] for row in rows if len(row) == 7}
+    for topology, counts in COUNTS.items():
+        assert written[topology] == [f"{passed} / {skipped}" for passed, skipped in counts]
 
 
 def test_says_why_it_skips_on_hip_5_2(project):

@@ -33,7 +33,7 @@ def judge_devices(case: Case, seen: Inventory, run: Inventory, verdict: Verdict)
         verdict.unmet += unmet_error(expect.error, seen.error)
     ordinals = _ordinals(seen, run)
     if expect.device_count and not expect.device_count.holds(Observed(len(ordinals))):
-        verdict.unmet.append(Unmet("device_count", expect.device_count.describe(), str(len(ordinals))))
+        verdict.unmet.append(_unmet_count(expect.device_count.describe(), seen, expect.usual_addresses))
     if expect.devices is not None and list(expect.devices) != ordinals:
         verdict.unmet.append(Unmet("devices", str(list(expect.devices)), f"[{', '.join(map(str, ordinals))}]"))
     if expect.runtime and not expect.runtime.holds(seen.runtime):
@@ -61,6 +61,14 @@ def judge_devices(case: Case, seen: Inventory, run: Inventory, verdict: Verdict)
         judge_health(expect.health, seen, [(ordinals[place], seen.devices[place]) for place in places], verdict)
     if expect.p2p:
         verdict.unmet += _unmet_links(expect, seen, ordinals, case.id.devices)
+
+
+def _unmet_count(expected: str, seen: Inventory, usual_addresses: tuple[str, ...]) -> Unmet:
+    """On a node with its devices in other slots, the usual addresses say nothing."""
+    present, usual = {device.pci.lower() for device in seen.devices}, set(map(str.lower, usual_addresses))
+    absent = sorted(usual - present) if present <= usual else []
+    actual = f"{len(seen.devices)}, with none at {', '.join(absent)}" if absent else str(len(seen.devices))
+    return Unmet("device_count", expected, actual, " ".join(absent))
 
 
 def _judge_driver(rule: VersionRule, seen: Inventory, verdict: Verdict) -> None:

@@ -133,6 +133,10 @@ class Expect(Struct, frozen=True):
         Matcher | None, Key(matchers.NUMBER, "What the call left in `value`.", Merge.BY_FORM, kinds=(CALL,))
     ] = None
     device_count: Annotated[Matcher | None, _of_devices(matchers.NUMBER, "How many devices are visible.")] = None
+    usual_addresses: Annotated[
+        tuple[str, ...],
+        Key(ListOf(shapes.TEXT), "Never checked. They name the devices that a low `device_count` lacks."),
+    ] = ()
     devices: Annotated[
         tuple[int, ...] | None, _of_devices(ListOf(shapes.COUNT), "Which of the run's devices are visible, in order.")
     ] = None

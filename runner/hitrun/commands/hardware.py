@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +22,7 @@ from hitrun.platforms.health import Address, Health, LostCards
 from hitrun.platforms.inventory import Inventory, attribute_report
 from hitrun.process.supervisor import Supervisor
 from hitrun.report.terminal import Terminal
-from hitrun.report.text import simulation_note
+from hitrun.report.text import readable, simulation_note
 from hitrun.words import joined
 
 
@@ -49,7 +50,7 @@ def devices(
     options: Options, terminal: Terminal, *, as_json: bool, attributes: bool, capture_to: str, health: bool = False
 ) -> None:
     with _machine(options) as machine:
-        inherited = masks.in_force(machine.backend.platform, os.environ)
+        inherited = masks.to_inherit(machine.backend.platform, os.environ)
         visible = machine.probe(inherited)
         whole = machine.probe({}) if inherited else visible
         facts = display.mask_report(visible, whole, os.environ)
@@ -75,7 +76,7 @@ def devices(
             attribute_report(visible) if attributes else "",
         ]
         terminal.say("\n".join(filter(None, parts)).rstrip())
-    require_a_device(visible, inherited)
+    require_a_device(visible, inherited, simulated=bool(simulated))
     if capture_to:
         write_atomically(capture_to, capture.machine_file(visible))
     faults = [
@@ -87,6 +88,10 @@ def devices(
 
 def snapshot(options: Options) -> str:
     with _machine(options) as machine:
-        inventory = machine.find_devices().inventory
+        found = machine.find_devices()
     note = simulation_note(machine.backend.simulated)
-    return (f"# From a {note}.\n" if note else "") + capture.snapshot(inventory)
+    comments = [f"From a {note}"] if note else []
+    for warning in capture.snapshot_warnings(found.inventory, found.space):
+        print(readable(f"hitrun: warning: {warning}"), file=sys.stderr)
+        comments.append(f"Warning: {warning}")
+    return "".join(f"# {comment}.\n" for comment in comments) + capture.snapshot(found.inventory)

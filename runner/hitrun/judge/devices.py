@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from hitrun.judge.programs import unmet_error
 from hitrun.judge.verdict import Verdict
@@ -31,11 +31,13 @@ def judge_devices(case: Case, seen: Inventory, run: Inventory, verdict: Verdict)
         return
     if expect.error and not case.body.call:
         verdict.unmet += unmet_error(expect.error, seen.error)
-    ordinals = _ordinals(seen, run)
+    ordinals = _ordinals(seen, run, expect.devices or case.id.devices)
     if expect.device_count and not expect.device_count.holds(Observed(len(ordinals))):
         verdict.unmet.append(_unmet_count(expect.device_count.describe(), seen, expect.usual_addresses))
     if expect.devices is not None and list(expect.devices) != ordinals:
         verdict.unmet.append(Unmet("devices", str(list(expect.devices)), f"[{', '.join(map(str, ordinals))}]"))
+    elif expect.devices and (twin := next(filter(run.has_twin, seen.devices), None)):
+        verdict.skip = f"cannot tell which device this is: {seen.runtime_name} calls several {twin.identity}"
     if expect.runtime and not expect.runtime.holds(seen.runtime):
         verdict.unmet.append(Unmet("runtime", expect.runtime.text, dotted(seen.runtime)))
     if expect.driver:
@@ -79,17 +81,12 @@ def _judge_driver(rule: VersionRule, seen: Inventory, verdict: Verdict) -> None:
         verdict.unmet.append(Unmet("driver", rule.text, dotted(version)))
 
 
-def _ordinals(seen: Inventory, run: Inventory) -> list[int | str]:
+def _ordinals(seen: Inventory, run: Inventory, meant: Sequence[int]) -> list[int | str]:
     """Each visible device by its number in the run, or by its identity if the run does not have it."""
     if seen is run:
         return list(range(len(run.devices)))
-    identities: list[str | None] = [device.identity for device in run.devices]
-    ordinals: list[int | str] = []
-    for device in seen.devices:
-        ordinals.append(identities.index(device.identity) if device.identity in identities else device.identity)
-        if isinstance(ordinals[-1], int):
-            identities[ordinals[-1]] = None
-    return ordinals
+    found = run.ordinals_of(seen.devices, meant)
+    return [each.identity if ordinal is None else ordinal for ordinal, each in zip(found, seen.devices, strict=True)]
 
 
 def _actual(source: Device | Link, name: str, value: object) -> str:

@@ -133,8 +133,11 @@ def execute(
     programs = Programs(machine, devices, options, out, emit, remembered)
     with contextlib.closing(Leases(identities, slots)) as leases, contextlib.closing(programs):
         queue = Queue(Order(plan.cases, timings, count).rank, count, slots, jobs, leases, emit)
-        graph = Graph(plan, Loop(machine.supervisor, queue), machine, programs, options, emit, list(timings))
+        loop = Loop(machine.supervisor, queue)
+        graph = Graph(plan, loop, machine, programs, options, emit, list(timings), devices.inventory.devices)
         graph.on_whole_case = on_whole_case
+        if not on_whole_case:
+            programs.starter.probes.read_health_first(plan.cases)
         graph.run()
         machine.supervisor.end_all()  # What CTest's set-up tests left running.
     if programs.start_ups.dominate:

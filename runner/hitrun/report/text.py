@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Mapping
 
 from hitrun.lazy_regex import lazy_regex
-from hitrun.model.results import CaseResult, RunInfo
+from hitrun.model.results import CaseResult, RunInfo, UsedDevice
 from hitrun.words import counted, joined
 
 _ESCAPE_SEQUENCE = lazy_regex(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
@@ -57,13 +57,33 @@ def measured(case: CaseResult) -> list[str]:
     return [f"{name} = {metric.value:.12g} {metric.unit}".rstrip() for name, metric in case.metrics.items()]
 
 
+def _device(device: UsedDevice) -> str:
+    return f"{device.ordinal} ({', '.join(filter(None, (device.pci, device.uuid)))})"
+
+
+def _devices(case: CaseResult) -> str:
+    return ", ".join(map(_device, case.devices) if case.devices else map(str, case.held))
+
+
+def _health(case: CaseResult) -> str:
+    return joined(f"{device.pci}: {symptom}" for device in case.devices for symptom in device.health)
+
+
+def _earlier_tries(case: CaseResult) -> str:
+    """Those that had other devices, or other news of them."""
+    other = [each for each in case.tries if each.devices and each.devices != case.devices]
+    return joined(joined([f"failed on {_devices(each)}", _health(each)]) for each in other)
+
+
 def circumstances(case: CaseResult) -> dict[str, str]:
     """What it takes to understand a failure, and to repeat it."""
     known = {
         "spec": case.location,
         "source": case.source,
         "host": case.host,
-        "devices": ", ".join(map(str, case.held)),
+        "devices": _devices(case),
+        "health": _health(case),
+        "earlier": _earlier_tries(case),
         "set": shlex.join(f"{name}={value}" for name, value in case.environment.items()),
         "command": shlex.join(case.command),
         "note": joined(case.warnings),

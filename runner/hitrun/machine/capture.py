@@ -123,7 +123,9 @@ def _peer_tests(links: Sequence[Link]) -> list[dict[str, Any]]:
 def snapshot(inventory: Inventory) -> str:
     """No UUID, address or runtime version is pinned: another healthy node, or the next driver, must pass."""
     pinned = [_pinned(device) for device in inventory.devices]
-    tests: list[dict[str, Any]] = [{"name": "device count", "expect": {"device_count": len(pinned)}}]
+    # The addresses are never checked. They only name a card that is lost.
+    count = {"device_count": len(pinned), "usual_addresses": [device.pci for device in inventory.devices]}
+    tests: list[dict[str, Any]] = [{"name": "device count", "expect": count}]
     kinds = [each for index, each in enumerate(pinned) if each not in pinned[:index]]
     for number, kind in enumerate(kinds, start=1):
         if len(kinds) == 1:

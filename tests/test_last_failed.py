@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from harness import shell, wait_until
+from scripted_cases import by_case, scripted
 
 
 def unless_fixed(project, name, **keys):
@@ -131,3 +132,12 @@ def test_a_pass_on_another_platform_or_of_a_namesake_makes_up_for_nothing(projec
     project.write("other/a.yaml", "tests: [{name: t, run: 'true'}]")
     assert (project.run().code, project.run(sim="h200").code, project.run(path="other").code) == (1, 0, 0)
     assert project.run("--last-failed").statuses == {"t": "failed"}
+
+
+@pytest.mark.parametrize("variable", ["GTEST_FILTER", "TESTBRIDGE_TEST_ONLY"])
+@pytest.mark.parametrize("left", ["S.a", "S.b", "Nothing"])
+def test_it_outlives_a_filter_in_the_environment(project, variable, left):
+    project.spec(scripted(project, "a b c", "test $CASE = a", inherit_env=variable))
+    project.run()
+    assert "no longer exists" not in project.run("--last-failed", env={variable: left}).text
+    assert by_case(project.run("--last-failed")).items() >= {"b": "failed", "c": "failed"}.items()

@@ -63,7 +63,7 @@ def test_it_reuses_the_build_and_leaves_the_reports_and_logs(project):
 
 
 def test_partitions_are_told_apart(project):
-    project.write("node.yaml", "model: mi300x\ncount: 2\ndevice: {pci: '0000:05:00.0'}\n")
+    project.write("node.yaml", "model: mi300x\ncount: 2\ndevices: {1: {pci: '0000:05:00.0'}}\n")
     project.spec(shell("t", FAILS, retries=1))
     case = project.run(sim="node.yaml").cases["t"]
     assert case["stdout"] == rerun(project, case)[1]["stdout"] == "devices=1\n"

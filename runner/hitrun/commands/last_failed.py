@@ -17,6 +17,8 @@ from hitrun.spec.models import Test
 from hitrun.store.output import OutputFolder
 from hitrun.store.results_file import ResultsFile, is_of_device
 
+_FILTER_VARIABLES = ("GTEST_FILTER", "TESTBRIDGE_TEST_ONLY")
+
 
 def remembered(folder: OutputFolder) -> list[str]:
     failed = folder.last_runs.failed
@@ -51,6 +53,12 @@ def _absent(failed: Sequence[str], results: Iterable[CaseResult]) -> list[str]:
     return [case_id for case_id in failed if case_id not in present]
 
 
+def _has_filter(test: Test) -> bool:
+    """One that may be gone by the next run."""
+    variables = {**os.environ, **test.body.env}
+    return bool(test.body.framework) and any(variables.get(name) for name in _FILTER_VARIABLES)
+
+
 def note_absent(
     options: SelectionOptions,
     folder: OutputFolder,
@@ -63,12 +71,15 @@ def note_absent(
         return []
     files = find_specs(options.paths)
     by_device = tuple(opening for test in tests if test.body.each for opening in openings(test))
+    by_filter = tuple(opening for test in tests if _has_filter(test) for opening in openings(test))
     notes = []
     for case_id in _absent(failed, results):
         path = folder.last_runs.spec_files.get(case_id)
         is_among_specs = any(case_id.startswith(f"{file.name}::") and path in (None, file.path) for file in files)
         is_among_specs |= bool(options.ctest) and path == os.path.abspath(f"{options.ctest}/CTestTestfile.cmake")
-        if case_id.startswith(by_device):
+        if case_id.startswith(by_filter):
+            notes.append(f"{case_id} failed earlier, and a filter in the environment may leave it out")
+        elif case_id.startswith(by_device):
             notes.append(f"{case_id} failed earlier, and no longer exists on this machine")
         elif is_among_specs or (path and not os.path.exists(path)):
             notes.append(f"{case_id} failed earlier, and no longer exists")

@@ -14,6 +14,7 @@ from hitrun.words import counted
 
 _FAILURES_IN_A_ROW = 3
 _TIMEOUTS_IN_A_ROW = 2
+_PASSES_MEANWHILE = 8  # The others may do all the rest while it hangs once.
 _TIMES_AS_OFTEN = 4  # As its siblings fail.
 WITNESSES, SUSPECTS = 3, 6  # The most that one cross-check tries.
 # Where a witness that has failed on the device runs next: there again (D) or elsewhere (e). A test that fails by chance
@@ -54,8 +55,9 @@ def is_suspect(own: Tally, siblings: Sequence[Tally], *, at_end: bool = False) -
     if not own.unchecked or not any(does_better):
         return False
     passes, failures = sum(each.passes for each in siblings), sum(each.failures for each in siblings)
-    if at_end:  # The others may have done all the rest while it hung once.
-        if own.in_a_row >= _FAILURES_IN_A_ROW or (own.timeouts_in_a_row and passes and not own.passes):
+    if at_end:
+        has_hung_throughout = own.timeouts_in_a_row and not own.passes and passes >= _PASSES_MEANWHILE
+        if own.in_a_row >= _FAILURES_IN_A_ROW or has_hung_throughout:
             return True
     elif min(own.in_a_row, own.unchecked) >= _FAILURES_IN_A_ROW * own.patience:
         return True

@@ -94,3 +94,11 @@ def test_an_mi300x_board_without_its_links_turns_it_red(project):
     failed = [name for name, status in result.statuses.items() if status == "failed"]
     name = "every link of a fully connected board is alive"
     assert (result.code, failed) == (1, [f"{name}[src=0,dst=1]", f"{name}[src=1,dst=0]"])
+
+
+@pytest.mark.parametrize("topology", ["1 card", "4 with no links", "4 with one denied", "2 in 4 partitions"])
+@pytest.mark.parametrize("runtime", [HIP_5_2, HIP_6_3], ids=str)
+def test_a_quick_diagnosis_finds_no_fault(project, runtime, topology):
+    result = node_for(project, runtime, **TOPOLOGIES[topology]).hitrun("diagnose", "--quick")
+    assert (result.code, result.statuses["masks"]) == (0, "passed"), result
+    assert "NO FAULT FOUND" in result.stdout.splitlines()[-1]

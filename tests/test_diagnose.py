@@ -3,11 +3,13 @@
 import fcntl
 import json
 import shutil
+import sys
+import zipfile
 from pathlib import Path
 
 import pytest
 
-from harness import DATA, ROOT, need, needs_no_gpu, shell
+from harness import DATA, ROOT, need, needs_no_gpu, read_pids, shell
 
 A, B, C, D = ADDRESSES = ("0000:05:00.0", "0000:08:00.0", "0000:0b:00.0", "0000:0e:00.0")
 KERNELS = "arithmetic::under load, memory::patterns"
@@ -141,6 +143,36 @@ def test_a_snapshot_names_the_card_that_is_gone_and_not_the_last(project):
     assert (off_the_bus.code, off_the_bus.blamed) == (1, [B, C]), off_the_bus
     other_slots = diagnose(project, "--quick", "node.yaml", count=3, machine="devices: {0: {pci: '0001:c1:00.0'}}")
     assert other_slots.verdict.startswith("hitrun: BAD: node::device count: device_count: expected 4, actual 3. ")
+
+
+def test_the_links_behind_a_lost_card_are_not_blamed_for_their_new_ordinals(project):
+    links = "links: [{src: 2, dst: 3, attributes: {PerformanceRank: 5}}]\n"
+    good = project.write("good.yaml", f"model: mi300x\ncount: 4\n{links}")
+    project.write("node.yaml", project.hitrun("snapshot", *project.on_simulator(good.name)).stdout)
+    result = diagnose(project, "--quick", "node.yaml", machine=links + "faults: {lost: [0]}")
+    assert (result.statuses["peer link[src=1,dst=2]"], result.blamed) == ("failed", [A]), result
+
+
+def test_a_shipped_check_that_a_spec_of_the_same_name_pushes_out_is_not_checked(project):
+    project.spec({"name": "masks", "expect": {"device_count": 4}}, name="runtime")
+    assert diagnose(project, "--quick", "specs").verdict.endswith("(--quick), runtime::links")
+
+
+def test_a_run_that_is_stopped_is_undecided(project):
+    project.spec(shell("t", f"echo $$ > {project.path}/pid; exec sleep 300"))
+    process = project.start("diagnose", "specs", *project.on_simulator(), "-k", "a::t|masks")
+    read_pids(project.path / "pid")
+    process.terminate()
+    result = project.finish(process)
+    assert (result.code, result.stdout.splitlines()[-1][:39]) == (143, "hitrun: UNDECIDED: the run was stopped "), result
+
+
+def test_the_wheel_carries_the_checks(project):
+    project.tool("sh", "-c", 'cd "$0" && "$1" -m hatchling build -t wheel -d "$2"', ROOT, sys.executable, project.path)
+    names = zipfile.ZipFile(next(project.path.glob("*.whl"))).namelist()
+    shipped = [path.relative_to(ROOT) for path in (ROOT / "diagnose").rglob("*") if path.is_file()]
+    assert shipped
+    assert [path for path in shipped if f"hitrun/data/{path}" not in names] == []
 
 
 def speeds(project, figures, unit="GB/s", **keys):

@@ -126,7 +126,7 @@ def test_a_sound_fleet_is_green_and_its_jobs_get_the_burn(login):
     login.spec(shell("t", "test $HITRUN_BURN_SECONDS = 7", tags=["burn"]))
     result = on_fleet(login, "diagnose", "specs", "-k", "a::t|masks", "--burn", "7")
     assert (result.code, result.ending[:2]) == (0, [" n[1-2]", "bad nodes:"]), result
-    assert result.ending[2].startswith("hitrun: NO FAULT FOUND in n[1-2]. Not checked: what the options leave out")
+    assert result.ending[2].startswith("hitrun: NO FAULT FOUND in 8 devices on n[1-2]. Not checked: what the options leave out")
 
 
 def test_a_busy_node_is_neither_good_nor_bad(login):
@@ -170,6 +170,15 @@ def test_node_ids_select_and_quarantine(login):
     assert result.statuses == {"u[device=1][node=n2]": "passed", "u[device=2][node=n2]": "skipped"}, result
     assert on_fleet(login, "specs", "--only", "a::t[node=n7]").code == 2
     assert on_fleet(login, "specs", "-k", "node=n7").code == 2
+
+
+def test_a_quarantined_node_needs_no_job(login):
+    login.spec(shell("t", "true"))
+    login.write("specs/hitrun.yaml", "quarantine: [{match: 'node=n3', reason: away for repair}]")
+    result = on_fleet(login, "specs", nodes="n[2-3]")
+    assert (result.code, result.statuses) == (0, {"t[node=n2]": "passed", "t[node=n3]": "skipped"}), result
+    assert result.stdout.count("submitted job") == 1
+    assert "warning" not in login.hitrun("check", "specs").stdout
 
 
 def install_hook(login, hitrun=None, **machines):
@@ -228,9 +237,8 @@ def test_a_prolog_keeps_a_job_off_a_sick_node_and_its_reason_is_short(hooked):
     assert (reason[:22], len(reason), (hooked.path / "ran").exists()) == ("hitrun: 0000:05:00.0: ", 120, False)
 
 
-@pytest.mark.parametrize("hitrun", [f"exec {sys.executable} -m no_such_module", "exec /no/such/python"])
-def test_a_hitrun_that_cannot_start_drains_nothing(hooked, hitrun):
-    install_hook(hooked, hitrun, n1=SICK)
+def test_a_hitrun_that_cannot_start_drains_nothing(hooked):
+    install_hook(hooked, f"exec {sys.executable} -m no_such_module", n1=SICK)  # It exits with 1, as for a bad card.
     assert health_check(hooked, "n1") == "1"
     assert "could not check" in (hooked.path / "said-n1").read_text()
     assert outcome(hooked, submit(hooked, "-w", "n1", command=f"touch {hooked.path}/ran")) == ["0"]

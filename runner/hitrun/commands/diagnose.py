@@ -9,13 +9,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from msgspec import structs
 
 from hitrun import platforms
+from hitrun.commands.loading import Earlier, Specs
 from hitrun.commands.recorder import Recorder
 from hitrun.commands.run import run
 from hitrun.errors import EXIT_MACHINE, MachineError
 from hitrun.files import data_path
+from hitrun.machine.backend import Backend
 from hitrun.model.events import CaseFinished, RunEnding
 from hitrun.model.options import Options
 from hitrun.model.results import CaseResult, Report, problem
+from hitrun.plan.selection import Selection
 from hitrun.platforms import masks
 from hitrun.report import diagnosis, nodes, speeds
 from hitrun.report.subjects import Subjects
@@ -40,16 +43,34 @@ def diagnose(options: Options, terminal: Terminal) -> int:
     return code
 
 
+def _shipped(options: Options) -> tuple[list[str], list[str]]:
+    """The specs that run, and those whose place a given spec of the same name takes."""
+    given, shipped = {file.name for file in find_specs(options.selection.paths)}, find_specs([data_path("diagnose")])
+    kept = [file.path for file in shipped if file.name not in given]
+    return kept, [file.path for file in shipped if file.name in given]
+
+
+def _with_paths(options: Options, *paths: str) -> Options:
+    return structs.replace(options, selection=structs.replace(options.selection, paths=paths))
+
+
 def _with_defaults(options: Options) -> Options:
-    """A given spec takes the place of the shipped one with its name."""
-    given = options.selection.paths
-    replaced = {file.name for file in find_specs(given)}
-    shipped = [file.path for file in find_specs([data_path("diagnose")]) if file.name not in replaced]
+    kept, _ = _shipped(options)
     slurm = options.slurm
     if slurm.slurm_nodes:
         # Another job's processes would look like strays, and its load like a slow device.
         slurm = structs.replace(slurm, sbatch=("--exclusive", *slurm.sbatch), node_wait=slurm.node_wait or _NODE_WAIT)
-    return structs.replace(options, selection=structs.replace(options.selection, paths=(*shipped, *given)), slurm=slurm)
+    return structs.replace(_with_paths(options, *kept, *options.selection.paths), slurm=slurm)
+
+
+def _dropped(options: Options, report: Report) -> list[str]:
+    """The shipped tests that the user's specs have pushed out, maybe by a name that is the same by chance."""
+    _, replaced = _shipped(options)
+    if not replaced or report.run.platform not in platforms.BY_NAME:
+        return []
+    tests = Specs(_with_paths(options, *replaced), Earlier()).load(Backend(report.run.platform)).tests
+    present, selection = {case.test_id for case in report.cases()}, Selection(options.selection)
+    return [test.id for test in tests if test.id not in present and selection.takes_test(test)]
 
 
 def _sickness(name: str, message: str) -> CaseResult:
@@ -93,7 +114,7 @@ class Examiner:
             left_out.append("what the options leave out")
         if run.platform in platforms.BY_NAME and not self._options.slurm.is_used:
             left_out += [f"any device that {name} hides" for name in masks.in_force(run.platform, os.environ)]
-        return left_out
+        return [*left_out, *_dropped(self._options, report)]
 
     def review(self, report: Report, journal: Journal) -> Report:
         report = _extended(report, journal, _doubts(report))
@@ -116,7 +137,7 @@ def _doubts(report: Report) -> Iterator[CaseResult]:
     subjects = Subjects(report)
     for case in report.cases("flaky"):  # A retry does not mend a device.
         where = " to ".join(subjects.addresses(case)) or "the node"
-        yield _sickness(f"first try of {case.test_id} on {where}", diagnosis.reason_of(case.tries[0]))
+        yield _sickness(f"first try of {case.test_id} on {where}", diagnosis.reason_of((*case.tries, case)[0]))
     for case, metric, message in speeds.behind_siblings(report, subjects):
         yield _sickness(f"{metric} of {case.test_id} on {' to '.join(subjects.addresses(case))}", message)
 

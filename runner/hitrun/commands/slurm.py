@@ -38,15 +38,15 @@ def run_on_slurm(
     options = structs.replace(options, selection=structs.replace(options.selection, nodes=nodes))
     suite, built = load_suite(options, earlier), []
     terminal.say(suite.heading)
-    cluster.plan(options, suite.workload, earlier.timings)
+    pinned = structs.replace(options, machine=suite.backend.pinned(options.machine))
+    cluster.plan(pinned, suite.workload, earlier.timings)
     try:
         with Machine(suite.backend, options.machine, options.build, supervisor, terminal) as machine:
             build_everything(suite.workload, machine)
             built = machine.built_ids()
             terminal.end_progress()
             build = structs.replace(options.build, build_dir=machine.build_dir)
-            pinned = structs.replace(options, machine=suite.backend.pinned(options.machine), build=build)
-            cluster.submit(pinned, "diagnose" if examiner else "run")
+            cluster.submit(structs.replace(pinned, build=build), "diagnose" if examiner else "run")
             cluster.follow(fail_fast=options.execution.fail_fast, node_wait=options.slurm.node_wait)
     except StoppedError:
         cluster.ending = endings.describe_stop(supervisor, terminal)

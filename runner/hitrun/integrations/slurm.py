@@ -15,10 +15,11 @@ from hitrun.integrations import command_lines
 from hitrun.integrations.sbatch import JobState, NodeState, Slurm, SlurmError
 from hitrun.machine.backend import Backend
 from hitrun.model.events import CaseFinished
-from hitrun.model.options import Options, SelectionOptions
+from hitrun.model.options import MachineOptions, Options
 from hitrun.model.results import CaseResult, Host, RunInfo, Shard
 from hitrun.plan import workload
-from hitrun.plan.cases import Case
+from hitrun.plan.cases import Case, id_of
+from hitrun.plan.requirements import quarantine
 from hitrun.plan.selection import Selection, ids_on_node
 from hitrun.plan.workload import Workload
 from hitrun.process.supervisor import Supervisor
@@ -50,10 +51,15 @@ class _Job(Struct):
     kept_out_since: float | None = None
     only: Sequence[str] = ()
     has_dead_node: bool = False
+    quarantined: dict[str, str] = {}  # Why, for each test that is quarantined on this node only.
+
+    @property
+    def is_needless(self) -> bool:
+        return 0 < len(self.quarantined) == len(self.tests)
 
     @property
     def is_over(self) -> bool:
-        return bool(self.fault) or self.state.is_over
+        return bool(self.fault) or self.state.is_over or self.is_needless
 
     def note_node(self, node: NodeState) -> None:
         """While it is pending."""
@@ -86,7 +92,7 @@ class ClusterRun:
         remove_tree(self._root)
         if options.selection.nodes:
             for node in options.selection.nodes:
-                self._plan_node(node, options.selection, whole)
+                self._plan_node(node, options, whole)
             return
         has_programs = any(map(workload.splits_by_case, whole.tests))
         count = options.slurm.slurm if has_programs else max(1, min(options.slurm.slurm, len(whole.tests)))
@@ -97,16 +103,18 @@ class ClusterRun:
             self._timings_file = os.path.join(self._root, RESULTS)
             timings.write(self._timings_file, seconds)
 
-    def _plan_node(self, node: str, options: SelectionOptions, whole: Workload) -> None:
+    def _plan_node(self, node: str, options: Options, whole: Workload) -> None:
         """It gets no job if `--only` or `-k` choose only the cases of other nodes."""
-        only = ids_on_node(options.only, node, options.nodes, whole.tests)
-        if options.only and not only:
+        chosen = options.selection
+        only = ids_on_node(chosen.only, node, chosen.nodes, whole.tests)
+        if chosen.only and not only:
             return
-        selection = Selection(structs.replace(options, only=tuple(only), nodes=(node,)), None, whole.tests)
+        selection = Selection(structs.replace(chosen, only=tuple(only), nodes=(node,)), None, whole.tests)
         tests = list(filter(selection.takes_test, whole.tests))
         if tests or any(not only or target.case_id in only for target in whole.extra_targets):
             job = self._add(f"node {node}", node, structs.replace(whole, tests=tests))
             job.node, job.only = node, only
+            job.quarantined = {test.id: why for test in tests if (why := _quarantine_on(node, test, options.machine))}
 
     def _add(self, title: str, name: str, share: Workload) -> _Job:
         folder = os.path.join(self._root, name)
@@ -150,6 +158,8 @@ class ClusterRun:
             return
         for job in self.jobs:
             self._supervisor.raise_if_stopped()
+            if job.is_needless:
+                continue
             script = self._script(options, verb, job, shlex.quote(job.node), f"--job-node {shlex.quote(job.node)}")
             try:
                 job.id = self._slurm.submit(script, [*options.slurm.sbatch, f"--nodelist={job.node}"])
@@ -229,9 +239,9 @@ class ClusterRun:
         own_ending = part.run.ending if part else ""
         if part is None or (own_ending and not any(part.cases())):
             hosts = [Host(job.node)] if job.node else []
-            ending = self._why_unfinished(job, own_ending)
+            ending = "" if job.is_needless else self._why_unfinished(job, own_ending)
             run = RunInfo(backend.platform, backend.simulated, hosts, started, 0.0, job.shard, bool(job.node), ending)
-            return Part(run, lambda: (_cut_short(_placeholder(test, job.node), ending) for test in job.tests))
+            return Part(run, lambda: (_without_a_result(test, job, ending) for test in job.tests))
         run, stored_cases = part.run, part.cases
         run.by_node = bool(job.node)
         if own_ending:
@@ -247,9 +257,18 @@ class ClusterRun:
         return Part(run, cases)
 
 
-def _placeholder(test: Test, node: str) -> CaseResult:
-    result = Case.for_test(test, node).unfinished()
-    result.host = node
+def _quarantine_on(node: str, test: Test, machine: MachineOptions) -> str:
+    """A node may be quarantined because it is down, and then its job cannot be the one to say so."""
+    anywhere, here = (
+        quarantine(test.spec.suite, [str(id_of(test, name))], machine.platform, machine.arch)[0] for name in ("", node)
+    )
+    return "" if anywhere else here
+
+
+def _without_a_result(test: Test, job: _Job, ending: str) -> CaseResult:
+    case, why = Case.for_test(test, job.node), job.quarantined.get(test.id)
+    result = case.result("skipped", why) if why else _cut_short(case.unfinished(), ending)
+    result.host = job.node
     return result
 
 

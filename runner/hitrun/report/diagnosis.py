@@ -102,6 +102,17 @@ def _faults(cases: Iterable[CaseResult], subjects: Subjects) -> dict[str, str]:
     return dict(sorted(of_devices.items())) | links | of_node
 
 
+def _without_shifted(cases: Sequence[CaseResult], subjects: Subjects) -> list[CaseResult]:
+    """Behind a lost card the ordinals move up, so what a snapshot says of one of them is held against another."""
+    counts = [case for case in cases if any(each.what == "device_count" and each.pci for each in case.unmet)]
+    shifted = {case.spec for case in counts}
+    return [
+        case
+        for case in cases
+        if case in counts or case.command or len(subjects.ordinals(case)) == 1 or case.spec not in shifted
+    ]
+
+
 def of_node(cases: Iterable[CaseResult], subjects: Subjects) -> Diagnosis:
     found, faulty = Diagnosis(), []
     for case in cases:
@@ -112,7 +123,7 @@ def of_node(cases: Iterable[CaseResult], subjects: Subjects) -> Diagnosis:
         else:
             found.obstacles += [reason_of(case)] if case.fails else []
             found.unchecked += [] if case.is_problem else [case.test_id]
-    found.faults = _faults(faulty, subjects)
+    found.faults = _faults(_without_shifted(faulty, subjects), subjects)
     return found
 
 
@@ -160,5 +171,6 @@ def fleet_lines(report: Report, dead_nodes: Mapping[str, str], left_out: Sequenc
     elif undecided or report.summary["error"]:
         finding = joined([f"UNDECIDED: {hostlist(undecided) or one_line(report.run.ending)}", of_good])
     else:
-        finding = _without_a_fault(hostlist(good), unchecked)
+        count = sum(len(host.inventory.devices) for host in report.run.hosts if host.inventory)
+        finding = _without_a_fault(f"{counted(count, 'device')} on {hostlist(good)}", unchecked)
     return [*lines, verdict(finding, unchecked, report.run.simulated)]

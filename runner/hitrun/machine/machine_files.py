@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+from functools import cache
 from typing import Any
 
 from msgspec import Struct
@@ -25,7 +26,7 @@ _DEAD_LINK = {
     "amd": {"PerformanceRank": -1, "AccessSupported": 0, "NativeAtomicSupported": 1, "HipArrayAccessSupported": 0},
     "nvidia": {"PerformanceRank": 0, "AccessSupported": 0, "NativeAtomicSupported": 0, "HipArrayAccessSupported": 0},
 }
-_PCI = re.compile(r"([0-9a-f]{4,8}):([0-9a-f]{2}):([0-9a-f]{2})\.[0-7]", re.IGNORECASE)
+_PCI = r"(?i)[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
 
 
 def _answer(text: str) -> int | None:
@@ -83,7 +84,7 @@ _VALUES = {
 _DEVICE = Record(
     {
         "uuid": Key(_LINE, "As the vendor writes it."),
-        "pci": Key(_matching(f"(?i){_PCI.pattern}", "a PCI address, such as 0000:c1:00.0"), "The full PCI address."),
+        "pci": Key(_matching(_PCI, "a PCI address, such as 0000:c1:00.0"), "The full PCI address."),
         **_VALUES,
     }
 )
@@ -222,7 +223,7 @@ def _made_up_uuid(platform: str, index: int) -> str:
 def _device(said: dict[str, Any], index: int, root: Node) -> SimulatedDevice:
     platform, own = said["platform"], said.get("devices", {}).get(str(index), {})
     uuid = own.get("uuid") or _made_up_uuid(platform, index)
-    if not re.fullmatch(BY_NAME[platform].uuid_form, uuid):
+    if "uuid" in own and not re.fullmatch(BY_NAME[platform].uuid_form, uuid):
         raise root.value["devices"].fault(f"'{uuid}' is not a UUID of {platform}, such as {_made_up_uuid(platform, 0)}")
     pci = own.get("pci") or f"0000:{5 + 3 * index:02x}:00.0"
     health = said["device"].get("health", {}) | own.get("health", {})
@@ -230,9 +231,15 @@ def _device(said: dict[str, Any], index: int, root: Node) -> SimulatedDevice:
     return SimulatedDevice(uuid, pci, readable, index in said.get("faults", {}).get("lost", ()))
 
 
+@cache
+def _attribute_numbers(platform: str) -> dict[str, int]:
+    attributes = catalogue.attributes().values()
+    return {each.name: each.number_on(platform) for each in attributes if each.simulated_on(platform)}
+
+
 def _device_records(said: dict[str, Any], index: int, device: SimulatedDevice) -> list[str]:
     platform, own = said["platform"], said.get("devices", {}).get(str(index), {})
-    address = [int(part, 16) for part in _PCI.findall(device.pci)[0]]
+    address = [int(part, 16) for part in device.pci.partition(".")[0].split(":")]
     attributes = said["device"].get("attributes", {}) | dict(
         zip(("PciDomainID", "PciBusId", "PciDeviceId"), address, strict=True)
     )
@@ -243,11 +250,8 @@ def _device_records(said: dict[str, Any], index: int, device: SimulatedDevice) -
     if arch := properties.pop("arch", None):
         owner = owner_of_arch(arch)
         properties |= owner.arch_properties(arch) if owner else {"gcnArchName": arch}
-    numbers = {
-        catalogue.attributes()[name].number_on(platform): value
-        for name, value in (attributes | own.get("attributes", {})).items()
-        if catalogue.attributes()[name].simulated_on(platform)
-    }
+    known = _attribute_numbers(platform)
+    numbers = {known[name]: value for name, value in (attributes | own.get("attributes", {})).items() if name in known}
     return [
         f"device {index} uuid {device.uuid}",
         f"device {index} pci {device.pci}",

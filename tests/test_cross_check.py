@@ -1,5 +1,6 @@
 """Telling a bad device from bad code: the reasoning, and whole runs in memory."""
 
+import random
 import signal
 from functools import cache
 
@@ -241,6 +242,33 @@ def test_a_run_that_is_stopped_at_any_moment_stays_red(plan):
         run = Run(plan(40), outcome)
         assert run.red
         assert run.retired or all(f"a::{name}" in run.results for name, _, status in run.log if status == "failed")
+
+
+def test_any_mix_of_needs_ends_with_every_result_and_every_fixture_down(plan):
+    needs = [{}] * 6 + [{"gpus": 0}, {"gpus": 2}, {"gpus": "all"}, {"each": "device"}, {"exclusive": True}]
+    retired = 0
+    for seed in range(150):
+        chance = random.Random(seed)
+
+        def some(names, chance=chance):
+            return [name for name in names if chance.random() < 0.2]
+
+        tests = [
+            shell(f"t{n}", "", lock=some("xy"), fixtures=some("fg"), retries=len(some("12")), **chance.choice(needs))
+            for n in range(30)
+        ]
+        made = plan.of(*tests, fixtures={name: {"setup": "true"} for name in "fg"})
+        cards, own = chance.sample(range(4), chance.randint(0, 2)), bad_code(3 * seed + 1)[0]
+
+        def outcome(run, name, held, cards=cards, own=own, is_mixed=seed % 2):
+            return "failed" if set(held) & set(cards) else own(run, name, (0,)) if is_mixed else "passed"
+
+        run = Run(made, outcome, seed=seed, jobs=chance.choice([1, 3, 9]), slots=chance.choice([1, 2]))
+        assert {str(case.id) for case in made.cases} <= run.results.keys(), seed
+        assert {run.fixture_steps.count(name) for name in run.fixture_steps} <= {2}, seed
+        assert set(run.retired) <= set(cards), seed
+        retired += len(run.retired)
+    assert retired > 40
 
 
 def places(run, name):

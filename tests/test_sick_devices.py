@@ -129,7 +129,7 @@ def test_ranks_run_again_on_healthy_devices(project):
     project.spec(shell("ranks", not_on(0), ranks=2, gpus=2), *good(3))
     result = project.run(*IN_TURN)
     assert red(result) == [CARDS[0]]
-    assert (result.cases["ranks"]["tries"][0]["held"], result.cases["ranks"]["held"]) == ([0, 1], [1, 2])
+    assert (result.cases["ranks"]["tries"][0]["held"], result.cases["ranks"]["held"]) == ([0, 1], [2, 3])
 
 
 GTEST = """
@@ -170,7 +170,7 @@ def test_a_failed_listing_stays_red_unless_its_device_is_retired(project, progra
     assert result.statuses == {"p": "error", "p[case=All/Uses.Card/0]": "flaky"}
 
 
-def ctest_folder(project, **tests):
+def ctest_folder(project, *words, **tests):
     """Each test is its script and its properties."""
     need("ctest")
     lines = []
@@ -178,7 +178,7 @@ def ctest_folder(project, **tests):
         lines.append(f"add_test({name} sh -c [=[echo {name} >> runs; {script}]=])")
         lines += [f"set_tests_properties({name} PROPERTIES {properties})"] * bool(properties)
     project.write("build/CTestTestfile.cmake", "\n".join(lines) + "\n")
-    result = project.hitrun("--ctest", "build", "--gpus-per-test", "1", *project.on_simulator(), *IN_TURN)
+    result = project.hitrun("--ctest", "build", "--gpus-per-test", "1", *project.on_simulator(), *IN_TURN, *words)
     return result, (project.path / "build/runs").read_text().split()
 
 
@@ -196,6 +196,11 @@ def test_a_ctest_test_that_another_follows_never_runs_twice(project):
     result, runs = ctest_folder(project, first=(not_on(0), ""), second=(not_on(0), "DEPENDS first"), **others)
     assert red(result) == ["first", CARDS[0]]
     assert (runs.count("first"), runs.count("second") <= 2) == (1, True)
+
+
+def test_the_repeats_of_ctest_tests_run_again_too(project):
+    result, _ = ctest_folder(project, "--repeat", "3", **{f"t{n}": (not_on(0), "") for n in range(3)})
+    assert (red(result), result.report["summary"]["passed"]) == ([CARDS[0]], 9)
 
 
 def test_a_merge_has_one_error_for_each_host_with_that_address(project):

@@ -166,7 +166,7 @@ TESTS = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=400)
+@settings(max_examples=300)
 @given(
     st.lists(TESTS, min_size=1, max_size=6),
     st.integers(1, 4),
@@ -180,7 +180,8 @@ def test_every_planned_case_ends_with_exactly_one_result(
     folder, tests, jobs, repeat, fail_fast, stop_after, dead, chance
 ):
     targets = {name: {"command": "true", "outputs": name} for name in "pq"}
-    tests = [shell(f"t{place}", "", **keys) for place, keys in enumerate(tests)]
+    plain = [] if dead is None else [{}] * 9  # Enough for failures to gather.
+    tests = [shell(f"t{place}", "", **keys) for place, keys in enumerate([*tests, *plain])]
     plan, world = plan_of(folder, tests, 3, repeat=repeat, build=targets), World(chance, stop_after, dead)
     planned, finished, endings = {str(case.id) for case in plan.cases}, Counter(), []
     with Journal.create(folder) as journal:

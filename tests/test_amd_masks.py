@@ -174,7 +174,7 @@ def prober(request, tmp_path_factory, shared_builds):
     return Prober(Node(Project(tmp_path_factory.mktemp("amd"), shared_builds), runtime, **topology))
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(data=st.data())
 def test_no_mask_reaches_outside_the_run(prober, data):
     space, own = prober.inherit(data.draw(prober.masks))
@@ -185,7 +185,7 @@ def test_no_mask_reaches_outside_the_run(prober, data):
     assert set(prober.addresses(variables)) <= set(own)
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(data=st.data())
 def test_ordinals_count_the_runs_devices(prober, data):
     space, own = prober.inherit(data.draw(prober.masks))

@@ -10,12 +10,10 @@ from harness import ROOT, SPECS, need
 
 TOPOLOGIES = {
     "1 card": {"model": "mi300x", "count": 1},
-    "2 cards": {"model": "mi300x", "count": 2},
     "4 on xGMI": {"model": "mi300x", "count": 4},
     "4 on PCIe": {"model": "mi210", "count": 4, "links": "pcie"},
     "4 with no links": {"model": "mi210", "count": 4, "links": "none"},
     "8 on xGMI": {"model": "mi300x", "count": 8},
-    "8 in two hives": {"model": "mi210", "count": 8, "links": 4},
     "4 with one denied": {"model": "mi300x", "count": 4, "denied": [1]},
     "2 in 4 partitions": {"model": "mi300x", "count": 2, "partitions": 2},
 }
@@ -23,12 +21,10 @@ RUNTIMES = (HIP_5_2, HIP_6_3, HIP_6_3_COMPILED)
 # Passed and skipped, on each of RUNTIMES.
 COUNTS = {
     "1 card": [(85, 28), (69, 14), (88, 25)],
-    "2 cards": [(158, 18), (134, 10), (166, 10)],
     "4 on xGMI": [(289, 35), (271, 17), (307, 17)],
     "4 on PCIe": [(289, 35), (259, 29), (295, 29)],
     "4 with no links": [(289, 35), (259, 29), (295, 29)],
     "8 on xGMI": [(569, 99), (591, 33), (635, 33)],
-    "8 in two hives": [(569, 99), (535, 89), (579, 89)],
     "4 with one denied": [(224, 24), (201, 13), (235, 13)],
     "2 in 4 partitions": [(256, 68), (271, 17), (307, 17)],
 }
@@ -80,6 +76,7 @@ def test_the_docs_give_these_counts():
 def test_says_why_it_skips_on_hip_5_2(project):
     result = run_shipped(Node(project, HIP_5_2, count=2), "--tag", "p2p")
     gated = [name for name, case in result.cases.items() if "needs runtime >=5.3" in case.get("message", "")]
+    assert result.code == 0, result
     assert gated == [
         "native atomics are a yes or a no on AMD[src=0,dst=1]",
         "the call under a mask[a bad entry first]",

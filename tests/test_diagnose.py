@@ -164,7 +164,9 @@ def test_a_run_that_is_stopped_is_undecided(project):
     read_pids(project.path / "pid")
     process.terminate()
     result = project.finish(process)
-    assert (result.code, result.stdout.splitlines()[-1][:39]) == (143, "hitrun: UNDECIDED: the run was stopped "), result
+    assert (result.code, result.stdout.splitlines()[-1][:39]) == (143, "hitrun: UNDECIDED: the run was stopped "), (
+        result
+    )
 
 
 def test_the_wheel_carries_the_checks(project):

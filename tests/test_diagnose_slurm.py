@@ -126,7 +126,9 @@ def test_a_sound_fleet_is_green_and_its_jobs_get_the_burn(login):
     login.spec(shell("t", "test $HITRUN_BURN_SECONDS = 7", tags=["burn"]))
     result = on_fleet(login, "diagnose", "specs", "-k", "a::t|masks", "--burn", "7")
     assert (result.code, result.ending[:2]) == (0, [" n[1-2]", "bad nodes:"]), result
-    assert result.ending[2].startswith("hitrun: NO FAULT FOUND in 8 devices on n[1-2]. Not checked: what the options leave out")
+    assert result.ending[2].startswith(
+        "hitrun: NO FAULT FOUND in 8 devices on n[1-2]. Not checked: what the options leave out"
+    )
 
 
 def test_a_busy_node_is_neither_good_nor_bad(login):

@@ -53,7 +53,7 @@ def call(library, addresses, name, *arguments):
             values.append(ctypes.create_string_buffer(UNWRITTEN * ROOM, ROOM))
             rooms.append((argument, values[-1]))
     function = library[name]
-    if name in ("hipGetErrorName", "hipGetErrorString"):
+    if name.endswith(("ErrorName", "ErrorString")):
         function.restype = ctypes.c_char_p
         return [function(*values).decode()]
     result = function(*values)

@@ -1,5 +1,6 @@
 """`diagnose --quick` with the vendors' own health readers, on made-up nodes."""
 
+from amd import sysfs
 from amd.node import Node as AmdNode
 from amd.runtimes import HIP_6_3
 from nvidia.node import Node as NvidiaNode
@@ -10,12 +11,13 @@ NO_DRIVER, IS_LOST = "error 9", "error 15"
 
 def verdict(node, *words):
     result = node.hitrun("diagnose", "--quick", *words)
-    print(result.stdout)
     return result.code, result.stdout.splitlines()[-1]
 
 
 def test_on_amds_runtime_and_sysfs(project):
     node = AmdNode(project, HIP_6_3, "mi300x", count=4)
+    for card in range(4):
+        sysfs.write(node.pci_folder(card), {"class": "0x120000"})
     left_out = "Not checked: memory, copies and arithmetic (--quick), health::throttling"
     assert verdict(node) == (0, f"hitrun: NO FAULT FOUND in 4 devices. {left_out}")
     node.set_health(1, link_width=8)

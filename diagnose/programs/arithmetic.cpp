@@ -44,7 +44,8 @@ std::vector<float> made_up_matrix(size_t count, Word seed) {
 void check_on_host(const std::vector<float>& a, const std::vector<float>& b, const std::vector<float>& c, int side) {
   std::vector<long long> of_b(side), expected(side);
   for (int k = 0; k < side; ++k)
-    for (int column = 0; column < side; ++column) of_b[k] += static_cast<long long>(b[k * side + column]) * (column + 1);
+    for (int column = 0; column < side; ++column)
+      of_b[k] += static_cast<long long>(b[k * side + column]) * (column + 1);
   for (int k = 0; k < side; ++k)
     for (int row = 0; row < side; ++row) expected[row] += static_cast<long long>(a[k * side + row]) * of_b[k];
   for (int row = 0; row < side; ++row) {

@@ -45,7 +45,8 @@ void fill(Word* words, size_t count, int round) {
 template <class Expected>
 void compare(const Word* words, size_t count, const char* copy, Expected expected) {
   for (size_t at = 0; at < count; ++at)
-    if (words[at] != expected(at)) FAULT("%s changed data: %016llx for %016llx in word %zu", copy, words[at], expected(at), at);
+    if (words[at] != expected(at))
+      FAULT("%s changed data: %016llx for %016llx in word %zu", copy, words[at], expected(at), at);
 }
 
 // The greatest speed so far, in GB/s.

@@ -46,14 +46,16 @@ int main() {
   std::vector<Word*> pieces;
   for (int piece = 0; piece < piece_count; ++piece) pieces.push_back(allocate<Word>(count));
 
-  const Word total = Word{count} * piece_count, ones = ~Word{0};
-  const Pattern patterns[] = {{0, false}, {ones, false}, {ones / 3, false}, {~(ones / 3), false}, {0, true}, {ones, true}};
+  const Word total = Word{count} * piece_count, ones = ~Word{0}, stripes = ones / 3;
+  const Pattern patterns[] = {{0, false},       {ones, false}, {stripes, false},
+                              {~stripes, false}, {0, true},    {ones, true}};
   double fastest = 1e9;
   for (const Pattern& pattern : patterns) {
     MUST(hipMemset(tally, 0, sizeof(Tally)));
     const double start = now();
     // All is written before any is read, so that the answers come from the memory and not from a cache.
-    for (int piece = 0; piece < piece_count; ++piece) LAUNCH(fill, blocks, pieces[piece], count, piece * count, pattern);
+    for (int piece = 0; piece < piece_count; ++piece)
+      LAUNCH(fill, blocks, pieces[piece], count, piece * count, pattern);
     wait_for_kernels();
     fastest = std::min(fastest, now() - start);
     if (pattern.by_address && should_spoil("memory")) flip_a_bit(pieces.back() + count - 1);

@@ -1,4 +1,4 @@
-// Runs kernels on the host, one thread after another. That is exact for kernels whose threads never wait for each other.
+// Runs kernels on the host, one thread after another. That is exact if no thread waits for another.
 #pragma once
 
 #define __global__

@@ -16,6 +16,7 @@ from hitrun.words import counted, joined
 
 SICK_TAG = "sick"  # Of an error that `diagnose` itself has found to be the node's fault.
 _ADDRESS = re.compile(r"\b[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]\b", re.IGNORECASE)
+_WHICH_DEVICE = re.compile(r" of device \d+( at \S+)?(?=: )|^device \d+ at \S+: ")
 _IGNORED_MASK = "the runtime does not keep to"
 # An error says that a check could not be made, unless it is one of these.
 _SICK_RUNTIME = (
@@ -72,7 +73,7 @@ def reason_of(case: CaseResult) -> str:
 
 def _reason(message: str) -> str:
     """Without the device, as it will follow the device's address."""
-    return one_line(re.sub(rf"( of device \d+|^device \d+)( at {_ADDRESS.pattern})?(?=: )", "", message).lstrip(": "))
+    return one_line(_WHICH_DEVICE.sub("", message))
 
 
 def _faults(cases: Iterable[CaseResult], subjects: Subjects) -> dict[str, str]:

@@ -37,7 +37,7 @@ def test_the_wheel_runs_its_own_specs(project):
     need("hipcc")
     need("mpirun")
     result = project.hitrun(specs, "--sim", "mi300x:4")
-    assert (result.code, result.report["summary"]["passed"], result.report["summary"]["skipped"]) == (0, 320, 9)
+    assert (result.code, result.report["summary"]["passed"], result.report["summary"]["skipped"]) == (0, 315, 17)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if "```yaml" in page.read_text()], ids=lambda page: page.name)

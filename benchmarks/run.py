@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 from batches import kernel_cases, many_kernel_cases, short_cases, uneven_batches
+from health import watcher
 from measuring import HITRUN, LIT, compare, results, run, show, write, write_spec
 
 SIM = ["--sim", "mi300x:8"]
@@ -209,6 +210,7 @@ _ALL = (
     empty_tests,
     ctest_import,
     one_test,
+    watcher,
     scale,
     many_cases,
     failing_output,
@@ -220,6 +222,7 @@ _ALL = (
 _BATCHES = (short_cases, uneven_batches, kernel_cases, many_kernel_cases)
 BENCHMARKS = {each.__name__: each for each in (*_ALL, *_BATCHES)}
 ABSENT = {
+    "watcher": not shutil.which("nvcc") and "nvcc",
     "builds": not shutil.which("hipcc") and "hipcc",
     **dict.fromkeys(
         ["attribute_checks", "kernel_cases", "many_kernel_cases"],

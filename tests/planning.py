@@ -27,6 +27,6 @@ def plan_of(folder, tests, device_count, *, repeat=1, **keys):
     path.write_text(json.dumps({**keys, "tests": tests}))
     loaded = Loader("amd", "/build").load([SpecFile(str(path), str(folder))])
     chosen, inventory = workload.select(loaded, Selection(SelectionOptions()), ""), inventory_of(device_count)
-    space = DeviceSpace.inherited("amd", {}, inventory.devices)
+    space = DeviceSpace.inherited("amd", {}, inventory.devices, lambda _masks: inventory)
     planner = Planner(inventory, space, chosen.selection, CaseOptions(repeat=repeat), {}, simulated=False)
     return Plan(planner, chosen, planner.expand(chosen.tests), chosen.extra_targets, False)

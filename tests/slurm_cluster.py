@@ -24,7 +24,7 @@ def _free_ports(count):
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
-def _configure(folder):
+def _configure(folder, more):
     user, (controller, *ports) = getpass.getuser(), _free_ports(4)
     settings = f"""
         ClusterName=hitrun SlurmctldHost=localhost(127.0.0.1) SlurmctldPort={controller}
@@ -42,7 +42,7 @@ def _configure(folder):
     ]
     nodes[2] += " State=DOWN Reason=unplugged"
     partitions = ["PartitionName=main Nodes=n[1-3] Default=YES", "PartitionName=second Nodes=n2"]
-    (folder / "slurm.conf").write_text("\n".join([*settings, *nodes, *partitions, ""]))
+    (folder / "slurm.conf").write_text("\n".join([*settings, *more, *nodes, *partitions, ""]))
     for index in range(4):
         (folder / f"gpu{index}").symlink_to("/dev/" + ("null", "zero", "full", "urandom")[index])
     (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-3] Flags=amd_gpu_env\n")
@@ -55,14 +55,14 @@ def _configure(folder):
 
 
 @contextlib.contextmanager
-def cluster():
-    """Gives the variables by which Slurm's commands find it."""
+def cluster(*settings):
+    """Gives the variables by which Slurm's commands find it. `settings` are more lines for slurm.conf."""
     for name in ("munged", "slurmctld", "slurmd", "sbatch"):
         need(name, bool(shutil.which(name, path=DAEMON_PATH)))
     # Not under pytest's folder: a socket's path must be short.
     with tempfile.TemporaryDirectory(prefix="slurm") as name, contextlib.ExitStack() as stack:
         folder = Path(name)
-        _configure(folder)
+        _configure(folder, settings)
         variables = {"SLURM_CONF": str(folder / "slurm.conf")}
         env = {"PATH": DAEMON_PATH, "LD_PRELOAD": str(folder / "localhost.so"), **variables}
 

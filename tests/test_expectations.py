@@ -62,7 +62,7 @@ KINDS = [
     ),
     ({"mask": "0,1"}, {"p2p": {"PerformanceRank": 4}}, {"p2p": {"AccessSupported": 0}}, "1"),
     ({"mask": "0"}, {"device_count": 1}, {"p2p": {"AccessSupported": 1}}, "0"),
-    ({}, {"runtime": ">=6.0"}, {"runtime": "<6"}, "6.2.0"),
+    ({}, {"runtime": ">=6.0"}, {"runtime": "<6"}, "6.3.42134"),
     (shell("", "true", gpus=2), {"device_count": 2}, {"device_count": 4}, "2"),
 ]
 

@@ -85,7 +85,8 @@ def masks_of(platform):
 def inherit(machine, platform, inherited):
     devices = machine.look(inherited).devices
     assume(devices)
-    return DeviceSpace.inherited(platform, inherited, devices), [machine.uuids.index(each.uuid) for each in devices]
+    space = DeviceSpace.inherited(platform, inherited, devices, machine.look)
+    return space, [machine.uuids.index(each.uuid) for each in devices]
 
 
 @pytest.mark.parametrize("platform", ["amd", "nvidia"])

@@ -11,6 +11,7 @@ from hitrun.build.ledger import Ledger
 from hitrun.build.manifest import Outcome
 from hitrun.build.records import Context, RecordKeeper
 from hitrun.build.steps import Step, StepPlanner
+from hitrun.build.toolchain import MissingToolError
 from hitrun.build.workspace import PlanError, Workspace
 from hitrun.files import stamp
 from hitrun.spec.models import Target
@@ -60,6 +61,11 @@ class Pass:
             self._planner.plan(target)
         except PlanError as error:
             return Outcome("failed", f"{target.id} cannot be built: {error}")
+        except MissingToolError as error:
+            if runtime.serves_every_test(target):
+                raise
+            reason, _, output = str(error).partition(":\n")
+            return Outcome("failed", f"{runtime.title_of(target)} cannot be built: {reason}", output)
         return None
 
     @property

@@ -68,6 +68,10 @@ def is_simulator_part(target: Target) -> bool:
     return target.spec is BUILT_IN and target.name.startswith("simulator")
 
 
+def serves_every_test(target: Target) -> bool:
+    return is_simulator_part(target) or (target.spec is BUILT_IN and target.name == "probe")
+
+
 class Runtime:
     """The flags with which a target finds the runtime's headers and library."""
 

@@ -53,6 +53,8 @@ def _idle_quarantines(suite: Suite, tests: Sequence[Test]) -> Iterator[str]:
     has_programs = any(test.body.lists_cases for test in tests)
     doubt = "; it may match a program's case, which only a run can tell" if has_programs else ""
     for entry in suite.quarantine:
+        if "node=" in entry.match.name:  # Only a run on Slurm knows the nodes.
+            continue
         if not any(patterns.is_found(entry.match.name, case_id) for test in tests for case_id in _ids_of(test)):
             yield f"{entry.match.place}: warning: the quarantine '{entry.match.name}' matches no test{doubt}"
 

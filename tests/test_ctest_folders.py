@@ -127,8 +127,7 @@ def test_an_installed_folder_runs_where_it_was_moved_to(project, version):
     project.write("made/unit/program", "test -e program\n").chmod(0o755)
     project.write("made/CTestCustom.cmake", 'set(CTEST_CUSTOM_POST_TEST "echo done")')
     shutil.move(project.path / "made", project.path / "b")
-    assert ctest_verdicts(project) == {"bare script": "passed", "relative": "passed"}
-    assert run_on_host(project).statuses == ctest_verdicts(project) | {"CTEST_CUSTOM_POST_TEST 1": "passed"}
+    assert run_on_host(project).statuses == ctest_verdicts(project) == {"bare script": "passed", "relative": "passed"}
 
 
 @each_ctest

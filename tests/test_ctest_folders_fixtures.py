@@ -176,7 +176,7 @@ def with_hooks(project, version, before, after):
 def test_a_folders_custom_commands_run_around_the_selected_tests(project, version):
     with_hooks(project, version, '[[sh note "pre 1"]] "sh note pre2"', '"sh note post1" "sh note post2"')
     result = run_on_host(project, "--only", "ctest::b")
-    assert (result.code, list(result.statuses.values())) == (0, ["passed"] * 5), result
+    assert (result.code, result.statuses) == (0, {"b": "passed"}), result
     assert (project.path / "b/diary").read_text().splitlines()[-5:] == ["pre 1", "pre2", "b", "post1", "post2"]
 
 
@@ -185,4 +185,27 @@ def test_a_folders_custom_commands_run_around_the_selected_tests(project, versio
 def test_a_custom_command_that_fails_is_red_as_under_ctest(project, version, before, after):
     with_hooks(project, version, before, after)
     assert project.tool("ctest", "--test-dir", "b").returncode != 0
-    assert run_on_host(project).code == 1
+    result = run_on_host(project)
+    assert (result.code, "CTEST_CUSTOM" in result.text or "CTestCustom" in result.text) == (1, True)
+
+
+@each_ctest
+def test_custom_commands_are_no_tests(project, version):
+    with_hooks(project, version, "true", "true")
+    write_folder(project, script("skips", "exit 7", SKIP_RETURN_CODE=7, LABELS="gpu"))
+    options = [[], ["--skip-tag", "gpu"], ["-k", "CUSTOM"], ["--repeat", "2"]]
+    assert [run_on_host(project, *words).code for words in options] == [77, 2, 2, 77]
+
+
+def test_last_failed_runs_the_whole_folder_after_a_custom_command_fails(project):
+    with_hooks(project, "current", "", '"test -e mended"')
+    assert [run_on_host(project, *words).code for words in ([], ["--last-failed"])] == [1, 1]
+    project.write("b/mended", "")
+    assert run_on_host(project, "--last-failed").statuses == {"a": "passed", "b": "passed"}
+    assert "no case failed" in run_on_host(project, "--last-failed").text
+
+
+def test_each_shard_runs_the_custom_commands_and_a_merge_keeps_their_failure(project):
+    with_hooks(project, "current", "true", "false")
+    assert [run_on_host(project, "--shard", f"{n}/2", "--out", n).code for n in "12"] == [1, 1]
+    assert sorted(project.hitrun("merge", "1", "2").statuses.values()) == ["error", "passed", "passed"]

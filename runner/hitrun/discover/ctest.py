@@ -50,6 +50,7 @@ class _Test(Struct):
     command: tuple[str, ...] = ()
     properties: list[_Property] = []
     backtrace: int | None = None
+    is_hook: bool = False
 
 
 class _Frame(Struct):
@@ -93,7 +94,8 @@ class Query(Struct, frozen=True):
 
     def cases(self, exit_code: int, stdout: bytes, stderr: str) -> list[InnerCase]:
         if exit_code != 0 or "CMake Error" in stderr:
-            raise ListingError(f"ctest could not list the tests of {shown(self.folder)} (exit code {exit_code})")
+            cause = ctest_hooks.cause_in(self.log) or f"exit code {exit_code}"
+            raise ListingError(f"ctest could not list the tests of {shown(self.folder)} ({cause})")
         before, listing = _decode(self.folder, stdout)
         with open(self.log, "rb") as file:
             log = file.read()
@@ -139,7 +141,8 @@ def _add_hooks(tests: list[_Test], hooks: list[ctest_hooks.Hook]) -> None:
         own = [name for each in test.properties if each.name == "FIXTURES_REQUIRED" for name in each.value]
         test.properties.append(_Property("FIXTURES_REQUIRED", own + fixtures))
     for hook in hooks:
-        tests.append(_Test(hook.name, hook.command, [_Property(*item) for item in hook.properties.items()]))
+        properties = [_Property(*item) for item in hook.properties.items()]
+        tests.append(_Test(hook.name, hook.command, properties, is_hook=True))
 
 
 def _garbled(log: bytes) -> set[int]:
@@ -235,6 +238,7 @@ def _imported(
         processors=said.get("PROCESSORS", 1),
         groups=tuple(tuple(Requirement(each[".type"], each["slots"]) for each in group) for group in groups),
         generated_file=said.get("GENERATED_RESOURCE_SPEC_FILE", ""),
+        is_hook=test.is_hook,
         fault=fault or _unknown_property(test),
         **msgspec.structs.asdict(links),
     )

@@ -14,6 +14,7 @@ from typing import Any
 from msgspec import Struct
 
 from hitrun.discover.errors import ListingError
+from hitrun.files import read_text
 
 _BEFORE, _AFTER = "CTEST_CUSTOM_PRE_TEST", "CTEST_CUSTOM_POST_TEST"
 _SOURCE_LINE = r"(?:\S+\.cxx:\d+ )?"  # Old versions start each line so.
@@ -27,6 +28,14 @@ class Hook(Struct, frozen=True):
 
 def may_have_hooks(folder: str) -> bool:
     return any(os.path.exists(os.path.join(folder, f"CTestCustom.{ending}")) for ending in ("cmake", "ctest"))
+
+
+def cause_in(log_path: str) -> str:
+    """Of a failed listing."""
+    found = os.path.exists(log_path) and re.search(r"Problem running command: (.*)", read_text(log_path))
+    return (
+        f"`{found[1]}` of its CTestCustom file failed, and old versions of CTest run it even to list" if found else ""
+    )
 
 
 def read_hooks(log: bytes) -> list[Hook]:

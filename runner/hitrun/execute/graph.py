@@ -266,7 +266,17 @@ class Graph:
         result = await self._programs.attempt(case, lease, len(node.failed))
         if result.survivors:
             self.retire(lease, result)
-        self.conclude(case, result, node.failed)
+        if case.is_hook and not result.unfinished:
+            self._conclude_hook(case, result)
+        else:
+            self.conclude(case, result, node.failed)
+
+    def _conclude_hook(self, case: Case, result: CaseResult) -> None:
+        """It leaves a result only if it fails, or a run in which no test ran would pass by it."""
+        if result.status != "passed":
+            self.report(judge.of_failed_teardown(result, used_by=case.test.id))
+        self._emit(CasesPlanned([], str(case.id)))
+        self.release(case, result)
 
     def conclude(self, case: Case, result: CaseResult, failed: tuple[CaseResult, ...] = ()) -> None:
         """The end of one try. `failed` are those before it."""

@@ -83,6 +83,10 @@ class Case(Struct, frozen=True, eq=False, gc=False):
         return self.inner.imported if self.inner else None
 
     @property
+    def is_hook(self) -> bool:
+        return bool(self.imported and self.imported.is_hook)
+
+    @property
     def may_leave_processes(self) -> bool:
         """A set-up may start a server for the tests after it."""
         return self.test.step == "setup" or bool(self.imported and self.imported.has_followers)

@@ -47,6 +47,7 @@ class Imported(Struct, frozen=True):
     cleanups: tuple[str, ...] = ()
     cleans_up_after: tuple[str, ...] = ()  # If one of these has started, it runs even when the run is stopped.
     is_fixture: bool = False
+    is_hook: bool = False  # It is no test, but a command that CTest runs before or after them all.
     has_followers: bool = False
 
     @property

@@ -90,7 +90,8 @@ class Planner:
         cases = [self._inner_case(program, inner, place) for place, inner in enumerate(inners)]
         from hitrun.plan.listed import Listed
 
-        return Listed(program, cases, list(filter(self._selection.takes_case, cases)))
+        chosen = [case for case in cases if not case.is_hook and self._selection.takes_case(case)]
+        return Listed(program, cases, chosen)
 
     def _inner_case(self, program: Case, inner: InnerCase, place: int) -> Case:
         test, body = program.test, self._overridden(self.rules.body_of(program.body, inner))

@@ -119,7 +119,7 @@ def test_a_snapshot_fails_by_name_on_another_node(project, runtime):
     ("links", "env", "warning"),
     [
         ("none", {}, "pins dead links, with no peer access from device 0 to 1, 0 to 2, "),
-        ("xgmi", {"HIP_VISIBLE_DEVICES": "3,1"}, "is taken under a mask, as ROCR_VISIBLE_DEVICES=3,1. "),
+        ("xgmi", {"HIP_VISIBLE_DEVICES": "3,1"}, "is taken under a mask, as HIP_VISIBLE_DEVICES=3,1. "),
     ],
 )
 def test_a_snapshot_warns_of_what_it_may_pin_by_mistake(project, runtime, links, env, warning):

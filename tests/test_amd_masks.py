@@ -13,7 +13,7 @@ from amd.node import Node
 from amd.runtimes import HIP_5_2, HIP_6_3, HIP_6_3_COMPILED
 from harness import Project, shell, wait_until
 from hitrun.platforms import masks
-from hitrun.platforms.inventory import Inventory
+from hitrun.platforms.inventory import Device, Inventory
 from hitrun.platforms.masks import DeviceSpace
 from hitrun.platforms.variables import CUDA, HIP, ROCR, UnsafeMaskError
 
@@ -82,6 +82,61 @@ def test_devices_that_nothing_tells_apart_are_not_vouched_for(project):
     result = Node(project, HIP_5_2, count=2, partitions=2).hitrun("specs")
     assert list(result.statuses.values()) == ["skipped", "failed", *["passed"] * 4], result
     assert result.cases["twin"]["message"].startswith("cannot tell which device this is")
+
+
+@pytest.mark.parametrize("unset", ["", '""'])
+def test_twins_keep_to_cudas_mask_where_hips_counts_as_unset(project, unset):
+    project.spec(shell("t", f"echo ${ROCR}", gpus="all"))
+    result = Node(project, HIP_5_2, count=2, partitions=2).hitrun("specs", env={HIP: unset, CUDA: "1,3"})
+    assert result.cases["t"]["stdout"].split() == ["1,3"], result
+
+
+def test_a_mask_that_may_show_either_twin_is_refused():
+    twin = Device("GPU-0000000000000001", "0000:11:00.0", {}, {})
+    with pytest.raises(UnsafeMaskError, match="nothing tells which of them the mask shows"):
+        DeviceSpace.inherited("amd", {HIP: "0x1"}, [twin], lambda _masks: Inventory("amd", devices=(twin, twin)))
+
+
+@pytest.mark.parametrize(
+    ("runtime", "hip", "cuda", "in_force", "ignored"),
+    [
+        (HIP_6_3, '""', "1,3", CUDA, HIP),
+        (HIP_6_3, "", "1,3", HIP, CUDA),
+        (HIP_5_2, "", "1,3", CUDA, HIP),
+        (HIP_5_2, "", "9", CUDA, HIP),
+    ],
+    ids=str,
+)
+def test_devices_names_the_mask_that_is_obeyed(project, runtime, hip, cuda, in_force, ignored):
+    result = Node(project, runtime).hitrun("devices", "--json", env={HIP: hip, CUDA: cuda})
+    facts = json.loads(result.stdout)["masks"]
+    assert (list(facts["in_force"]), list(facts["ignored"])) == ([in_force], [ignored])
+
+
+def test_no_device_under_two_masks_names_both(project):
+    result = Node(project).hitrun("devices", env={ROCR: "1", HIP: "1"})
+    assert f" under {ROCR}=1 and {HIP}=1. " in result.stderr
+
+
+@on_both
+def test_a_specs_mask_of_two_quotation_marks_counts_as_unset(project, runtime):
+    node = Node(project, runtime)
+    project.spec({"name": "t", "mask": {"hip": '""', "cuda": "1"}, "gpus": 1, "run": node.print_addresses})
+    case = node.hitrun("specs").cases["t"]
+    assert (case["status"], case["stdout"].split()) == ("passed", [node.cards[1].pci])
+
+
+@pytest.mark.parametrize(("runtime", "status"), [(HIP_5_2, "error"), (HIP_6_3, "passed")], ids=str)
+def test_a_program_does_not_run_under_an_empty_mask_that_shows_all(project, runtime, status):
+    project.spec({"name": "t", "mask": "", "run": "true"})
+    assert Node(project, runtime).hitrun("specs").statuses == {"t": status}
+
+
+def test_an_attribute_that_the_headers_lack_fails_with_that_cause(project):
+    project.spec({"name": "t", "expect": {"attributes": {"WallClockRate": 100000}}})
+    result = Node(project, HIP_6_3_COMPILED, count=1).hitrun("specs")
+    assert result.statuses == {"t": "failed"}
+    assert "unsupported: the HIP headers or hip-python here lack it" in result.stdout
 
 
 def leases_under(project, run, inherited):

@@ -91,7 +91,8 @@ def snapshot(options: Options) -> str:
         found = machine.find_devices()
     note = simulation_note(machine.backend.simulated)
     comments = [f"From a {note}"] if note else []
-    for warning in capture.snapshot_warnings(found.inventory, found.space):
+    inherited = masks.to_inherit(found.inventory.platform, os.environ)
+    for warning in capture.snapshot_warnings(found.inventory, found.space, inherited):
         print(readable(f"hitrun: warning: {warning}"), file=sys.stderr)
         comments.append(f"Warning: {warning}")
     return "".join(f"# {comment}.\n" for comment in comments) + capture.snapshot(found.inventory)

@@ -56,7 +56,7 @@ def judge_devices(case: Case, seen: Inventory, run: Inventory, verdict: Verdict)
     if not places and (is_of_each or not expect.p2p):
         verdict.unmet.append(Unmet("visible devices", "at least 1", "0"))
     for place in places:
-        _judge_device(expect, seen.devices[place], f"device {ordinals[place]}", verdict)
+        _judge_device(expect, seen.devices[place], f"device {ordinals[place]}", seen.platform, verdict)
     if expect.health:
         from hitrun.judge.health import judge_health
 
@@ -95,7 +95,7 @@ def _actual(source: Device | Link, name: str, value: object) -> str:
     return f"unsupported: {catalogue.describe_error(source.refused[name])}" if name in source.refused else "unsupported"
 
 
-def _judge_device(expect: Expect, device: Device, which: str, verdict: Verdict) -> None:
+def _judge_device(expect: Expect, device: Device, which: str, platform: str, verdict: Verdict) -> None:
     for wanted, observe in ((expect.attributes, observe_attribute), (expect.properties, observe_property)):
         for name, matcher in wanted.items():
             observed = observe(device, name)
@@ -106,6 +106,8 @@ def _judge_device(expect: Expect, device: Device, which: str, verdict: Verdict) 
                 verdict.skip = verdict.skip or f"this runtime's headers have no {lacking}"
             elif not holds:
                 actual = _actual(device, name, observed.value)
+                if not observed.in_headers and BY_NAME[platform].hip_is_native:
+                    actual += ": the HIP headers or hip-python here lack it, so the runtime was not asked"
                 verdict.unmet.append(Unmet(f"{name} of {which}", matcher.describe(device), actual, device.pci))
 
 

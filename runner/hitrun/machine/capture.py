@@ -138,11 +138,13 @@ def snapshot(inventory: Inventory) -> str:
     return _dump("Written by `hitrun snapshot`. Run it on another node, or after a driver change.", document)
 
 
-def snapshot_warnings(inventory: Inventory, space: DeviceSpace) -> list[str]:
+def snapshot_warnings(inventory: Inventory, space: DeviceSpace, inherited: Mapping[str, str]) -> list[str]:
     """What a snapshot would hold every other node to, though it may be a fault of this one."""
     warnings = []
     if not space.whole_machine:
-        mask = " ".join(f"{name}={value}" for name, value in space.showing().items())
+        # hitrun moves an inner mask into the outermost variable, which the user may never have set.
+        variables = inherited if inherited.keys() - space.showing().keys() else space.showing()
+        mask = " ".join(f"{name}={value}" for name, value in variables.items())
         warnings.append(
             f"this snapshot is taken under a mask, as {mask}. It pins only what that shows: {inventory.summary()}"
         )

@@ -56,7 +56,7 @@ def stacked_masks_warning(platform: str, environment: Mapping[str, str]) -> str:
 
 
 def mask_report(visible: Inventory, whole: Inventory, environment: Mapping[str, str]) -> dict[str, Any]:
-    active = masks.in_force(visible.platform, environment)
+    active = masks.obeyed(visible, environment)
     shown = {device.identity for device in visible.devices}
     return {
         "in_force": active,
@@ -68,7 +68,7 @@ def mask_report(visible: Inventory, whole: Inventory, environment: Mapping[str, 
             for ordinal, device in enumerate(whole.devices)
             if device.identity not in shown
         ],
-        "warning": stacked_masks_warning(visible.platform, environment),
+        "warning": stacked_masks_warning(visible.platform, active),
     }
 
 

@@ -45,7 +45,8 @@ class Devices(Struct, frozen=True):
 
 def require_a_device(inventory: Inventory, inherited: Mapping[str, str], *, simulated: bool = False) -> None:
     if not inventory.devices:
-        under = "".join(f" under {name}={value}" for name, value in inherited.items())
+        settings = " and ".join(f"{name}={value}" for name, value in inherited.items())
+        under = f" under {settings}" if settings else ""
         said = catalogue.describe_error(inventory.error, inventory.platform)
         denial = "" if simulated else platforms.BY_NAME[inventory.platform].why_no_access()
         hint = denial or display.stacked_masks_warning(inventory.platform, inherited) or detection.SIM_HINT

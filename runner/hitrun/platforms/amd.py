@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 # Every hipcc knows this one, so it serves where no kernel will run.
 COMMON_ARCH = "gfx90a"
 _KFD = "/dev/kfd"
+# HIP drops the quotes around a value, and reads what is then empty as unset.
+_EMPTY_QUOTES = '""'
 
 
 def _feature_names(arch: str) -> set[str]:
@@ -27,6 +29,11 @@ def _feature_names(arch: str) -> set[str]:
 
 def _may_open(path: str) -> bool:
     return os.access(path, os.R_OK | os.W_OK)
+
+
+def _without_empty(environment: Mapping[str, str]) -> dict[str, str]:
+    """As HIP reads them before 5.5."""
+    return {name: value for name, value in environment.items() if value or name == ROCR}
 
 
 def _plain_positions(inner: str | None, count: int) -> list[int] | None:
@@ -112,15 +119,19 @@ class Amd(Platform):
         return f"GPU-{digits[:16]}"
 
     def masks_in_force(self, environment: Mapping[str, str]) -> dict[str, str]:
-        inner = HIP if HIP in environment else CUDA
-        return {name: environment[name] for name in (ROCR, inner) if name in environment}
+        inner = [name for name in (HIP, CUDA) if environment.get(name, _EMPTY_QUOTES) != _EMPTY_QUOTES]
+        return {name: environment[name] for name in (ROCR, *inner[:1]) if name in environment}
 
     def masks_to_inherit(self, environment: Mapping[str, str]) -> dict[str, str]:
-        # Some versions read these as unset, and then obey CUDA's.
-        may_be_unset = environment.get(HIP) in ("", '""') and CUDA in environment
-        return self.masks_in_force(environment) | ({CUDA: environment[CUDA]} if may_be_unset else {})
+        inner = (HIP, CUDA) if environment.get(HIP, "") in ("", _EMPTY_QUOTES) else (HIP,)
+        return {name: environment[name] for name in (ROCR, *inner) if name in environment}
+
+    def masks_obeyed(self, environment: Mapping[str, str], seen: Inventory) -> dict[str, str]:
+        ignores_empty = seen.devices or (seen.runtime_number and seen.runtime < (5, 5))
+        return self.masks_in_force(_without_empty(environment) if ignores_empty else environment)
 
     def device_names(self, masks: Mapping[str, str], devices: Sequence[Device], look: Look) -> list[str]:
+        masks = self.masks_in_force(_without_empty(masks))  # An empty one that was obeyed would show no device.
         positions = _plain_positions(masks.get(HIP, masks.get(CUDA)), len(devices))
         if positions is None:
             left_by_rocr = look({ROCR: masks[ROCR]} if ROCR in masks else {})
@@ -128,6 +139,11 @@ class Amd(Platform):
             uuids = [device.uuid for device in left_by_rocr.devices]
             if ROCR not in masks and all(each.has_uuid and uuids.count(each.uuid) == 1 for each in devices):
                 return [device.uuid for device in devices]
+            if twin := next(filter(left_by_rocr.has_twin, devices), None):
+                raise UnsafeMaskError(
+                    f"{left_by_rocr.runtime_name} calls several devices {twin.identity}, so nothing tells which of "
+                    "them the mask shows. Write it as plain ordinals, such as 1,3"
+                )
             found = left_by_rocr.ordinals_of(devices)
             if None in found:
                 raise UnsafeMaskError("it shows a device that the runtime does not show without HIP's mask")

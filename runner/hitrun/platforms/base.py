@@ -105,6 +105,10 @@ class Platform(ABC):
         """Those in force, and any that only some versions of the runtime obey."""
         return self.masks_in_force(environment)
 
+    def masks_obeyed(self, environment: Mapping[str, str], seen: Inventory) -> dict[str, str]:
+        """Those in force for the very runtime that showed `seen` under this environment."""
+        return self.masks_in_force(environment)
+
     @abstractmethod
     def device_names(self, masks: Mapping[str, str], devices: Sequence[Device], look: Look) -> list[str]:
         """What the outermost variable calls each of the devices that these masks show."""

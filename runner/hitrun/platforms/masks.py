@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from hitrun.lazy_regex import lazy_regex
 from hitrun.platforms import BY_NAME
-from hitrun.platforms.inventory import Device
+from hitrun.platforms.inventory import Device, Inventory
 from hitrun.platforms.variables import CUDA, HIP, ORDINAL, ROCR, UnsafeMaskError, is_uuid
 
 if TYPE_CHECKING:
@@ -33,6 +33,10 @@ def to_inherit(platform: str, environment: Mapping[str, str]) -> dict[str, str]:
     return BY_NAME[platform].masks_to_inherit(environment)
 
 
+def obeyed(seen: Inventory, environment: Mapping[str, str]) -> dict[str, str]:
+    return BY_NAME[seen.platform].masks_obeyed(environment, seen)
+
+
 class DeviceSpace(Struct, frozen=True):
     """The run's devices, each with the name that the outermost variable knows it by."""
 
@@ -46,7 +50,7 @@ class DeviceSpace(Struct, frozen=True):
         cls, platform: str, environment: Mapping[str, str], devices: Sequence[Device], look: Look
     ) -> DeviceSpace:
         """`devices` are those that the runtime shows under this environment."""
-        masks = in_force(platform, environment)
+        masks = to_inherit(platform, environment)
         names = BY_NAME[platform].device_names(masks, devices, look) if masks else map(str, range(len(devices)))
         return cls(platform, tuple(names), tuple(device.uuid for device in devices), not masks)
 

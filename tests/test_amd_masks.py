@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 from amd.node import Node
 from amd.runtimes import HIP_5_2, HIP_6_3, HIP_6_3_COMPILED
 from harness import Project, shell, wait_until
-from hitrun.platforms import masks
+from hitrun.machine.leases import Leases
+from hitrun.machine.machine import Devices
+from hitrun.platforms import BY_NAME, masks
 from hitrun.platforms.inventory import Device, Inventory
 from hitrun.platforms.masks import DeviceSpace
 from hitrun.platforms.variables import CUDA, HIP, ROCR, UnsafeMaskError
@@ -160,17 +162,73 @@ def test_a_device_has_one_lease_under_every_mask(project, runtime, topology):
     assert leases_under(project, run, {ROCR: "3,1", HIP: "1,0"}) == [whole[1], whole[3]]
 
 
-@pytest.mark.parametrize("inherited", [{ROCR: "3,1"}, {"CTEST_RESOURCE_GROUP_0_GPUS": "id:3,slots:1;id:1,slots:1"}])
-def test_so_has_a_partition_that_hip_6_1_cannot_tell_from_its_twin(project, inherited):
-    twins = {index: {"uuid": f"GPU-{index // 2 + 1:016}", "pci": f"0000:0{index // 2}:00.0"} for index in range(4)}
-    machine = project.write("m.yaml", json.dumps({"model": "mi300x", "runtime": "6.1", "devices": twins}))
+@pytest.mark.parametrize(
+    ("first", "mask", "second", "left"),
+    [
+        (HIP_6_3_COMPILED, "1", HIP_5_2, ["2", "3"]),
+        (HIP_5_2, "01,0", HIP_6_3_COMPILED, ["2", "3"]),
+        (HIP_6_3_COMPILED, "1", HIP_6_3_COMPILED, ["0", "2", "3"]),
+    ],
+    ids=str,
+)
+def test_runs_on_two_runtimes_never_hold_one_partition(project, first, mask, second, left):
+    holder, other = (Node(project, runtime, count=2, partitions=2) for runtime in (first, second))
+    began, gate, log = project.path / "began", project.path / "gate", project.write("log", "")
+    os.mkfifo(gate)
+    project.spec(shell("holder", f"touch {began}; cat {gate}"), name="holder")
+    project.spec(shell("t", f"echo ${ROCR} >> {log}", each="device"), name="other")
+    holding = holder.start("specs/holder.yaml", "--out", "holder", env={ROCR: mask})
+    wait_until(began.exists)
+    waiting = other.start("specs/other.yaml", "-j", "1", stderr=subprocess.STDOUT)
+    assert any("that another hitrun holds" in line for line in waiting.stdout)
+    wait_until(lambda: len(log.read_text().split()) >= len(left))
+    assert sorted(log.read_text().split()) == left
+    gate.write_text("")
+    assert (project.finish(holding).code, project.finish(waiting).code) == (0, 0)
 
-    def run(env):
-        return project.run(sim=machine, env=env)
 
-    whole = leases_under(project, run, {})
-    assert len(set(whole)) == 4
-    assert leases_under(project, run, inherited) == [whole[3], whole[1]]
+def half_an_mi300x(function):
+    properties = {"gcnArchName": "gfx942", "multiProcessorCount": 152}
+    return Device("GPU-0000000000000001", f"0000:11:00.{function}", properties, {})
+
+
+def leases_of(version, *devices, slots=1):
+    inventory = Inventory("amd", runtime_number=BY_NAME["amd"].encode_version(version), devices=devices)
+    run = Devices(inventory, DeviceSpace("amd", (), (), False), False)
+    return Leases(inventory.distinct_identities(), slots, run.cards)
+
+
+@pytest.fixture
+def own_leases(monkeypatch, tmp_path):
+    monkeypatch.setenv("HITRUN_LEASE_DIR", str(tmp_path))
+
+
+@pytest.mark.usefixtures("own_leases")
+def test_a_partition_whose_twins_are_hidden_takes_its_whole_card():
+    old, new = leases_of((6, 1), half_an_mi300x(0)), leases_of((6, 3), half_an_mi300x(1))
+    for first, second in [(old, new), (new, old)]:
+        lease = first.take(1, [0], [])
+        assert second.take(1, [0], []) is None
+        lease.release()
+
+
+@pytest.mark.usefixtures("own_leases")
+def test_one_run_uses_twins_side_by_side_and_yields_the_card_to_a_claim():
+    old, new = leases_of((6, 1), half_an_mi300x(0), half_an_mi300x(0)), leases_of((6, 3), half_an_mi300x(2))
+    first, second = old.take(1, [0], []), old.take(1, [1], [])
+    first.release()
+    assert new.take(1, [0], []) is None
+    new.claim([0])
+    assert old.take(1, [0], []) is None
+    second.release()
+    assert new.take(1, [0], []).devices == (0,)
+
+
+@pytest.mark.usefixtures("own_leases")
+def test_runs_on_hip_6_1_share_the_slots_of_a_whole_card():
+    whole = msgspec.structs.replace(half_an_mi300x(0), properties={"gcnArchName": "gfx942", "multiProcessorCount": 304})
+    leases = [leases_of((6, 1), whole, slots=2).take(1, [0], []) for _ in range(3)]
+    assert [lease is not None for lease in leases] == [True, True, False]
 
 
 @on_both

@@ -3,6 +3,9 @@
 A lease is a set of `flock`s, so it dies with its holders. It is taken whole or not at all, so it cannot deadlock.
 Whoever has waited long puts a claim on what it needs, and others leave claimed things alone. Claims are taken in one
 order by all, so they cannot deadlock either.
+
+Runs may disagree on which partition of a card a device is, so a lease may also hold the device's card: shared by a run
+that knows its partition, and exclusive by one that does not. All the leases of a run share its one lock on a card.
 """
 
 from __future__ import annotations
@@ -10,12 +13,13 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
 from hitrun.errors import MachineError
 from hitrun.files import slug, try_lock
+from hitrun.platforms.base import Card
 from hitrun.process import limits
 
 FOLDER_VARIABLE = "HITRUN_LEASE_DIR"
@@ -24,25 +28,58 @@ _DEFAULT_FOLDER = "/tmp/hitrun-leases"
 _WAY_OUT = f"set {FOLDER_VARIABLE} to a folder on a local disk that all users of this host can write"
 
 
+class _CardLock(Struct):
+    name: str
+    mode: int
+    descriptor: int = -1
+    users: int = 0
+    is_abandoned: bool = False
+
+    def leave(self, *, abandons: bool) -> None:
+        self.users -= 1
+        self.is_abandoned |= abandons
+        if not self.users:
+            if not self.is_abandoned:
+                fcntl.flock(self.descriptor, fcntl.LOCK_UN)
+            os.close(self.descriptor)
+            self.is_abandoned = False
+
+
 class Lease(Struct):
     devices: tuple[int, ...] = ()
-    descriptors: list[int] = []
+    descriptors: list[int] = []  # With those of the cards.
+    cards: list[_CardLock] = []
 
     def release(self) -> None:
+        self._leave_cards(abandons=False)
         for descriptor in self.descriptors:
             fcntl.flock(descriptor, fcntl.LOCK_UN)
         self.abandon()
 
     def abandon(self) -> None:
         """Whatever is left of the test has the descriptors too, and holds the lease until it dies."""
+        self._leave_cards(abandons=True)
         while self.descriptors:
             os.close(self.descriptors.pop())
 
+    def _leave_cards(self, *, abandons: bool) -> None:
+        while self.cards:
+            card = self.cards.pop()
+            self.descriptors.remove(card.descriptor)
+            card.leave(abandons=abandons)
+
 
 class Leases:
-    def __init__(self, device_identities: Sequence[str], slots: int) -> None:
+    def __init__(self, device_identities: Sequence[str], slots: int, cards: Mapping[int, Card] | None = None) -> None:
         self._folder = os.environ.get(FOLDER_VARIABLE) or _DEFAULT_FOLDER
         self._devices = [f"unit-{slug(identity)}" for identity in device_identities]
+        card_locks = {
+            card.name: _CardLock(f"card-{slug(card.name)}", fcntl.LOCK_EX if card.is_taken_whole else fcntl.LOCK_SH)
+            for card in (cards or {}).values()
+        }
+        self._cards = {device: card_locks[card.name] for device, card in (cards or {}).items()}
+        # Only these are claimed, or a wait for one partition would keep all runs off the others.
+        self._refused_cards: set[str] = set()
         self._slots = slots
         self._claim_files: dict[str, int] = {}
         self._claimed: list[str] = []
@@ -79,16 +116,45 @@ class Leases:
             self._claim_files[name] = self._open(f"{name}.claim")
         return self._claim_files[name]
 
+    def _is_claimed_by_another(self, name: str) -> bool:
+        if name in self._claimed:
+            return False
+        claim = self._claim_file(name)
+        unclaimed = try_lock(claim, fcntl.LOCK_SH, _WAY_OUT)
+        if name.startswith("lock-"):
+            os.close(self._claim_files.pop(name))  # There may be more locks than descriptors.
+        else:
+            fcntl.flock(claim, fcntl.LOCK_UN)
+        return not unclaimed
+
+    def _join(self, card: _CardLock) -> bool:
+        if self._is_claimed_by_another(card.name):
+            return False
+        if not card.users:
+            if not (held := self._lock(card.name, card.mode)):
+                return False
+            card.descriptor = held[0]
+        card.users += 1
+        return True
+
+    def _add_device(self, lease: Lease, device: int, slots: int) -> bool:
+        part = Lease()
+        # The card first, so that a run that another's claim keeps off it claims it too, in the order of all claims.
+        if (card := self._cards.get(device)) and card not in lease.cards:
+            if not self._join(card):
+                self._refused_cards.add(card.name)
+                return False
+            part = Lease((), [card.descriptor], [card])
+        if not (held := self._take(self._devices[device], slots)):
+            part.release()
+            return False
+        lease.descriptors += held + part.descriptors
+        lease.cards += part.cards
+        return True
+
     def _take(self, name: str, slots: int) -> list[int]:
-        if name not in self._claimed:
-            claim = self._claim_file(name)
-            unclaimed = try_lock(claim, fcntl.LOCK_SH, _WAY_OUT)
-            if name.startswith("lock-"):
-                os.close(self._claim_files.pop(name))  # There may be more locks than descriptors.
-            else:
-                fcntl.flock(claim, fcntl.LOCK_UN)
-            if not unclaimed:
-                return []
+        if self._is_claimed_by_another(name):
+            return []
         if slots >= self._slots:
             return self._lock(name)
         # Shared, so that a case or a run that wants the device to itself still gets that.
@@ -112,18 +178,18 @@ class Leases:
         for device in candidates:
             if len(devices) == count:
                 break
-            if held := self._take(self._devices[device], slots):
+            if self._add_device(lease, device, slots):
                 devices.append(device)
-                lease.descriptors += held
         if len(devices) < count:
             lease.release()
             return None
         lease.devices = tuple(sorted(devices))
         return lease
 
-    def claim(self, devices: Iterable[int] = (), locks: Iterable[str] = ()) -> None:
+    def claim(self, devices: Sequence[int] = (), locks: Iterable[str] = ()) -> None:
         """Replace this run's claims. It gets them in order, as far as no other run has them."""
-        wanted = sorted({*map(_lock_file, locks), *(self._devices[device] for device in devices)})
+        self._refused_cards &= {self._cards[device].name for device in devices if device in self._cards}
+        wanted = sorted({*self._refused_cards, *map(_lock_file, locks), *(self._devices[device] for device in devices)})
         while self._claimed != wanted[: len(self._claimed)]:
             fcntl.flock(self._claim_files[self._claimed.pop()], fcntl.LOCK_UN)
         for name in wanted[len(self._claimed) :]:

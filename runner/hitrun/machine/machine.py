@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from hitrun import platforms
 from hitrun.build import runtime
@@ -24,9 +24,10 @@ from hitrun.machine.probe import HIP_PYTHON_COMMAND, Probe, ctest_devices, probe
 from hitrun.model.events import Emit
 from hitrun.model.options import BuildOptions, MachineOptions, cpu_count
 from hitrun.platforms import catalogue, masks
+from hitrun.platforms.base import Card
 from hitrun.platforms.inventory import Inventory
 from hitrun.platforms.masks import DeviceSpace
-from hitrun.platforms.variables import ORDINAL, UnsafeMaskError
+from hitrun.platforms.variables import UnsafeMaskError
 from hitrun.process.supervisor import Supervisor
 from hitrun.spec.models import Body, Target, with_needs
 
@@ -41,6 +42,16 @@ class Devices(Struct, frozen=True):
     @property
     def processors(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(device.processor for device in self.inventory.devices))
+
+    @property
+    def cards(self) -> dict[int, Card]:
+        """By device, for leases. Simulated runs keep off real runs' files."""
+        platform, prefix = platforms.BY_NAME[self.inventory.platform], "simulated " if self.simulated else ""
+        return {
+            ordinal: Card(prefix + card.name, card.is_taken_whole)
+            for ordinal, device in enumerate(self.inventory.devices)
+            if (card := platform.card_of(device, self.inventory))
+        }
 
 
 def require_a_device(inventory: Inventory, inherited: Mapping[str, str], *, simulated: bool = False) -> None:
@@ -155,8 +166,6 @@ class Machine:
             space = DeviceSpace.inherited(self.backend.platform, inherited, inventory.devices, self.probe)
         except UnsafeMaskError as error:
             raise MachineError(f"cannot keep tests within the inherited mask: {error}") from None
-        if inherited and self.tools.platform.may_hide_twins(inventory):
-            inventory = self._numbered_among_twins(inventory, space)
         count, least = len(inventory.devices), self._options.min_devices
         if count < least:
             raise MachineError(f"too few devices: --min-devices is {least}, and the run has {count}")
@@ -166,15 +175,3 @@ class Machine:
         self._processors = devices.processors
         self.tools.arches = self.tools.arches or devices.processors
         return devices
-
-    def _numbered_among_twins(self, inventory: Inventory, space: DeviceSpace) -> Inventory:
-        """So that runs under different masks lease one device by one name."""
-        try:
-            whole = self.probe({})
-        except MachineError:
-            return inventory  # The mask may be there to keep a sick device out.
-        ordinals = whole.ordinals_of(inventory.devices, map(int, filter(ORDINAL.fullmatch, space.names)))
-        known = [ordinal for ordinal in ordinals if ordinal is not None]
-        if known != ordinals:
-            return inventory
-        return structs.replace(inventory, numbered=whole.narrowed(known).numbered)

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from hitrun.files import find_program
-from hitrun.platforms.base import DEFAULT_ROCM, Platform, Toolkit, Version
+from hitrun.platforms.base import DEFAULT_ROCM, Card, Platform, Toolkit, Version
 from hitrun.platforms.variables import CUDA, HIP, ORDINAL, ROCR, UnsafeMaskError, entries
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 # Every hipcc knows this one, so it serves where no kernel will run.
 COMMON_ARCH = "gfx90a"
 _KFD = "/dev/kfd"
+_MOST_UNITS_OF_A_PARTITION = 152  # Half of an MI300X.
 # HIP drops the quotes around a value, and reads what is then empty as unset.
 _EMPTY_QUOTES = '""'
 
@@ -83,9 +84,12 @@ class Amd(Platform):
             "A container needs both --device /dev/kfd and --device /dev/dri"
         )
 
-    def may_hide_twins(self, inventory: Inventory) -> bool:
-        # The partitions of an MI300 share its UUID, and before 6.2 HIP leaves their number out of the address.
-        return inventory.runtime < (6, 2) and any(each.processor.startswith("gfx94") for each in inventory.devices)
+    def card_of(self, device: Device, inventory: Inventory) -> Card:
+        # Partitions share their card's UUID, and before 6.2 HIP leaves their number out of the address.
+        units = int(device.properties.get("multiProcessorCount", 0))
+        may_be_partition = device.processor.startswith("gfx94") and units <= _MOST_UNITS_OF_A_PARTITION
+        may_have_twin = inventory.has_twin(device) or (may_be_partition and inventory.runtime < (6, 2))
+        return Card(device.identity.rpartition(".")[0], may_have_twin)
 
     def possible_arches(self) -> list[str]:
         majors = range(6, 20)

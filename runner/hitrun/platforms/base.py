@@ -6,7 +6,7 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from hitrun.platforms.inventory import Device, Inventory
@@ -25,6 +25,13 @@ class Toolkit(Protocol):
     def require_hip_root(self) -> str: ...
 
     def nvcc_setting(self, name: str) -> list[str]: ...
+
+
+class Card(NamedTuple):
+    """The card that a device is, or is a part of, by a name that every runtime and container agrees on."""
+
+    name: str
+    is_taken_whole: bool  # The run cannot tell which part it has, so it keeps other runs off all of them.
 
 
 class Platform(ABC):
@@ -60,9 +67,9 @@ class Platform(ABC):
         """What keeps this user from a driver that is there, if anything does."""
         return ""
 
-    def may_hide_twins(self, inventory: Inventory) -> bool:
-        """Whether a device that is not shown may have the UUID and the address of one that is."""
-        return False
+    def card_of(self, device: Device, inventory: Inventory) -> Card | None:
+        """None where all runs agree on which part of a card a device is."""
+        return None
 
     def is_arch(self, text: str) -> bool:
         return re.fullmatch(self.arch_form, text) is not None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from msgspec import UNSET, Struct, UnsetType, structs
+from msgspec import Struct, structs
 
 from hitrun.platforms import BY_NAME, catalogue
 from hitrun.platforms.base import Version as Version
@@ -67,8 +67,6 @@ class Inventory(Struct, frozen=True):
     driver_number: int = 0
     devices: tuple[Device, ...] = ()
     links: tuple[Link, ...] = ()
-    # The devices' distinct identities on the whole machine, where this is a part of it. No probe prints them.
-    numbered: tuple[str, ...] | UnsetType = UNSET
 
     @property
     def runtime(self) -> Version:
@@ -92,9 +90,7 @@ class Inventory(Struct, frozen=True):
             if link.src in place and link.dst in place
         )
         devices = tuple(self.devices[ordinal] for ordinal in ordinals)
-        identities = self.distinct_identities()
-        numbered = tuple(identities[ordinal] for ordinal in ordinals)
-        return structs.replace(self, devices=devices, links=links, numbered=numbered)
+        return structs.replace(self, devices=devices, links=links)
 
     def ordinals_of(self, devices: Sequence[Device], likely: Iterable[int] = ()) -> list[int | None]:
         """Where each of these devices is here. Of twins, which nothing tells apart, the likely ones are taken first."""
@@ -114,8 +110,6 @@ class Inventory(Struct, frozen=True):
 
     def distinct_identities(self) -> list[str]:
         """Devices that nothing tells apart are numbered."""
-        if self.numbered is not UNSET:
-            return list(self.numbered)
         identities = [device.identity for device in self.devices]
         return [each + "'" * identities[:index].count(each) for index, each in enumerate(identities)]
 

@@ -102,13 +102,13 @@ class Programs:
         supervisor.finish(tasks)
 
 
-def _room(plan: Plan, machine: Machine, device_count: int, slots: int) -> int:
+def _room(plan: Plan, machine: Machine, device_count: int, card_count: int, slots: int) -> int:
     """How many cases the limit on open files has room for. Each holds its locks, and all share the devices' files."""
     most_locks = max((len(case.body.lock) for case in plan.cases), default=0)
     if slots == 1:
-        return machine.supervisor.room(most_locks, besides=2 * device_count + most_locks)
+        return machine.supervisor.room(most_locks, besides=2 * (device_count + card_count) + most_locks)
     widest = max((case.demand.count for case in plan.cases), default=0)
-    return machine.supervisor.room(most_locks + 2 * widest, besides=device_count + most_locks)
+    return machine.supervisor.room(most_locks + 2 * widest, besides=device_count + 2 * card_count + most_locks)
 
 
 def execute(
@@ -128,10 +128,12 @@ def execute(
         identities = [f"simulated {identity}" for identity in identities]
     if options.verbose and (names := machine.environments.held_back()):
         emit(Notice(f"held back from tests, unless `inherit_env` or --inherit-env names them: {' '.join(names)}"))
-    count, slots = len(identities), options.slots_per_gpu
-    jobs = min(options.jobs or max(cpu_count(), count * slots), _room(plan, machine, count, slots))
+    count, slots, cards = len(identities), options.slots_per_gpu, devices.cards
+    jobs = min(
+        options.jobs or max(cpu_count(), count * slots), _room(plan, machine, count, len(set(cards.values())), slots)
+    )
     programs = Programs(machine, devices, options, out, emit, remembered)
-    with contextlib.closing(Leases(identities, slots)) as leases, contextlib.closing(programs):
+    with contextlib.closing(Leases(identities, slots, cards)) as leases, contextlib.closing(programs):
         queue = Queue(Order(plan.cases, timings, count).rank, count, slots, jobs, leases, emit)
         loop = Loop(machine.supervisor, queue)
         graph = Graph(plan, loop, machine, programs, options, emit, list(timings), devices.inventory.devices)

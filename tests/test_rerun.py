@@ -30,6 +30,7 @@ def files_of(out):
         {},
         {"ROCR_VISIBLE_DEVICES": "3,1,2"},
         {"HIP_VISIBLE_DEVICES": "2,3,1"},
+        {"HIP_VISIBLE_DEVICES": "2,3,1", "CUDA_VISIBLE_DEVICES": "0"},
         {"CTEST_RESOURCE_GROUP_0_GPUS": "id:3;id:1;id:2"},
     ],
 )

@@ -14,9 +14,9 @@ from hitrun.files import shown
 from hitrun.machine.machine import Devices
 from hitrun.model.options import Options, SelectionOptions
 from hitrun.model.results import CaseResult
-from hitrun.platforms import masks
 from hitrun.platforms.inventory import Device
 from hitrun.platforms.masks import DeviceSpace
+from hitrun.platforms.variables import CUDA, HIP, ROCR
 from hitrun.spec.models import ALL_GPUS
 
 _SBATCH_OPTIONS = ("--partition=", "--gpus=", "--time=")  # Those that hitrun has too.
@@ -106,7 +106,7 @@ def _same_mask(space: DeviceSpace) -> list[str]:
     """Ids and masks count the run's devices, so it must have the same, in a shell with its mask or without."""
     if not (space.names and (variables := space.showing())):
         return []
-    others = [name for name in masks.in_force(space.platform, os.environ) if name not in variables]
+    others = [name for name in (ROCR, HIP, CUDA) if name in os.environ and name not in variables]
     return [
         *(["env", *each("-u", others)] if others else []),
         *(f"{name}={value}" for name, value in variables.items()),

@@ -207,6 +207,30 @@ def test_a_retry_does_not_clear_a_device(project):
     assert (result.code, result.statuses["t[device=2]"], result.blamed) == (1, "flaky", [C]), result
 
 
+def test_a_flaky_test_on_any_device_is_named_with_its_card(project):
+    project.spec(shell("t", "test $ROCR_VISIBLE_DEVICES != 0"))
+    result = diagnose(project, "specs", "--only", "a::t", "--retries", "1")
+    assert result.verdict.startswith(f"hitrun: BAD: {A}: a::t passed only on a retry: exit_code"), result
+
+
+def test_last_failed_is_refused(project):
+    result = diagnose(project, "--last-failed")
+    assert (result.code, "takes no --last-failed" in result.stderr) == (2, True)
+
+
+def test_quick_names_the_user_s_tests_that_it_leaves_out(project):
+    project.spec(shell("runs", "false"), {"name": "calls", "call": "hipFree(0)"}, shell("off", "false", tags="off"))
+    result = diagnose(project, "--quick", "specs", "--skip-tag", "off")
+    assert (result.code, result.verdict.endswith(", a::runs, a::calls")) == (0, True), result
+
+
+def test_a_slow_device_is_found_though_a_reading_is_lacking(project):
+    expect = {"health": {"throttled": False}, "metrics": {"s": {"pattern": r"s (\d+)", "unit": "GB/s"}}}
+    project.spec(shell("t", "test {{ device }} = 1 && echo s 5 || echo s 100", each="device", expect=expect))
+    result = diagnose(project, "specs", "--only", "a::t", machine="device: {health: {throttled: null}}")
+    assert (result.code, result.statuses["t[device=1]"], result.blamed) == (1, "skipped", [B]), result
+
+
 def test_a_device_that_the_run_retires_is_in_the_verdict(project):
     project.spec(shell("t", "test $ROCR_VISIBLE_DEVICES != 0", matrix={"n": list(range(40))}))
     result = diagnose(project, "specs", "-k", "a::t", "-j", "1")

@@ -116,6 +116,32 @@ def test_a_failure_on_a_device_that_this_machine_lacks_is_named_and_kept(project
     assert project.run("--last-failed").statuses == {"t[device=3]": "failed"}
 
 
+@pytest.mark.parametrize(("each", "name"), [("device", "t[device=0]"), ("adjacent_pair", "t[src=0,dst=1]")])
+def test_a_pass_on_another_card_with_that_ordinal_makes_up_for_nothing(project, each, name):
+    mask, card = {"ROCR_VISIBLE_DEVICES": "1,2"}, "0000:08:00.0"
+    first = "{{ device }}" if each == "device" else "{{ src }}"
+    project.spec(shell("t", f"test {first} != 0 -o ! -e {project.path}/broken", each=each))
+    project.write("broken", "")
+    assert project.run(env=mask).statuses[name] == "failed"
+    (project.path / "broken").unlink()
+    for _ in range(2):
+        result = project.run("--last-failed")
+        assert (result.code, result.statuses[name], card in result.stdout) == (1, "passed", True)
+    assert project.run(env={"ROCR_VISIBLE_DEVICES": "0,3"}).code == 0
+    assert project.run("--last-failed").code == 1
+    assert project.run("--only", "a::t").code == 0  # The card has another ordinal here.
+    assert "no case failed" in project.run("--last-failed").stdout
+
+
+def test_a_pass_under_the_same_mask_makes_up_for_a_failure_on_a_device(project):
+    project.spec(unless_fixed(project, "t", each="device"))
+    mask = {"ROCR_VISIBLE_DEVICES": "1,2"}
+    project.run(env=mask)
+    project.write("fixed", "")
+    assert project.run("--last-failed", env=mask).code == 0
+    assert "no case failed" in project.run("--last-failed").stdout
+
+
 @pytest.mark.parametrize("again", [["--last-failed"], []])
 def test_a_failed_build_is_remembered_until_it_builds(project, again):
     command = f"test -e {project.path}/fixed; touch remembered"

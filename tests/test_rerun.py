@@ -78,6 +78,12 @@ def test_a_pinned_device_that_is_missing_is_refused_unless_slurm_chose_the_devic
     assert (result.code, "Slurm gave this job other devices" in result.report["run"]["notes"][0]) == (0, True)
 
 
+def test_too_few_pinned_devices_get_a_note(project):
+    project.spec(shell("one", "true"), shell("two", "true", gpus=2), shell("each", "true", each="device"))
+    notes = project.run("--pin-devices", "3").report["run"]["notes"]
+    assert notes == ["--pin-devices names too few devices that fit a::two, so it takes any"]
+
+
 def test_a_part_of_ctest_s_run_leaves_that_run_s_reports(project):
     need("ctest")
     project.spec(shell("t", FAILS, retries=1))

@@ -58,7 +58,61 @@ def test_a_cleared_case_shows_its_failure_and_last_failed_stays_red(project):
     assert (project.path / cleared["tries"][0]["log"]).read_text() == "lost\n"
     assert len(result.junit.findall(".//flakyFailure")) == 3
     again = project.run("--last-failed")
-    assert (again.code, f"it retired {CARDS[0]}" in again.stdout) == (1, True)
+    assert (again.code, f"{CARDS[0]} was retired" in again.stdout) == (1, True)
+
+
+def test_last_failed_is_red_until_a_test_has_passed_on_the_retired_device(project):
+    fixed = f"test -e {project.path}/fixed"
+    project.spec(*good(4), shell("bug", fixed), shell("inverse", "false", expect={"exit_code": 1}))
+    assert red(project.run(*IN_TURN)) == ["bug", CARDS[0]]
+    project.write("fixed", "")
+    assert project.run("--only", "a::t0", "--pin-devices", "1").code == 0
+    assert project.run("--only", "a::inverse", "--pin-devices", "0").code == 0
+    again = project.run("--last-failed", "--pin-devices", "1")
+    assert (again.code, again.statuses["bug"], f"{CARDS[0]} was retired" in again.stdout) == (1, "passed", True)
+    again = project.run("--last-failed")
+    assert (again.code, f"{CARDS[0]} was retired" in again.stdout) == (1, True)
+    assert project.run("--only", "a::bug", "--pin-devices", "0").code == 0
+    assert project.run("--last-failed").code == 0
+
+
+def test_a_whole_green_run_forgets_a_retired_device(project):
+    project.spec(*good(4))
+    assert red(project.run(*IN_TURN)) == [CARDS[0]]
+    assert project.run(env={"ROCR_VISIBLE_DEVICES": "1"}).code == 0
+    assert project.run("--last-failed").code == 0
+
+
+def test_a_merge_takes_no_pass_under_another_mask_for_one_on_the_retired_device(project):
+    project.spec(*good(4), shell("ok", "true"))
+    assert red(project.run(*IN_TURN)) == [CARDS[0]]
+    project.run("--only", "a::t0", "--out", "masked", env={"ROCR_VISIBLE_DEVICES": "2"})
+    project.run("--only", "a::ok", "--out", "whole", "--pin-devices", "1")
+    assert project.hitrun("merge", "masked", "whole", "--out", "hitrun-out").code == 0
+    assert project.run("--last-failed").code == 1
+
+
+@pytest.mark.parametrize(
+    ("script", "expect"),
+    [("exit 1", {"exit_code": 1}), ("exit 1", {"exit_code": {"not": 0}}), ("kill -ABRT $$", {"signal": "SIGABRT"})],
+)
+def test_the_retry_of_a_test_that_expects_a_failure_stays(project, script, expect):
+    project.spec(shell("t", f"test $ROCR_VISIBLE_DEVICES = 0 || {script}", expect=expect, retries=2))
+    case = project.run(*IN_TURN).cases["t"]
+    assert (case["status"], [each["held"] for each in (*case["tries"], case)]) == ("failed", [[0]] * 3)
+
+
+def test_a_retry_stays_with_a_device_in_bad_health(project):
+    project.write("node.yaml", "model: mi300x\ncount: 4\ndevices: {0: {health: {ecc_uncorrected: 3}}}\n")
+    project.spec(shell("t", "true", expect={"health": {"ecc_uncorrected": 0}}, retries=1))
+    assert project.run(*IN_TURN, sim="node.yaml").statuses == {"t": "failed"}
+
+
+@pytest.mark.parametrize("gpus", [1, 2])
+def test_a_retry_never_moves_to_another_model(project, gpus):
+    project.write("node.yaml", "model: mi300x\ncount: 4\ndevices: {0: {properties: {name: Other, arch: gfx90a}}}\n")
+    project.spec(*good(1, retries=2, gpus=gpus))
+    assert project.run(*IN_TURN, sim="node.yaml").statuses == {"t0": "failed"}
 
 
 def test_without_the_cross_check_only_retries_move(project):
@@ -129,7 +183,7 @@ def test_ranks_run_again_on_healthy_devices(project):
     project.spec(shell("ranks", not_on(0), ranks=2, gpus=2), *good(3))
     result = project.run(*IN_TURN)
     assert red(result) == [CARDS[0]]
-    assert (result.cases["ranks"]["tries"][0]["held"], result.cases["ranks"]["held"]) == ([0, 1], [2, 3])
+    assert (0 in result.cases["ranks"]["tries"][0]["held"], 0 in result.cases["ranks"]["held"]) == (True, False)
 
 
 GTEST = """
@@ -196,6 +250,19 @@ def test_a_ctest_test_that_another_follows_never_runs_twice(project):
     result, runs = ctest_folder(project, first=(not_on(0), ""), second=(not_on(0), "DEPENDS first"), **others)
     assert red(result) == ["first", CARDS[0]]
     assert (runs.count("first"), runs.count("second") <= 2) == (1, True)
+
+
+def test_a_dead_card_does_not_clear_will_fail_by_a_retry(project):
+    result, _ = ctest_folder(project, "--retries", "3", wrong=(not_on(1), "WILL_FAIL 1"))
+    assert (result.code, result.statuses) == (1, {"wrong": "failed"})
+
+
+@pytest.mark.parametrize("retries", ["0", "3"])
+def test_will_fail_is_no_witness_and_its_pass_on_a_retired_card_is_taken_back(project, retries):
+    inverse = {"a_right": ("false", "WILL_FAIL 1"), "a_wrong": (not_on(0), "WILL_FAIL 1")}
+    result, _ = ctest_folder(project, "--retries", retries, **inverse, **{f"t{n}": (not_on(0), "") for n in range(4)})
+    assert red(result) == ["a_wrong", CARDS[0]]
+    assert 0 not in result.cases["a_right"]["held"]
 
 
 def test_the_repeats_of_ctest_tests_run_again_too(project):

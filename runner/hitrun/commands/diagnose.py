@@ -12,7 +12,7 @@ from hitrun import platforms
 from hitrun.commands.loading import Earlier, Specs
 from hitrun.commands.recorder import Recorder
 from hitrun.commands.run import run
-from hitrun.errors import EXIT_MACHINE, MachineError
+from hitrun.errors import EXIT_FAILED, EXIT_MACHINE, MachineError, UsageError
 from hitrun.files import data_path
 from hitrun.machine.backend import Backend
 from hitrun.model.events import CaseFinished, RunEnding
@@ -30,6 +30,8 @@ _NODE_WAIT = 600.0
 
 
 def diagnose(options: Options, terminal: Terminal) -> int:
+    if options.selection.last_failed:
+        raise UsageError("diagnose judges the node as it is now, so it takes no --last-failed; --only chooses checks")
     examiner = Examiner(options)
     try:
         code = run(_with_defaults(options), terminal, examiner)
@@ -40,7 +42,8 @@ def diagnose(options: Options, terminal: Terminal) -> int:
         terminal.say(diagnosis.verdict(f"UNDECIDED: {short}", [], options.machine.sim))
         return EXIT_MACHINE
     terminal.say("\n".join(examiner.last_lines))
-    return code
+    # A node whose checks were all skipped leaves a fleet undecided, though no case has failed.
+    return code if code or diagnosis.is_good(examiner.last_lines[-1]) else EXIT_FAILED
 
 
 def _shipped(options: Options) -> tuple[list[str], list[str]]:
@@ -66,9 +69,22 @@ def _with_defaults(options: Options) -> Options:
 def _dropped(options: Options, report: Report) -> list[str]:
     """The shipped tests that the user's specs have pushed out, maybe by a name that is the same by chance."""
     _, replaced = _shipped(options)
-    if not replaced or report.run.platform not in platforms.BY_NAME:
+    return _absent(_with_paths(options, *replaced), report) if replaced else []
+
+
+def _not_quick(options: Options, report: Report) -> list[str]:
+    """The user's own tests that `--quick` has left out."""
+    chosen = options.selection
+    if not (chosen.quick and (chosen.paths or chosen.ctest)):
         return []
-    tests = Specs(_with_paths(options, *replaced), Earlier()).load(Backend(report.run.platform)).tests
+    return _absent(structs.replace(options, selection=structs.replace(chosen, quick=False)), report)
+
+
+def _absent(options: Options, report: Report) -> list[str]:
+    """The tests that these options choose, and that have no case in the report."""
+    if report.run.platform not in platforms.BY_NAME:
+        return []
+    tests = Specs(options, Earlier()).load(Backend(report.run.platform)).tests
     present, selection = {case.test_id for case in report.cases()}, Selection(options.selection)
     return [test.id for test in tests if test.id not in present and selection.takes_test(test)]
 
@@ -110,11 +126,11 @@ class Examiner:
     def _left_out(self, report: Report) -> list[str]:
         chosen, run = self._options.selection, report.run
         left_out = ["memory, copies and arithmetic (--quick)"] if chosen.quick else []
-        if chosen.only or chosen.patterns or chosen.tags or chosen.skip_tags or chosen.last_failed or chosen.shard:
+        if chosen.only or chosen.patterns or chosen.tags or chosen.skip_tags or chosen.shard:
             left_out.append("what the options leave out")
         if run.platform in platforms.BY_NAME and not self._options.slurm.is_used:
             left_out += [f"any device that {name} hides" for name in masks.in_force(run.platform, os.environ)]
-        return [*left_out, *_dropped(self._options, report)]
+        return [*left_out, *_not_quick(self._options, report), *_dropped(self._options, report)]
 
     def review(self, report: Report, journal: Journal) -> Report:
         report = _extended(report, journal, _doubts(report))
@@ -136,8 +152,11 @@ def _doubts(report: Report) -> Iterator[CaseResult]:
     """Of cases that passed."""
     subjects = Subjects(report)
     for case in report.cases("flaky"):  # A retry does not mend a device.
-        where = " to ".join(subjects.addresses(case)) or "the node"
-        yield _sickness(f"first try of {case.test_id} on {where}", diagnosis.reason_of((*case.tries, case)[0]))
+        first = (*case.tries, case)[0]
+        held = [device.pci.lower() for device in first.devices]
+        where = " to ".join(subjects.addresses(case) or (held if len(held) == 1 else ())) or "the node"
+        reason = f"{case.test_id} passed only on a retry: {diagnosis.reason_of(first)}"
+        yield _sickness(f"first try of {case.test_id} on {where}", reason)
     for case, metric, message in speeds.behind_siblings(report, subjects):
         yield _sickness(f"{metric} of {case.test_id} on {' to '.join(subjects.addresses(case))}", message)
 

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import copy
 import os
-from collections.abc import Iterable, Sequence
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
 
 from hitrun.errors import EXIT_FAILED, UsageError
 from hitrun.files import shown
 from hitrun.model.options import SelectionOptions
-from hitrun.model.results import CaseResult, exit_code_for
+from hitrun.model.results import CaseResult, Report, count_statuses, exit_code_for, problem
 from hitrun.plan.selection import SortedIds, openings
 from hitrun.report import text
 from hitrun.report.terminal import Terminal
 from hitrun.spec.discovery import find_specs
 from hitrun.spec.models import Test
+from hitrun.store import places
+from hitrun.store.last_runs import LastRuns
 from hitrun.store.output import OutputFolder
 from hitrun.store.results_file import ResultsFile, is_of_device
 
@@ -30,17 +34,59 @@ def remembered(folder: OutputFolder) -> list[str]:
 def conclude_without_failures(folder: OutputFolder, terminal: Terminal) -> int:
     """With nothing to run again, the last run's reports and verdict stand."""
     where = shown(folder.path)
+    if retired := folder.last_runs.retired:
+        terminal.say("\n".join(f"hitrun: {_still_retired(device)}" for device in retired))
     if not os.path.exists(folder.results):
         raise UsageError(f"nothing selected: --last-failed found no failure and no finished run in {where}")
     last = ResultsFile(folder.results)
     code = exit_code_for(last.summary)
     why = ", but it was not whole" if code == EXIT_FAILED or last.run.ending else ""
-    if devices := [case.name for case in last.cases() if is_of_device(case)] if why else []:
-        why = f", but it retired {', '.join(devices)}, which `hitrun diagnose` can examine"
+    if retired:
+        why = ", but a device is still retired"
     terminal.say(
         f"hitrun: no case failed in the last run in {where} ({text.tally(last.summary)}){why}; nothing was run"
     )
     return EXIT_FAILED if why else code
+
+
+def _still_retired(device: str) -> str:
+    return f"the device {device} was retired, and no test has passed on it since; `hitrun diagnose` can examine it"
+
+
+def _open_faults(before: LastRuns, report: Report) -> Iterator[CaseResult]:
+    after = copy.deepcopy(before)
+    after.take_in(report.run, report.cases())
+    has_error = {device for case in report.cases("error") for device in _retired_by(case, report)}
+    for device in before.retired:
+        if device in after.retired and device not in has_error:
+            yield problem(f"retired device {device}", _still_retired(device))
+    ran_on: dict[str, dict[tuple[str, ...], str]] = {}
+    for case in report.cases():
+        if devices := places.identities(case, places.named_ordinals(case), report.run):
+            for case_id in (case.base_id, case.program):
+                ran_on.setdefault(case_id, {})[devices] = case.test_id
+    still_open = set(after.on_devices)
+    for failure in before.on_devices:
+        if failure in still_open and failure.id in ran_on and failure.devices not in ran_on[failure.id]:
+            (now, test_id), *_ = ran_on[failure.id].items()
+            then = " to ".join(failure.devices)
+            yield problem(
+                f"{failure.check} on {then}",
+                f"{failure.id} failed on {then}, and in this run that id means {' to '.join(now)}. "
+                f"Run with the mask of that time, or with --only {shlex.quote(test_id)} in place of --last-failed. "
+                "If the device is gone for good, remove the output folder",
+            )
+
+
+def _retired_by(case: CaseResult, report: Report) -> tuple[str, ...]:
+    return places.identities(case, case.held, report.run) if is_of_device(case) else ()
+
+
+def add_open_faults(report: Report, last_runs: LastRuns) -> None:
+    """An error for each device that was at fault earlier, and that this run of the failures did not try."""
+    if last_runs.retired or last_runs.on_devices:
+        report.entries += list(_open_faults(last_runs, report))
+        report.summary = count_statuses(report.entries)
 
 
 def _absent(failed: Sequence[str], results: Iterable[CaseResult]) -> list[str]:

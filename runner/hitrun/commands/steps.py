@@ -9,12 +9,12 @@ from functools import partial
 from hitrun.build.toolchain import ToolNames
 from hitrun.commands.destination import Destination
 from hitrun.commands.loading import Earlier, LoadedSuite, recall
-from hitrun.errors import UsageError
+from hitrun.errors import EXIT_PASSED, UsageError
 from hitrun.machine.backend import Backend
 from hitrun.machine.machine import Devices, Machine
 from hitrun.model.events import Emit
 from hitrun.model.options import Options, SelectionOptions
-from hitrun.model.results import Report
+from hitrun.model.results import Report, exit_code_for
 from hitrun.plan import targets
 from hitrun.plan.plan import Plan
 from hitrun.plan.planner import Planner
@@ -100,4 +100,8 @@ def conclude(
             report.run.notes += last_failed.note_absent(
                 options.selection, folder, earlier.failed, tests, report.cases()
             )
+            last_failed.add_open_faults(report, folder.last_runs)
+        is_whole = suite.workload.selection.is_unfiltered and not (options.selection.shard or options.output.part)
+        if is_whole and exit_code_for(report.summary) == EXIT_PASSED:
+            destination.folder.last_runs.retired = []  # The card may have been replaced.
     terminal.conclude(report, destination.publish(report, built))

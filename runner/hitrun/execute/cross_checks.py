@@ -15,7 +15,7 @@ from hitrun.execute.loop import Loop
 from hitrun.execute.nodes import Node, Trial, Try
 from hitrun.execute.placement import model_of
 from hitrun.judge import sick_devices as judge
-from hitrun.judge.cases import deserves_retry, of_tries
+from hitrun.judge.cases import deserves_retry, expects_failure, of_error, of_tries, retry_stays
 from hitrun.model.events import CaseReopened, Emit, Notice
 from hitrun.model.ids import CaseId
 from hitrun.model.results import CaseResult
@@ -40,6 +40,8 @@ class Graph(Protocol):
     def hold(self, case: Case) -> None: ...
 
     def take_out(self, devices: Sequence[int], why: str) -> None: ...
+
+    def take_passes_by_failing(self, device: int) -> list[Case]: ...
 
 
 class _Check(Struct):
@@ -88,7 +90,7 @@ class CrossChecks:
         self._ended: dict[Case, Tries] = {}  # Those that had a failure, and may run again.
         # Their fixtures and clean-ups wait until these devices have passed something, or nothing else is left to do.
         self._kept: dict[Case, tuple[CaseResult, set[int]]] = {}
-        self._moving: dict[CaseId, tuple[int, ...]] = {}  # Where those failed whose first retry has yet to end.
+        self._moving: dict[CaseId, Try] = {}  # First retries that have yet to end.
         self._unlisted: list[CaseResult] = []  # Failed listings of programs that were then listed elsewhere.
         self._tried: set[str] = set()
         self._check: _Check | None = None
@@ -106,6 +108,8 @@ class CrossChecks:
         """The end of any try. One of several devices says nothing of any: the link between them may be the cause."""
         has_passed = result.status == "passed"
         if len(result.held) != 1 or not _has_choice(case) or not (has_passed or _is_plain_failure(result)):
+            return
+        if expects_failure(case):  # It does best on a dead device.
             return
         timed_out = not has_passed and result.duration >= case.body.timeout
         self._tallies[result.held[0]].note(passed=has_passed, timed_out=timed_out)
@@ -136,8 +140,8 @@ class CrossChecks:
         """The case gets another try, or its result."""
         self._moving.pop(case.id, None)
         if self._deserves_retry(case, tries) and not self._loop.is_ending:
-            if len(tries) == 1 and _may_run_again(case):
-                self._moving[case.id] = tries[0].held
+            if len(tries) == 1 and _may_run_again(case) and not retry_stays(case, tries[0]):
+                self._moving[case.id] = Try(case, tries)
             self._graph.submit(Try(case, tries))
         else:
             self._finish(case, tries)
@@ -172,9 +176,15 @@ class CrossChecks:
             if suspects := self._suspects(device):
                 self._begin(device, suspects)
                 return
-            if (device,) not in self._moving.values():
+            if not self._awaits_a_retry(device):
                 paused.remove(device)
         self._release([case for case, (_, devices) in self._kept.items() if not devices])
+
+    def _awaits_a_retry(self, device: int) -> bool:
+        """Not one that has nowhere else to go, or each would wait for the other."""
+        siblings = set(self.siblings(device))
+        retries = (retry for retry in self._moving.values() if retry.failed[0].held == (device,))
+        return any(siblings.intersection(retry.case.demand.among) for retry in retries)
 
     def _release(self, cases: Iterable[Case]) -> None:
         for case in cases:
@@ -192,7 +202,7 @@ class CrossChecks:
         among = case.demand.among
         fits = case.demand.count == 1 and device in among and any(each in among for each in self.siblings(device))
         is_free = _may_run_again(case) and not (case.imported and case.imported.depends)
-        return fits and is_free and self._has_its_fixtures(case)
+        return fits and is_free and not expects_failure(case) and self._has_its_fixtures(case)
 
     def _suspects(self, device: int) -> list[Case]:
         """The latest first, and those last that an earlier check has tried."""
@@ -279,10 +289,23 @@ class CrossChecks:
         self._retired.add(ordinal)
         self._graph.take_out([ordinal], f"it cannot run without the device at {device.pci}, which is retired")
         with_fixtures = set(filter(self._has_its_fixtures, ended))
+        for case in self._graph.take_passes_by_failing(ordinal):
+            self._take_pass_back(case, device)
         for case, tries in ended.items():
             self._reconsider(case, tries, before[case], has_fixtures=case in with_fixtures)
         for _, devices in self._kept.values():
             devices.discard(ordinal)
+
+    def _take_pass_back(self, case: Case, device: Device) -> None:
+        """The failure that it expects may have been the device's."""
+        self._emit(CaseReopened(case.unfinished(), "passed"))
+        if _may_run_again(case) and self._has_its_fixtures(case) and not self._loop.is_ending:
+            self._graph.hold(case)
+            self._graph.submit(Try(case))
+        else:
+            self._graph.report(
+                of_error(case, f"it expects a failure, and met one on the retired device at {device.pci}")
+            )
 
     def _report(self, error: CaseResult) -> None:
         """The partitions of a card share its address, and so its error."""

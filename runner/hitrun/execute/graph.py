@@ -74,12 +74,14 @@ class Graph:
         self._devices = devices
         self._why_retired: dict[int, str] = {}
         self._pinned: set[int] = set()
+        self._unpinned: set[Test] = set()
         if options.pin_devices:
             from hitrun.execute.placement import find_pinned
 
             self._pinned = find_pinned(options.pin_devices, devices, emit)
         self._checks: CrossChecks | None = None
         self._passes: deque[tuple[Case, CaseResult]] = deque(maxlen=_PASSES_KEPT)  # For the checks, once there are any.
+        self._passed_by_failing: dict[Case, tuple[int, ...]] = {}  # With their devices, which may turn out dead.
         self.on_whole_case: Callable[[Case], None] | None = None  # If set, it gets the cases, and none is tried.
 
     @cached_property
@@ -172,8 +174,12 @@ class Graph:
     def enqueue(self, node: Node) -> None:
         if error := self._obstacle(node.case):
             self._give_up(node, error)
-        else:
-            self._loop.queue.add(node, self._narrowed(node))
+        elif (demand := self._narrowed(node)) is None or self._loop.queue.can_serve(demand):
+            self._loop.queue.add(node, demand)
+        elif isinstance(node, Try):  # Too few devices are left of the model that it failed on.
+            self.finish(node.case, judge.of_tries(node.failed))
+        elif isinstance(node, Listing):
+            self._give_up(node, judge.of_tries(node.failed))
 
     def _narrowed(self, node: Node) -> Demand | None:
         failed = node.failed if isinstance(node, Try | Listing) else ()
@@ -183,7 +189,17 @@ class Graph:
 
         in_use = self._loop.queue.devices
         demand = placement.within(node.case.demand, self._pinned.intersection(in_use))
-        return placement.elsewhere(demand, failed, in_use, self._devices) if failed else demand
+        if self._pinned and demand.count < len(demand.among) and not self._pinned.issuperset(demand.among):
+            self._note_unpinned(node.case.test)
+        if not failed:
+            return demand
+        stays = isinstance(node, Try) and judge.retry_stays(node.case, failed[-1])
+        return placement.for_retry(demand, failed, in_use, self._devices, stays=stays)
+
+    def _note_unpinned(self, test: Test) -> None:
+        if test not in self._unpinned:
+            self._unpinned.add(test)
+            self._emit(Notice(f"--pin-devices names too few devices that fit {test.id}, so it takes any", lasting=True))
 
     def _obstacle(self, case: Case) -> CaseResult | None:
         if not case.runs:
@@ -277,6 +293,8 @@ class Graph:
             checks.note(case, result)
         else:
             self._passes.append((case, result))
+        if result.status == "passed" and result.exit_code and not failed:
+            self._passed_by_failing[case] = result.held
         if result.disturbed:
             self._batches.put_first(case)
         if case.imported and case.imported.generated_file and result.status == "passed":
@@ -303,6 +321,13 @@ class Graph:
         """Undoes `release`."""
         self._depends.expect([case])
         self._fixtures.expect([case])
+
+    def take_passes_by_failing(self, device: int) -> list[Case]:
+        """The cases that have passed on the device with an exit code other than 0, or a signal."""
+        cases = [case for case, held in self._passed_by_failing.items() if device in held]
+        for case in cases:
+            del self._passed_by_failing[case]
+        return cases
 
     def retire(self, lease: Lease, result: CaseResult) -> None:
         lease.abandon()

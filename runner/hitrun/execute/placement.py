@@ -47,17 +47,22 @@ def within(demand: Demand, *choices: Collection[int]) -> Demand:
     return demand
 
 
-def elsewhere(
-    demand: Demand, failed: Sequence[CaseResult], in_use: Collection[int], devices: Sequence[Device]
+def for_retry(
+    demand: Demand, failed: Sequence[CaseResult], in_use: Collection[int], devices: Sequence[Device], *, stays: bool
 ) -> Demand:
-    """On devices that it has not failed on, or else not where it failed last.
+    """On devices that it has not failed on, or else not where it failed last. One that `stays` moves only if it must.
 
-    Those of the same model come first, or a fault on one architecture would pass for a flaky test.
+    Never on another model, or a fault on one architecture would pass for a flaky test. So there may be too few.
     """
     last = failed[-1].held
     if not last:
         return demand
-    models = {model_of(device) for ordinal, device in enumerate(devices) if ordinal in last}
-    alike = {ordinal for ordinal, device in enumerate(devices) if ordinal in in_use and model_of(device) in models}
+    models = {model_of(devices[ordinal]) for ordinal in last}
+    if len(models) > 1:
+        return structs.replace(demand, among=last)
+    alike = tuple(each for each in demand.among if each in in_use and model_of(devices[each]) in models)
+    demand = structs.replace(demand, among=alike)
+    if stays:
+        return within(demand, last)
     avoided = [{ordinal for each in failed for ordinal in each.held}, set(last), {last[-len(failed) % len(last)]}]
-    return within(demand, *(some - others for some in (alike, set(in_use)) for others in avoided))
+    return within(demand, *(set(alike) - others for others in avoided))

@@ -9,11 +9,12 @@ from msgspec import structs
 from hitrun.build.manifest import Outcome
 from hitrun.judge.attempt import Attempt, ProgramRun
 from hitrun.judge.devices import judge_devices
-from hitrun.judge.programs import CALL_ANSWER, judge_program
+from hitrun.judge.programs import CALL_ANSWER, ZERO, judge_program
 from hitrun.judge.verdict import Verdict
 from hitrun.model.results import BUILD_ORDER, CaseResult, problem
 from hitrun.plan.cases import Case
 from hitrun.platforms.inventory import Inventory, attribute_report
+from hitrun.spec.matchers import Observed
 from hitrun.spec.models import Target
 
 
@@ -75,6 +76,22 @@ def of_attempt(case: Case, attempt: Attempt, inventory: Inventory) -> CaseResult
     if case.body.report and attempt.visible:
         result.stdout += attribute_report(attempt.visible)
     return result
+
+
+def expects_failure(case: Case) -> bool:
+    """Such a test may pass because its device is dead."""
+    if test := case.imported:
+        patterns = " ".join(pattern.text.lower() for pattern in test.pass_patterns)
+        return test.will_fail or "fail" in patterns or "error" in patterns
+    expect = case.body.expect
+    if expect.signal or (expect.error and expect.error != ZERO):
+        return True
+    return bool(expect.exit_code and any(expect.exit_code.holds(Observed(code)) for code in range(1, 256)))
+
+
+def retry_stays(case: Case, failure: CaseResult) -> bool:
+    """Whether a pass on another device would say nothing of this failure, as where a device's health is the cause."""
+    return expects_failure(case) or any(unmet.pci for unmet in failure.unmet)
 
 
 def deserves_retry(case: Case, result: CaseResult, earlier_tries: int) -> bool:

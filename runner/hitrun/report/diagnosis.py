@@ -134,6 +134,10 @@ def verdict(finding: str, unchecked: Iterable[str], simulated: str) -> str:
     return "hitrun: " + ". ".join(filter(None, sentences))
 
 
+def is_good(last_line: str) -> bool:
+    return last_line.startswith(("hitrun: HEALTHY", "hitrun: NO FAULT FOUND"))
+
+
 def _without_a_fault(what: str, unchecked: Sequence[str]) -> str:
     return f"NO FAULT FOUND in {what}" if unchecked else f"HEALTHY: {what} passed every check"
 

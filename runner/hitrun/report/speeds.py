@@ -15,7 +15,8 @@ TIMED_TAG = "timed"  # On the simulator such a test times the host, and its load
 
 
 def _measured(report: Report) -> Iterator[CaseResult]:
-    for case in report.cases("passed", "flaky"):
+    """A skip has metrics if its program ran well, and only a reading was lacking."""
+    for case in report.cases("passed", "flaky", "skipped"):
         if case.metrics and not (report.run.simulated and TIMED_TAG in case.tags):
             yield case
 

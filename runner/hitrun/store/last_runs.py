@@ -8,8 +8,16 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from hitrun.model.results import CaseResult, RunInfo
-from hitrun.store import timings
-from hitrun.store.results_file import base_id
+from hitrun.store import places, timings
+from hitrun.store.results_file import base_id, is_of_device
+
+
+class DeviceFailure(Struct, frozen=True):
+    """Of a case under `each`. Only a pass on the same physical devices makes up for it, whatever their ordinals."""
+
+    id: str
+    check: str  # The id without its devices.
+    devices: tuple[str, ...]
 
 
 class LastRuns(Struct):
@@ -18,6 +26,8 @@ class LastRuns(Struct):
     disturbed: list[str] = []  # These go first in a shared process.
     spec_files: dict[str, str] = {}  # Of the failed cases.
     platforms: dict[str, str] = {}  # On which they failed, with the run's variant.
+    on_devices: list[DeviceFailure] = []  # Their ids are among the failed.
+    retired: list[str] = []  # Devices on which no test has passed since.
     has_failures_of_shard: bool = False
     started: float = 0.0  # When the newest of the runs did.
     results_stamp: tuple[int, int, int] | None = None  # Of the `results.json` that was last taken in.
@@ -27,24 +37,47 @@ class LastRuns(Struct):
         remembered = set(self.failed)
         failed: dict[str, None] = {}
         settled = set(built)
+        on_devices: list[DeviceFailure] = []
+        mended: set[DeviceFailure] = set()
+        open_checks: dict[tuple[str, tuple[str, ...]], list[DeviceFailure]] = {}
+        for failure in self.on_devices:
+            open_checks.setdefault((failure.check, failure.devices), []).append(failure)
+        retired: list[str] = []
+        working: set[str] = set()
         for case in cases:
             case_id = base_id(case, run)
             timings.note(self.timings, case_id, case)
             if case.used_by:
                 failed[case.used_by] = None
+            if is_of_device(case):
+                retired += places.identities(case, case.held, run)
             if case.is_problem:
                 continue
+            # A test that expects a failure passes on a dead device too.
+            if self.retired and case.status in ("passed", "flaky") and not case.exit_code:
+                working.update(places.identities(case, case.held, run))
+            devices = places.identities(case, places.named_ordinals(case), run) if case.fails or open_checks else ()
             if case.disturbed and case_id not in self.disturbed:
                 self.disturbed.append(case_id)
             if case.fails:
                 failed[case_id] = None
                 self.spec_files[case_id], self.platforms[case_id] = _spec_file(case), _platform(run)
+                if devices:
+                    on_devices.append(DeviceFailure(case_id, places.without_devices(case_id, case), devices))
             if remembered and case.status != "skipped":
-                namesakes = remembered.intersection([case_id, *_wholes_of(case, run)])
-                settled.update(each for each in namesakes if self._is_same(each, case, run))
+                ids = [case_id, *_wholes_of(case, run)]
+                settled.update(each for each in remembered.intersection(ids) if self._is_same(each, case, run))
+                for each in set(ids) - {"", case.test_id} if devices else ():
+                    earlier = open_checks.get((places.without_devices(each, case), devices), ())
+                    mended.update(failure for failure in earlier if self._is_same(failure.id, case, run))
         if run.started >= self.started:
             self.started = run.started
-            self.forget(settled.difference(failed))
+            self.on_devices = [failure for failure in self.on_devices if failure not in mended]
+            settled.update(failure.id for failure in mended)
+            self.forget(settled.difference(failed, (failure.id for failure in self.on_devices)))
+            self.retired = [device for device in self.retired if device not in working]
+        self.on_devices = list(dict.fromkeys([*self.on_devices, *on_devices]))
+        self.retired = list(dict.fromkeys([*self.retired, *retired]))
         self.failed = list(dict.fromkeys([*self.failed, *failed]))
         self.has_failures_of_shard = bool((failed and run.shard) or (self.failed and self.has_failures_of_shard))
 
@@ -57,6 +90,7 @@ class LastRuns(Struct):
     def forget(self, ids: Iterable[str]) -> None:
         gone = set(ids)
         self.failed = [case_id for case_id in self.failed if case_id not in gone]
+        self.on_devices = [failure for failure in self.on_devices if failure.id not in gone]
         self.spec_files = {case_id: path for case_id, path in self.spec_files.items() if case_id not in gone}
         self.platforms = {case_id: label for case_id, label in self.platforms.items() if case_id not in gone}
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from hitrun.model.results import CaseResult, Host, Report, RunInfo, Shard, problem
+from hitrun.store import places
 from hitrun.store.journal import Journal, Line
 from hitrun.store.parts import Part
 from hitrun.store.results_file import is_of_device
@@ -24,6 +25,10 @@ def _hosts(runs: Sequence[RunInfo]) -> list[Host]:
         compilers = joined([*known.split("; "), *host.compiler.split("; ")])
         hosts[host.name] = Host(host.name, host.inventory, compilers)
     return [hosts[name] for name in sorted(hosts)]
+
+
+def _identities(host: Host) -> list[str]:
+    return [host.name, *(device.identity for device in (host.inventory.devices if host.inventory else ()))]
 
 
 def _merged_run(every: Sequence[RunInfo]) -> RunInfo:
@@ -56,8 +61,12 @@ def combine(parts: Parts, journal: Journal, *, from_ctest: bool = False) -> Repo
             problems[f"results of {name}"] = f"{name} holds no results"
             continue
         has_failure = False
+        # The merged run has one inventory for each host, and a part's ordinals may mean other devices.
+        has_own_devices = any(_identities(host) not in map(_identities, merged.hosts) for host in part.run.hosts)
         for case in part.cases():
             has_failure |= case.fails
+            if has_own_devices and not case.devices:
+                case.devices = places.devices_of(case, case.held or places.named_ordinals(case), part.run)
             if from_ctest and not (case.is_build or case.is_problem):
                 case.order = (place, case.order[1])
             if len(merged.hosts) > 1 and part.run.hosts:

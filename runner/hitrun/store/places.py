@@ -1,0 +1,32 @@
+"""The physical devices behind a result. Ordinals, and so the ids under `each`, change with the mask."""
+
+from __future__ import annotations
+
+from hitrun.lazy_regex import lazy_regex
+from hitrun.model.results import CaseResult, RunInfo, UsedDevice, used_devices
+
+_DEVICES = lazy_regex(r"\[device=(\d+)\]|\[src=(\d+),dst=(\d+)\]")
+
+
+def named_ordinals(case: CaseResult) -> tuple[int, ...]:
+    """The device or pair in the id of a case under `each`."""
+    found = _DEVICES.match(case.id, len(case.test_id))
+    return tuple(int(each) for each in found.groups() if each) if found else ()
+
+
+def without_devices(case_id: str, case: CaseResult) -> str:
+    """`case_id` is that of a case under `each`, or of its program."""
+    return case.test_id + _DEVICES.sub("", case_id.removeprefix(case.test_id), count=1)
+
+
+def devices_of(case: CaseResult, ordinals: tuple[int, ...], run: RunInfo) -> tuple[UsedDevice, ...]:
+    """Empty if the run does not tell. What the case itself says comes first, as a merge has one inventory a host."""
+    own = {device.ordinal: device for device in case.devices}
+    if own.keys() >= set(ordinals):
+        return tuple(own[each] for each in ordinals)
+    inventory = next((host.inventory for host in run.hosts if case.host in ("", host.name)), None)
+    return used_devices(inventory, ordinals) if inventory and max(ordinals) < len(inventory.devices) else ()
+
+
+def identities(case: CaseResult, ordinals: tuple[int, ...], run: RunInfo) -> tuple[str, ...]:
+    return tuple(f"{device.uuid} at {device.pci.lower()}" for device in devices_of(case, ordinals, run))

@@ -284,8 +284,8 @@ def test_a_retry_goes_to_other_devices(plan, cross_check):
     assert len(set(places(run, "three"))) == 2
 
 
-def test_a_retry_keeps_to_its_model_where_it_can(plan):
+def test_a_retry_keeps_to_its_model(plan):
     fails_on_gfx90a, one = dead(0, 3), plan(1, retries=2)
     run = Run(one, fails_on_gfx90a, devices_of("gfx90a", "gfx942", "gfx942", "gfx90a"))
     assert (run.red, places(run, "t000")) == (["t000"], [(0,), (3,), (0,)])
-    assert places(Run(one, fails_on_gfx90a, devices_of("gfx90a", *["gfx942"] * 3)), "t000") == [(0,), (1,)]
+    assert places(Run(one, fails_on_gfx90a, devices_of("gfx90a", *["gfx942"] * 3)), "t000") == [(0,)] * 3

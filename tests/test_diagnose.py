@@ -6,10 +6,14 @@ import shutil
 import sys
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from msgspec import structs
 
 from harness import DATA, ROOT, need, needs_no_gpu, read_pids, shell
+from hitrun.commands import diagnose as diagnose_command
+from hitrun.model.options import Options
 
 A, B, C, D = ADDRESSES = ("0000:05:00.0", "0000:08:00.0", "0000:0b:00.0", "0000:0e:00.0")
 KERNELS = "arithmetic::under load, memory::patterns"
@@ -211,6 +215,13 @@ def test_a_flaky_test_on_any_device_is_named_with_its_card(project):
     project.spec(shell("t", "test $ROCR_VISIBLE_DEVICES != 0"))
     result = diagnose(project, "specs", "--only", "a::t", "--retries", "1")
     assert result.verdict.startswith(f"hitrun: BAD: {A}: a::t passed only on a retry: exit_code"), result
+
+
+def test_undecided_never_exits_with_0(monkeypatch):
+    monkeypatch.setattr(diagnose_command, "run", lambda *_: 0)
+    said, options = [], Options(*(field.type() for field in structs.fields(Options)))
+    assert diagnose_command.diagnose(options, SimpleNamespace(say=said.append)) == 1
+    assert said[-1].startswith("hitrun: UNDECIDED")
 
 
 def test_last_failed_is_refused(project):

@@ -18,8 +18,9 @@ from hitrun.platforms.health import Address, UnreadableError
 
 def shown(node, **how):
     result = node.hitrun("devices", "--health", "--json", **how)
-    assert result.code == 0, result
-    return json.loads(result.stdout)
+    document = json.loads(result.stdout)
+    assert result.code == (3 if document["lost_devices"] else 0), result
+    return document
 
 
 def readings(node, name):

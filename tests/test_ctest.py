@@ -142,6 +142,14 @@ def test_last_failed_until_the_run_is_green_and_after(project):
     assert statuses(merged(project)) == green
 
 
+def test_last_failed_on_another_card_is_red(project):
+    project.spec(shell("dev", "test $ROCR_VISIBLE_DEVICES != 1", each="device"))
+    assert project.run("--out", "b/hitrun-out", env={"ROCR_VISIBLE_DEVICES": "1,2"}).code == 1
+    configure(project, "--last-failed")
+    assert ctest(project) == (8, {"a::dev": "Passed"})
+    assert "in this run that id means" in merged(project)[-1]["message"]
+
+
 def test_a_part_that_selects_nothing_is_a_skip_and_a_run_of_nothing_is_red(project):
     need("g++")
     project.write("specs/g.cpp", "#include <gtest/gtest.h>\nTEST(Suite, Case) {}\n")

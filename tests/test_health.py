@@ -115,6 +115,12 @@ def test_a_lost_card_is_named_by_its_address_and_a_masked_one_is_not(project):
     assert (masked.statuses["lost"], len(masked.cases["count"]["unmet"])) == ("passed", 1)
 
 
+def test_devices_exits_with_3_for_a_lost_card(project):
+    project.write("lost.yaml", "model: mi300x\ncount: 2\nfaults: {lost: [1]}\n")
+    result = project.hitrun("devices", "--health", *project.on_simulator("lost.yaml"))
+    assert (result.code, f"{PCI[1]} is lost" in result.stderr) == (3, True)
+
+
 def test_devices_shows_the_health_of_those_that_the_mask_leaves(project):
     options = project.on_simulator(machine(project, {"temperature": None, "throttled": True, "memory_used": "2GiB"}))
     shown = project.hitrun("devices", "--health", "--json", *options, env={"HIP_VISIBLE_DEVICES": "1"})

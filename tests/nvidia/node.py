@@ -96,5 +96,6 @@ class Node:
 
     def devices(self, **how):
         result = self.hitrun("devices", "--health", "--json", **how)
-        assert result.code == 0, result
-        return json.loads(result.stdout)
+        document = json.loads(result.stdout)
+        assert result.code == (3 if document.get("lost_devices") else 0), result
+        return document

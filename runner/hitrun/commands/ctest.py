@@ -114,7 +114,8 @@ def merge_parts(options: Options, terminal: Terminal) -> int:
         remove_tree(root)  # CTest left out the set-up, so these may be an earlier run's.
     names = sorted({_BUILDS, *(os.listdir(root) if os.path.isdir(root) else ())})
     folders = [os.path.join(root, name) for name in names]
-    with merged(folders, structs.replace(options.output, part=False), terminal, from_ctest=True) as report:
+    output = structs.replace(options.output, part=False)
+    with merged(folders, output, terminal, from_ctest=True, of_failures=options.selection.last_failed) as report:
         if exit_code_for(report.summary) not in (EXIT_PASSED, EXIT_FAILED):
             terminal.say("hitrun: no case ran, so this run is not green")
             return EXIT_FAILED

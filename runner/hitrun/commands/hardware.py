@@ -82,6 +82,7 @@ def devices(
     faults = [
         f"{device.pci}: {each.fault}" for device, each in zip(visible.devices, healths, strict=False) if each.fault
     ]
+    faults += [f"{pci} is lost: {why}" for pci, why in lost.reasons.items()]
     if faults or lost.fault:
         raise MachineError(joined(faults) or lost.fault)
 

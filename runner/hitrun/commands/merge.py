@@ -19,14 +19,23 @@ from hitrun.store.parts import read_part
 
 @contextlib.contextmanager
 def merged(
-    folders: Sequence[str], options: OutputOptions, terminal: Terminal, *, from_ctest: bool = False
+    folders: Sequence[str],
+    options: OutputOptions,
+    terminal: Terminal,
+    *,
+    from_ctest: bool = False,
+    of_failures: bool = False,
 ) -> Iterator[Report]:
-    """The report, once it is written."""
+    """The report, once it is written. `of_failures` is for the parts of a run with `--last-failed`."""
     with Destination(options) as destination, Journal.temporary(destination.folder.state) as journal:
         if os.path.realpath(destination.folder.path) not in map(os.path.realpath, folders):
             destination.remove_reports()
         parts = [(shown(folder), read_part(folder)) for folder in folders]
         report = combine(parts, journal, from_ctest=from_ctest)
+        if of_failures:
+            from hitrun.commands import last_failed
+
+            last_failed.add_open_faults(report, destination.folder.last_runs)
         if note := text.simulation_note(report.run.simulated):
             terminal.say(f"hitrun: merging the results of a {note}")
         terminal.conclude(report, destination.publish(report))

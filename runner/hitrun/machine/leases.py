@@ -138,19 +138,20 @@ class Leases:
         return True
 
     def _add_device(self, lease: Lease, device: int, slots: int) -> bool:
-        part = Lease()
+        card = self._cards.get(device)
+        new_card = card if card and card not in lease.cards else None
         # The card first, so that a run that another's claim keeps off it claims it too, in the order of all claims.
-        if (card := self._cards.get(device)) and card not in lease.cards:
-            if not self._join(card):
-                self._refused_cards.add(card.name)
-                return False
-            part = Lease((), [card.descriptor], [card])
-        if not (held := self._take(self._devices[device], slots)):
-            part.release()
+        if new_card and not self._join(new_card):
+            self._refused_cards.add(new_card.name)
             return False
-        lease.descriptors += held + part.descriptors
-        lease.cards += part.cards
-        return True
+        held = self._take(self._devices[device], slots)
+        lease.descriptors += held
+        if new_card and held:
+            lease.descriptors.append(new_card.descriptor)
+            lease.cards.append(new_card)
+        elif new_card:
+            new_card.leave(abandons=False)
+        return bool(held)
 
     def _take(self, name: str, slots: int) -> list[int]:
         if self._is_claimed_by_another(name):

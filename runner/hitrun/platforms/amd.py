@@ -84,12 +84,13 @@ class Amd(Platform):
             "A container needs both --device /dev/kfd and --device /dev/dri"
         )
 
-    def card_of(self, device: Device, inventory: Inventory) -> Card:
+    def card_of(self, device: Device, inventory: Inventory) -> Card | None:
         # Partitions share their card's UUID, and before 6.2 HIP leaves their number out of the address.
         units = int(device.properties.get("multiProcessorCount", 0))
         may_be_partition = device.processor.startswith("gfx94") and units <= _MOST_UNITS_OF_A_PARTITION
         may_have_twin = inventory.has_twin(device) or (may_be_partition and inventory.runtime < (6, 2))
-        return Card(device.identity.rpartition(".")[0], may_have_twin)
+        card, _, partition = device.identity.rpartition(".")
+        return Card(card, may_have_twin) if may_be_partition or may_have_twin or partition != "0" else None
 
     def possible_arches(self) -> list[str]:
         majors = range(6, 20)

@@ -9,6 +9,7 @@ import time
 from dataclasses import dataclass
 
 HITRUN = [sys.executable, "-m", "hitrun"]
+EARLIER_PYTHON = os.environ.get("EARLIER_PYTHON")  # One in which another version of hitrun is installed.
 LIT = [sys.executable, "-c", "from lit.main import main; main()"]
 
 # pip compiled the peers when it installed them; a checkout is compiled by its first run.
@@ -34,16 +35,31 @@ def run(command, folder, *, expected=(0,)):
     return Cost(seconds, usage.ru_maxrss / 1024)
 
 
+def _with_earlier_hitrun(command):
+    """The same command, with an output folder of its own."""
+    words = command[len(HITRUN) :]
+    if "--out" in words:
+        words[words.index("--out") + 1] += "-earlier"
+    elif words[0] != "list":
+        words += ["--out", "earlier"]
+    return [EARLIER_PYTHON, *HITRUN[1:], *words]
+
+
 def compare(folder, rounds, **commands):
     """The median time and the most memory of each command, after one run to warm it."""
+    twinned = [name for name, command in commands.items() if EARLIER_PYTHON and command[: len(HITRUN)] == HITRUN]
+    commands |= {f"earlier {name}": _with_earlier_hitrun(commands[name]) for name in twinned}
     costs = {name: [] for name in commands}
     for _ in range(rounds + 1):
         for name, command in commands.items():
             costs[name].append(run(command, folder))
-    return {
+    medians = {
         name: Cost(statistics.median(each.seconds for each in runs[1:]), max(each.megabytes for each in runs[1:]))
         for name, runs in costs.items()
     }
+    for name in twinned:
+        show(f"{name} / the earlier hitrun", medians[name].seconds, medians[f"earlier {name}"].seconds, 1.05)
+    return medians
 
 
 def show(what, ours, theirs, goal, unit="s"):

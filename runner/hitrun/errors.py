@@ -59,3 +59,7 @@ def _is_slip_for(typed: str, choice: str) -> bool:
     changes = difflib.SequenceMatcher(None, typed, choice).get_opcodes()
     wrong = sum(max(end - start, to - since) for tag, start, end, since, to in changes if tag != "equal")
     return wrong <= max(len(typed), len(choice)) // 4
+
+
+class StoppedError(Exception):
+    """A signal has asked the run to end."""

@@ -19,13 +19,13 @@ from hitrun.errors import (
     EXIT_USAGE,
     HitrunError,
     SpecError,
+    StoppedError,
     UsageError,
     did_you_mean,
 )
 from hitrun.files import data_path, shown
 from hitrun.model.options import OutputOptions
 from hitrun.process.inherited import open_closed_streams
-from hitrun.process.supervisor import StoppedError
 from hitrun.report import text
 from hitrun.report.terminal import Terminal
 from hitrun.words import counted

@@ -10,6 +10,7 @@ from hitrun.errors import HitrunError
 from hitrun.model.options import OutputOptions
 from hitrun.model.results import Report
 from hitrun.report.files import ReportFiles
+from hitrun.store.journal import line_decoder
 from hitrun.store.output import OutputFolder, UnwritableError
 
 
@@ -41,7 +42,9 @@ class Destination:
         self._reports.make_folders()
 
     def prepare(self) -> None:
+        """Loads what publishing takes."""
         self._reports.load_formats()
+        line_decoder()
 
     def publish(self, report: Report, built: Iterable[str] = ()) -> list[str]:
         """Gives the paths to show."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from typing import TYPE_CHECKING
 
 from msgspec import Struct, structs
 
@@ -25,9 +26,10 @@ from hitrun.spec.discovery import SUITE_FILE, SpecFile, find_specs
 from hitrun.spec.loader import Loaded, Loader, Trees
 from hitrun.spec.models import Spec, Suite, Target, Test
 from hitrun.spec.shapes import InputPath
-from hitrun.store import timings
-from hitrun.store.output import OutputFolder
 from hitrun.words import counted, joined
+
+if TYPE_CHECKING:
+    from hitrun.store.output import OutputFolder
 
 _CTEST_SPEC = "ctest"
 
@@ -40,6 +42,8 @@ class Earlier(Struct, frozen=True):
 
 
 def recall(options: SelectionOptions, folder: OutputFolder) -> Earlier:
+    from hitrun.store import timings
+
     failed = None
     if options.last_failed:
         from hitrun.commands import last_failed
@@ -50,6 +54,10 @@ def recall(options: SelectionOptions, folder: OutputFolder) -> Earlier:
 
 def recall_failures(options: Options) -> Earlier:
     """For the commands that run nothing, and so have no verdict to give where no case has failed."""
+    if not (options.selection.last_failed or options.selection.timings):
+        return Earlier()
+    from hitrun.store.output import OutputFolder
+
     earlier = recall(options.selection, OutputFolder(options.output.out))
     if earlier.failed == []:
         raise UsageError(f"nothing selected: no case failed in the last run in {options.output.out}")

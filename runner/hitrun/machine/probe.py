@@ -74,9 +74,9 @@ class Probe(Struct, dict=True):
 def ctest_devices(count: int) -> list[int] | None:
     """The devices that CTest's resource groups give this test, as ordinals among those visible; None without any."""
     groups = sorted(
-        (int(found[1]), value)
-        for name, value in os.environ.items()
-        if (found := re.fullmatch(r"CTEST_RESOURCE_GROUP_(\d+)_GPUS", name))
+        (int(found[1]), os.environ[name])
+        for name in os.environ
+        if name.startswith("CTEST_") and (found := re.fullmatch(r"CTEST_RESOURCE_GROUP_(\d+)_GPUS", name))
     )
     ordinals = []
     for name in (name for _, value in groups for name in re.findall(r"id:([^,;]*)", value)):

@@ -35,6 +35,11 @@ def may_be_met(requires: Requires, arches: Sequence[str], *, simulated: bool) ->
     return any(requirements.arch_is_among(arch, wanted) for arch in (*arches, *served))
 
 
+@functools.lru_cache(256)
+def _path_from(folder: str, word: str) -> str:
+    return os.path.normpath(os.path.join(folder, word))
+
+
 def _texts_of(body: Body) -> list[str | None]:
     texts = [
         *body.env.values(),
@@ -43,7 +48,7 @@ def _texts_of(body: Body) -> list[str | None]:
         body.call,
     ]
     for command in filter(None, (body.run, body.wrap)):
-        texts += [*command.words, os.path.normpath(os.path.join(command.folder, command.words[0]))]
+        texts += [*command.words, _path_from(command.folder, command.words[0])]
     return texts
 
 
@@ -65,7 +70,8 @@ def add_named_needs(tests: Iterable[Test], targets: Sequence[Target], build_dir:
     by_output = {os.path.normpath(output): target for target in built_last for output in target.outputs}
     inside = re.compile(re.escape(build_dir) + r"/([^\s:;,'\"|&<>()]+)")
     for test in tests if by_output else ():
-        texts = (text for text in _all_texts(test, test.body) if build_dir in text)
+        if not (texts := [text for text in _all_texts(test, test.body) if build_dir in text]):
+            continue
         paths = [os.path.normpath(path).split("/") for text in texts for path in inside.findall(text)]
         named = [by_output.get("/".join(parts[: end + 1])) for parts in paths for end in range(len(parts))]
         if any(named):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from functools import cache
 
 from msgspec import Struct
@@ -14,6 +13,7 @@ PLATFORMS = tuple(BY_NAME)
 NO_DEVICE = 100
 INT_MAX = 2**31 - 1
 TEXT_PROPERTIES = ("name", "arch", "gcnArchName", "uuid", "pci")
+_PREFIXES = ("hipdeviceattribute", "cudadevattr", "hipdevp2pattr", "cudadevp2pattr")
 
 
 class Attribute(Struct, frozen=True):
@@ -110,7 +110,10 @@ def p2p() -> dict[str, ApiEntry]:
 
 def fold(name: str) -> str:
     """One form for `WarpSize`, `warp_size`, `hipDeviceAttributeWarpSize` and `cudaDevAttrWarpSize`."""
-    return re.sub(r"^(hipdeviceattribute|cudadevattr|(hip|cuda)devp2pattr)", "", name.replace("_", "").lower())
+    folded = name.replace("_", "").lower()
+    if not folded.startswith(_PREFIXES):
+        return folded
+    return next(folded.removeprefix(prefix) for prefix in _PREFIXES if folded.startswith(prefix))
 
 
 @cache

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from types import FrameType
 
+from hitrun.errors import StoppedError
 from hitrun.process import family, limits, marks, suspension
 from hitrun.process.clock import TICK, Clock
 from hitrun.process.command import FIRST_KEPT, NEVER, STDERR, STDOUT, Output, Process, Sink, Streams
@@ -31,10 +32,6 @@ _SAME_SIGNAL = 0.5
 _CHUNK = 1 << 16
 # A pipe holds at most 1 MiB, so this many reads empty one, yet a writer that never stops cannot hold us.
 _DRAIN_READS = 16
-
-
-class StoppedError(Exception):
-    """A signal has asked the run to end."""
 
 
 def _discard(_stream: int, _data: bytes) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -14,11 +15,11 @@ SUITE_FILE = "hitrun.yaml"
 EXTENSIONS = (".yaml", ".yml")
 
 
-class SpecFile(Struct, frozen=True):
+class SpecFile(Struct, frozen=True, dict=True):
     path: str
     root: str
 
-    @property
+    @cached_property
     def name(self) -> str:
         return os.path.splitext(self.path.removeprefix(os.path.join(self.root, "")))[0]
 

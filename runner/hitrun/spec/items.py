@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -329,4 +330,4 @@ def _default_output(target: Target) -> str:
 
 
 def _is_tame(part: str) -> bool:
-    return part.isascii() and len(part) < 200 and part[0] not in ".-" and all(c.isalnum() or c in "_.+-" for c in part)
+    return bool(re.fullmatch(r"[\w+][\w.+-]{0,198}", part, re.ASCII))

@@ -15,6 +15,7 @@ from hitrun.files import shown
 
 MAX_BYTES = 16 << 20
 MAX_DEPTH = 64
+_USUAL_BYTES = 32 << 10
 MAX_NODES = 2_000_000
 MAX_TEXT = 32 << 20
 FAULTS_SHOWN = 5
@@ -245,7 +246,10 @@ def read_tree(path: str, faults: list[str] | None = None, local_faults: list[str
     start = Node(None, path, 1, 1)
     try:
         with open(path, "rb") as file:
-            content = file.read(MAX_BYTES + 1)
+            # In two steps, since making room for the limit costs more than parsing a small spec.
+            content = file.read(_USUAL_BYTES)
+            if len(content) == _USUAL_BYTES:
+                content += file.read(MAX_BYTES + 1 - _USUAL_BYTES)
     except OSError as error:
         raise start.fault(f"cannot read the file: {error.strerror}") from None
     if len(content) > MAX_BYTES:

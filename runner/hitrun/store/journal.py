@@ -33,7 +33,11 @@ class Line(Struct, omit_defaults=True):
 
 
 _encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder(Line).decode
+
+
+@cache
+def line_decoder() -> msgspec.json.Decoder[Line]:
+    return msgspec.json.Decoder(Line)
 
 
 class _Index:
@@ -62,7 +66,7 @@ class _Index:
         """The results that are new. A last line that is not whole is left for later, or for ever."""
         file.seek(self.size)
         while (data := file.readline()).endswith(b"\n"):
-            line = _decode(data)
+            line = line_decoder().decode(data)
             self.apply(line, len(data))
             if line.result:
                 yield line.result
@@ -150,7 +154,7 @@ class Journal(_Index):
         return Report(run, list(self.entries.values()), read)
 
     def _result_at(self, entry: Stored) -> CaseResult:
-        line = _decode(os.pread(self._file.fileno(), entry.size, entry.offset))
+        line = line_decoder().decode(os.pread(self._file.fileno(), entry.size, entry.offset))
         case = line.result or line.pending
         assert case
         return case

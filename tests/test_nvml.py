@@ -105,10 +105,10 @@ def test_a_crash_or_a_lost_gpu_is_an_error(project, node, files, said):
 
 def test_a_hang_is_an_error_that_names_the_card_and_leaves_no_process(project, node):
     node.write(1, celsius="hang")
-    project.spec(check("t", {"ecc_uncorrected": 0}, timeout="1s"))
+    project.spec(check("t", {"ecc_uncorrected": 0}, timeout="4s"))
     case = node.hitrun("specs", env={"HITRUN_NO_WATCH": "1"}).cases["t"]
     assert case["status"] == "error"
-    assert f"device 1 at {pci(1)}: the driver did not answer a health query within 1 s" in case["message"]
+    assert f"device 1 at {pci(1)}: the driver did not answer a health query within 4 s" in case["message"]
     assert pci(1) in [device["pci"] for device in case["devices"]]
     callers = node.root / "callers"
     assert not (callers.exists() and any(map(is_running, read_pids(callers))))

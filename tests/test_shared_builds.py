@@ -1,7 +1,9 @@
 """Runs and checkouts that share a build folder, and file systems whose locks differ."""
 
 import os
+import shlex
 import stat
+import sys
 
 import pytest
 
@@ -67,6 +69,18 @@ def network(project):
     project.write("flock.c", FLOCK)
     project.tool("cc", "-w", "-shared", "-fPIC", "flock.c", "-o", "flock.so", check=True)
     return {"LD_PRELOAD": str(project.path / "flock.so")}
+
+
+def test_a_run_does_not_wait_for_the_run_that_it_is_a_test_of(project):
+    checkout(project, "inner", 2)
+    project.write("m.c", "int main(void) { return 0; }")
+    options = ["--build-dir", str(project.path / "both")]
+    nested = shlex.join([sys.executable, "-m", "hitrun", str(project.path / "inner"), "-k", "::m$", *options])
+    build = {"m": {"sources": str(project.path / "m.c"), "compiler": "cc", "output": "m"}}
+    project.spec(shell("outer", f"{nested} --platform amd --out inner-out", gpus=0, needs="m", timeout=60), build=build)
+    result = project.hitrun("specs", "--platform", "amd", *options)
+    assert result.cases["outer"]["exit_code"] == 3
+    assert "the run that started this one is using it" in result.cases["outer"]["stderr"]
 
 
 @pytest.mark.parametrize(("second_checkout", "words"), [("two", []), ("one", []), ("two", ["--no-build"])])

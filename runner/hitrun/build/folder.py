@@ -116,6 +116,10 @@ class BuildFolder:
         user, output = self._user
         who = f"another run ({holds.describe(user)})"
         what = shown(os.path.join(self.path, output))
+        if holds.is_of_ancestor(user):
+            raise MachineError(
+                f"{what} must be rebuilt, but the run that started this one is using it; give each its own --build-dir"
+            )
         self._emit(Notice(f"waiting to rebuild {what}, which {who} is using; --build-dir avoids this", lasting=True))
         while holds.is_live(user):
             self._supervisor.sleep(_POLL)

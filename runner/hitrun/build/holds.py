@@ -67,6 +67,14 @@ def describe(path: str) -> str:
     return f"process {process} on {host}"
 
 
+def is_of_ancestor(path: str) -> bool:
+    """Whether this process is part of a test of the run that has the list."""
+    import psutil
+
+    process, host, _ = os.path.basename(path).split("@")
+    return host == os.uname().nodename and any(str(each.pid) == process for each in psutil.Process().parents())
+
+
 def _discard(path: str) -> None:
     with contextlib.suppress(OSError):
         os.unlink(path)

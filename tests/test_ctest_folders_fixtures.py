@@ -52,6 +52,23 @@ def test_a_daemon_is_there_for_its_clean_up_if_no_test_requires_it(project):
     assert run_on_host(project).statuses == {"down": "passed", "up": "passed"}
 
 
+def test_a_set_up_and_a_clean_up_beside_nothing_but_skips_are_not_green(project):
+    write_folder(
+        project,
+        script("up", "true", FIXTURES_SETUP="f"),
+        script("down", "true", FIXTURES_CLEANUP="f"),
+        script("skips", "exit 4", FIXTURES_REQUIRED="f", SKIP_RETURN_CODE="4"),
+        script("passes", "true", FIXTURES_REQUIRED="f"),
+    )
+    assert run_on_host(project).code == 0
+    assert run_on_host(project, "-k", "::up").code == 0
+    result = run_on_host(project, "-k", "::skips")
+    assert (result.code, result.statuses) == (77, {"up": "passed", "down": "passed", "skips": "skipped"})
+    assert "only set-up and clean-up tests ran" in result.stdout
+    assert run_on_host(project, "--last-failed").code == 77
+    assert project.hitrun("merge", "hitrun-out", "--out", "merged").code == 77
+
+
 def test_after_a_failed_set_up_only_the_clean_up_runs(project):
     with_fixture(project, ("a", "true"), up="false", down="true")
     result = run_on_host(project)

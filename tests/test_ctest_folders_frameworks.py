@@ -84,6 +84,20 @@ def test_a_filter_that_takes_no_case_fails_and_an_expected_failure_passes(projec
     )
 
 
+def test_a_repeat_count_of_zero_is_an_error(project, shared_builds):
+    failing = (built("gtest", shared_builds), "--gtest_filter=A.Fails")
+    project.write("b/flags", "--gtest_repeat=0\n")
+    write_folder(
+        project,
+        add_test("flag", *failing, "--gtest_repeat=0"),
+        add_test("flag file", *failing, "--gtest_flagfile=flags"),
+        add_test("variable", *failing, ENVIRONMENT="GTEST_REPEAT=0"),
+        add_test("empty", *failing, "--gtest_repeat="),
+        add_test("overridden", failing[0], "--gtest_filter=A.Passes", "--gtest_repeat=2", ENVIRONMENT="GTEST_REPEAT=0"),
+    )
+    assert stricter(project) == dict.fromkeys(["flag", "flag file", "variable", "empty"], "error")
+
+
 def test_a_discovery_that_fails_when_ctest_runs_it_is_an_error(project):
     discover(
         project,

@@ -23,7 +23,7 @@ from hitrun.integrations.ctest_resources import binary_folders, find_resource_fi
 from hitrun.judge.cases import of_target
 from hitrun.machine.machine import Machine
 from hitrun.model.options import Options
-from hitrun.model.results import CaseResult, RunInfo, count_statuses, exit_code_for
+from hitrun.model.results import CaseResult, RunInfo, count_statuses
 from hitrun.plan.workload import Workload, needed_by
 from hitrun.process.supervisor import Supervisor
 from hitrun.report.terminal import Terminal
@@ -116,7 +116,7 @@ def merge_parts(options: Options, terminal: Terminal) -> int:
     folders = [os.path.join(root, name) for name in names]
     output = structs.replace(options.output, part=False)
     with merged(folders, output, terminal, from_ctest=True, of_failures=options.selection.last_failed) as report:
-        if exit_code_for(report.summary) not in (EXIT_PASSED, EXIT_FAILED):
+        if report.exit_code not in (EXIT_PASSED, EXIT_FAILED):
             terminal.say("hitrun: no case ran, so this run is not green")
             return EXIT_FAILED
         is_unreported = any(case.is_problem or case.is_build for case in report.cases("error"))

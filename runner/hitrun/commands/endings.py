@@ -5,7 +5,7 @@ from __future__ import annotations
 import signal
 
 from hitrun.errors import EXIT_SIGNAL_BASE
-from hitrun.model.results import Report, exit_code_for
+from hitrun.model.results import Report
 from hitrun.process.supervisor import Supervisor
 from hitrun.report.terminal import Terminal
 
@@ -21,4 +21,4 @@ def describe_stop(supervisor: Supervisor, terminal: Terminal) -> str:
 
 
 def exit_code(report: Report, supervisor: Supervisor) -> int:
-    return EXIT_SIGNAL_BASE + supervisor.stop_signal if supervisor.stop_signal else exit_code_for(report.summary)
+    return EXIT_SIGNAL_BASE + supervisor.stop_signal if supervisor.stop_signal else report.exit_code

@@ -39,7 +39,7 @@ def conclude_without_failures(folder: OutputFolder, terminal: Terminal) -> int:
     if not os.path.exists(folder.results):
         raise UsageError(f"nothing selected: --last-failed found no failure and no finished run in {where}")
     last = ResultsFile(folder.results)
-    code = exit_code_for(last.summary)
+    code = exit_code_for(last.summary, last.cases())
     why = ", but it was not whole" if code == EXIT_FAILED or last.run.ending else ""
     if retired:
         why = ", but a device is still retired"

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from hitrun.commands.destination import Destination
 from hitrun.files import shown
 from hitrun.model.options import OutputOptions
-from hitrun.model.results import Report, exit_code_for
+from hitrun.model.results import Report
 from hitrun.report import text
 from hitrun.report.terminal import Terminal
 from hitrun.store.journal import Journal
@@ -44,4 +44,4 @@ def merged(
 
 def merge(folders: Sequence[str], options: OutputOptions, terminal: Terminal) -> int:
     with merged(folders, options, terminal) as report:
-        return exit_code_for(report.summary)
+        return report.exit_code

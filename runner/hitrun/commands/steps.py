@@ -14,7 +14,7 @@ from hitrun.machine.backend import Backend
 from hitrun.machine.machine import Devices, Machine
 from hitrun.model.events import Emit
 from hitrun.model.options import Options, SelectionOptions
-from hitrun.model.results import Report, exit_code_for
+from hitrun.model.results import Report
 from hitrun.plan import targets
 from hitrun.plan.plan import Plan
 from hitrun.plan.planner import Planner
@@ -102,6 +102,6 @@ def conclude(
             )
             last_failed.add_open_faults(report, folder.last_runs)
         is_whole = suite.workload.selection.is_unfiltered and not (options.selection.shard or options.output.part)
-        if is_whole and exit_code_for(report.summary) == EXIT_PASSED:
+        if is_whole and report.exit_code == EXIT_PASSED:
             destination.folder.last_runs.retired = []  # The card may have been replaced.
     terminal.conclude(report, destination.publish(report, built))

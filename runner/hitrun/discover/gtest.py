@@ -32,7 +32,7 @@ async def list_cases(program: Program, ask: Ask, folder: str) -> list[InnerCase]
         variables = {"GTEST_FILTER", "TESTBRIDGE_TEST_ONLY"} & program.environment.keys()
         raise NoCasesError(filtered="filter" in flags or bool(variables))
     runs_disabled = _runs_disabled(program, flags)
-    repeats = _repeats(program, flags)
+    repeats = repeats_of(program)
     cases = []
     for place, name in enumerate(names):
         skip = "disabled in its source" if _DISABLED.search(name) and not runs_disabled else ""
@@ -56,7 +56,7 @@ def choose(program: Program, cases: Sequence[InnerCase], folder: str, *, stop_at
     environment["GTEST_FAIL_FAST"] = str(int(stop_at_failure))
     if "fail_fast" in flags:
         arguments.append(f"--gtest_fail_fast={int(stop_at_failure)}")
-    repeats = _repeats(program, flags)
+    repeats = repeats_of(program)
     if repeats < 1:
         arguments.append("--gtest_repeat=1")
     environment["TEST_PREMATURE_EXIT_FILE"] = unfinished_mark
@@ -90,9 +90,10 @@ def _runs_disabled(program: Program, flags: dict[str, str]) -> bool:
     return program.environment.get("GTEST_ALSO_RUN_DISABLED_TESTS", "0") != "0"
 
 
-def _repeats(program: Program, flags: dict[str, str]) -> int:
+def repeats_of(program: Program) -> int:
+    text = _flags(program).get("repeat", program.environment.get("GTEST_REPEAT", "1"))
     try:
-        return int(flags.get("repeat", program.environment.get("GTEST_REPEAT", "1")))
+        return int(text or 0)  # As GoogleTest reads an empty one.
     except ValueError:
         return 1
 

@@ -10,7 +10,9 @@ from functools import cache
 
 from msgspec import structs
 
+from hitrun.discover import gtest
 from hitrun.discover.ctest import read_resource_file
+from hitrun.discover.framework import Program
 from hitrun.execute.launch import LaunchError
 from hitrun.execute.runner import Launch
 from hitrun.files import shown
@@ -110,6 +112,9 @@ def prepare(case: Case, launch: Launch) -> None:
     assert test
     if missing := missing_file(test):
         raise LaunchError(missing)
+    # GoogleTest would exit with 0, and print nothing that shows it.
+    if gtest.repeats_of(Program(launch.command[0], launch.command[1:], launch.environment, test.folder)) == 0:
+        raise LaunchError("GoogleTest runs no case when --gtest_repeat or GTEST_REPEAT is 0 or empty")
     if _is_bare_script(launch.command[0]):
         launch.command = ["/bin/sh", *launch.command]
     add_ctest_variables(case, test.config, launch.environment)

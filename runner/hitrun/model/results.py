@@ -180,6 +180,10 @@ class Report:
         """All of them, or those with one of these statuses."""
         return (self.read(entry) for entry in self.entries if not statuses or entry.status in statuses)
 
+    @property
+    def exit_code(self) -> int:
+        return exit_code_for(self.summary, self.cases("passed", "flaky", "xfailed"))
+
     def by_spec(self) -> dict[str, list[Entry]]:
         groups: dict[str, list[Entry]] = {}
         for entry in self.entries:
@@ -196,10 +200,16 @@ def count_statuses(entries: Sequence[Entry]) -> dict[str, int]:
     return {status: counts[status] for status in STATUSES}
 
 
-def exit_code_for(summary: dict[str, int]) -> int:
+def exit_code_for(summary: dict[str, int], cases: Iterable[CaseResult]) -> int:
+    """`cases` may leave out the skipped ones. It is read only as far as needed."""
     if any(summary[status] for status in FAILING):
         return EXIT_FAILED
-    return EXIT_PASSED if sum(summary.values()) > summary["skipped"] else EXIT_ALL_SKIPPED
+    if summary["skipped"]:
+        # CTest's set-up and clean-up tests are shared. Beside nothing but skips they show nothing.
+        has_run = any(case.status != "skipped" and not case.shared for case in cases)
+    else:
+        has_run = any(summary.values())
+    return EXIT_PASSED if has_run else EXIT_ALL_SKIPPED
 
 
 def problem(name: str, message: str) -> CaseResult:

@@ -153,10 +153,12 @@ class Terminal:
         if written:
             lines.append(f"reports: {', '.join(written)}")
         self.say("\n".join(["", *lines]))
+        verdict = text.verdict(report)
+        has_only_fixtures = verdict == "skipped" and len(report.entries) > report.summary["skipped"]
         ending = [
             f"{text.tally(report.summary)} in {run.duration:.1f} s",
+            "only set-up and clean-up tests ran" if has_only_fixtures else "",
             run.ending,
             text.simulation_note(run.simulated),
         ]
-        verdict = "failed" if any(report.summary[status] for status in FAILING) else "passed"
         self._write(self._painted(text.readable(f"hitrun: {joined(ending)}"), verdict) + "\n")

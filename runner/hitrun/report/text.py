@@ -6,8 +6,9 @@ import re
 import shlex
 from collections.abc import Mapping
 
+from hitrun.errors import EXIT_FAILED, EXIT_PASSED
 from hitrun.lazy_regex import lazy_regex
-from hitrun.model.results import CaseResult, RunInfo, UsedDevice
+from hitrun.model.results import CaseResult, Report, RunInfo, UsedDevice
 from hitrun.words import counted, joined
 
 _ESCAPE_SEQUENCE = lazy_regex(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
@@ -19,6 +20,11 @@ def readable(text: str) -> str:
     if text.replace("\n", "").isprintable():
         return text
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], _ESCAPE_SEQUENCE.sub("", text))
+
+
+def verdict(report: Report) -> str:
+    """The status whose colour the whole run has."""
+    return {EXIT_PASSED: "passed", EXIT_FAILED: "failed"}.get(report.exit_code, "skipped")
 
 
 def tally(summary: Mapping[str, int]) -> str:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 
 from hitrun.machine import display
-from hitrun.model.results import FAILING, CaseResult, Report, count_statuses, exit_code_for
+from hitrun.model.results import FAILING, CaseResult, Report, count_statuses
 from hitrun.platforms.inventory import Inventory, attribute_report
 from hitrun.report import nodes, text
 from hitrun.report.markup import coloured, escaped, folded, folded_pieces, raw_table, table, table_pieces
@@ -96,7 +96,7 @@ def _sections(report: Report) -> Iterator[tuple[str, Iterable[str]]]:
 
 def document(report: Report) -> Iterator[bytes]:
     run, tally = report.run, text.tally(report.summary)
-    status = {0: "passed", 1: "failed"}.get(exit_code_for(report.summary), "skipped")
+    status = text.verdict(report)
     facts = {name: value for name, value in text.facts(run).items() if name != "simulated"}
     facts["time"] = f"{time.strftime('%Y-%m-%d %H:%M:%S UTC', time.gmtime(run.started))}, for {run.duration:.1f} s"
     note = escaped(text.simulation_note(run.simulated))

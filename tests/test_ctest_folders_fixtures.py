@@ -172,6 +172,18 @@ def test_what_depends_joins_stays_in_one_shard_even_through_a_set_up(project):
     assert merged.code == 0
 
 
+def test_a_fixture_whose_only_test_is_disabled_stays_in_one_shard(project):
+    write_folder(
+        project,
+        noted("up", FIXTURES_SETUP="f"),
+        noted("down", FIXTURES_CLEANUP="f"),
+        noted("user", FIXTURES_REQUIRED="f", DISABLED="ON"),
+    )
+    trails, merged = shards(project, 3)
+    assert (sorted(trails), merged.code) == ([[], [], ["up", "down"]], 77)
+    assert [run_on_host(project, "--shard", f"{index}/3").code for index in "123"] == [77, 77, 77]
+
+
 def test_fixture_tests_that_bring_only_each_other_are_in_a_shard(project):
     write_folder(
         project,

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from ctest_folders import add_test, configure, ctest_verdicts, run_on_host, use_ctest, write_folder
-from framework_programs import built
+from ctest_folders import add_test, configure, ctest_verdicts, run_on_host, script, use_ctest, write_folder
+from framework_programs import GTESTS, built
 
 pytestmark = pytest.mark.xdist_group("frameworks")
 
@@ -94,8 +94,58 @@ def test_a_repeat_count_of_zero_is_an_error(project, shared_builds):
         add_test("variable", *failing, ENVIRONMENT="GTEST_REPEAT=0"),
         add_test("empty", *failing, "--gtest_repeat="),
         add_test("overridden", failing[0], "--gtest_filter=A.Passes", "--gtest_repeat=2", ENVIRONMENT="GTEST_REPEAT=0"),
+        add_test("through env", "env", "GTEST_REPEAT=0", *failing),
+        script("in a shell", f"{' '.join(failing)} --gtest_repeat='0'; true"),
+        script("counted in a shell", f'N=2; {failing[0]} --gtest_filter=A.Passes --gtest_repeat="$N"'),
     )
-    assert stricter(project) == dict.fromkeys(["flag", "flag file", "variable", "empty"], "error")
+    errors = ["flag", "flag file", "variable", "empty", "through env", "in a shell"]
+    assert stricter(project) == dict.fromkeys(errors, "error")
+
+
+def discovered(name, program, case, *words, **properties):
+    return add_test(name, program, f"--gtest_filter={case}", "--gtest_also_run_disabled_tests", *words, **properties)
+
+
+@pytest.mark.parametrize("batch", [[], ["--batch"]])
+def test_a_wrapper_that_sets_no_repeats_gives_errors(project, shared_builds, batch):
+    program = built("gtest", shared_builds)
+    write_folder(project, *(discovered(case, program, case) for case in ("A.Fails", "A.Passes")))
+    result = run_on_host(project, "--wrap", "env GTEST_REPEAT=0", *batch)
+    assert result.statuses == {"A.Fails": "error", "A.Passes": "error"}
+
+
+@pytest.mark.parametrize("batch", [[], ["--batch"]])
+@pytest.mark.parametrize("kind", GTESTS)
+def test_a_discovered_case_that_never_starts_fails(project, shared_builds, kind, batch):
+    program = built(kind, shared_builds)
+    left_out = {
+        "listed": (["--gtest_list_tests"], {}),
+        "help": (["--help"], {}),
+        "later filter": (["--gtest_filter=A.Passes"], {}),
+        "later filter, brief": (["--gtest_filter=A.Passes", "--gtest_brief=1"], {}),
+        "filter in main": ([], {"ENVIRONMENT": "MODE=own-filter"}),
+        "another fails for it": (["--gtest_filter=A.SkipsAfterAFailure"], {"WILL_FAIL": "ON"}),
+    }
+    write_folder(
+        project,
+        *(discovered(name, program, "A.Fails", *words, **said) for name, (words, said) in left_out.items()),
+        discovered("among others", program, "A.Passes", "--gtest_filter=A.Passes:A.Skips"),
+        discovered("coloured", program, "A.Passes", "--gtest_color=yes"),
+        discovered("brief", program, "A.Passes", "--gtest_brief=1"),
+        discovered("no printer", program, "A.Passes", ENVIRONMENT="MODE=no-printer"),
+    )
+    assert set(ctest_verdicts(project).values()) == {"passed"}
+    result = run_on_host(project, *batch)
+    assert {name for name, status in result.statuses.items() if status != "passed"} == left_out.keys()
+    assert result.code == 1 and "never started the case that the test is named for" in result.stdout
+
+
+@pytest.mark.parametrize("kind", ["catch2-2", "catch2-3"])
+def test_the_compact_reporter_is_read(project, shared_builds, kind):
+    program = built(kind, shared_builds)
+    cases = ("fails", "absent", "prints", "may fail")
+    write_folder(project, *(script(case, f"{program} -r compact '{case}'; true") for case in cases))
+    assert stricter(project) == {"fails": "failed", "absent": "failed"}
 
 
 def test_a_discovery_that_fails_when_ctest_runs_it_is_an_error(project):

@@ -24,6 +24,7 @@ from hitrun.process.supervisor import Sink, Streams
 
 OUTPUT_LIMIT = 128 << 20
 _NOT_OUTPUT = re.compile(rb"(?m)^.*<CTest(Label|Details)>.*</CTest\1>.*\n")
+_REPEAT_COUNT = re.compile(r"(?:\bGTEST_REPEAT|--gtest_repeat)=([^\s;&|)]*)")
 
 
 def _as_ctest_reads(output: bytes) -> bytes:
@@ -107,14 +108,19 @@ def add_ctest_variables(case: Case, config: str, environment: dict[str, str]) ->
             environment[name] = value
 
 
+def refuse_no_repeats(test: Imported, launch: Launch) -> None:
+    """GoogleTest would exit with 0, and print nothing that shows it. A wrapper or a shell's line may set the count."""
+    counts = _REPEAT_COUNT.findall(" ".join(launch.command))
+    environment = {"GTEST_REPEAT": counts[-1].strip("'\"")} if counts else launch.environment
+    if gtest.repeats_of(Program(launch.command[0], launch.command[1:], environment, test.folder)) == 0:
+        raise LaunchError("GoogleTest runs no case when --gtest_repeat or GTEST_REPEAT is 0 or empty")
+
+
 def prepare(case: Case, launch: Launch) -> None:
     test = case.imported
     assert test
     if missing := missing_file(test):
         raise LaunchError(missing)
-    # GoogleTest would exit with 0, and print nothing that shows it.
-    if gtest.repeats_of(Program(launch.command[0], launch.command[1:], launch.environment, test.folder)) == 0:
-        raise LaunchError("GoogleTest runs no case when --gtest_repeat or GTEST_REPEAT is 0 or empty")
     if _is_bare_script(launch.command[0]):
         launch.command = ["/bin/sh", *launch.command]
     add_ctest_variables(case, test.config, launch.environment)

@@ -142,6 +142,8 @@ class Runner:
             launch.command = commands.wrapped(case, launch.command, environment)
         else:
             launch.command = launch.shown_command
+        if case.imported:
+            imported.refuse_no_repeats(case.imported, launch)
         if case.body.ranks:
             from hitrun.execute.ranks import MpiJob
 

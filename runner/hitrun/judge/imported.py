@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from hitrun.discover.unchanged import console_fault
+from hitrun.discover.unchanged import NOT_STARTED, console_fault
 from hitrun.judge.attempt import ProgramRun
 from hitrun.judge.reports import HIP_SKIP
 from hitrun.judge.verdict import Verdict
@@ -46,6 +46,8 @@ def _unmet(test: Imported, seen: ProgramRun) -> Iterator[Unmet]:
 
 def _framework_fault(test: Imported, seen: ProgramRun, *, is_skip: bool) -> str:
     fault = console_fault(test.command[1:], seen.in_stdout | seen.in_stderr)
+    if fault == NOT_STARTED:
+        return fault
     has_failed, never_ran = fault.endswith("a failure"), fault.endswith("no case")
     expects_failure = test.will_fail or any("fail" in pattern.text.lower() for pattern in test.pass_patterns)
     if expects_failure:

@@ -43,7 +43,10 @@ class Listed(Struct, frozen=True):
         brought = self._fixtures_of(case for case in self.chosen if _name(case) not in brought)
         unit_of = {_name(case): [case] for case in self.chosen if _name(case) not in brought}
         for case in self.chosen:
-            for other in case.imported.depends if case.imported and _name(case) in unit_of else ():
+            if not case.imported or _name(case) not in unit_of:
+                continue
+            # A clean-up that no test brings must still follow its set-up.
+            for other in (*case.imported.depends, *case.imported.cleans_up_after):
                 own, others = unit_of[_name(case)], unit_of.get(other)
                 if others and others is not own:
                     others += own

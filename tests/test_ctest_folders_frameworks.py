@@ -5,7 +5,7 @@ import os
 import pytest
 
 from ctest_folders import add_test, configure, ctest_verdicts, run_on_host, script, use_ctest, write_folder
-from framework_programs import GTESTS, built
+from framework_programs import CATCH2S, GTESTS, built
 
 pytestmark = pytest.mark.xdist_group("frameworks")
 
@@ -140,7 +140,60 @@ def test_a_discovered_case_that_never_starts_fails(project, shared_builds, kind,
     assert result.code == 1 and "never started the case that the test is named for" in result.stdout
 
 
-@pytest.mark.parametrize("kind", ["catch2-2", "catch2-3"])
+@pytest.mark.parametrize("batch", [[], ["--batch"]])
+@pytest.mark.parametrize("kind", [*GTESTS, *CATCH2S])
+def test_a_main_that_returns_without_calling_its_framework_fails(project, shared_builds, kind, batch):
+    program = built(kind, shared_builds)
+    add, cases = (discovered, ["A.Passes", "A.PassesToo"]) if kind in GTESTS else (add_test, ["prints", "sections"])
+    write_folder(
+        project,
+        *(add(case, program, case) for case in cases),
+        add("says so", program, cases[0], SKIP_REGULAR_EXPRESSION="no GPU"),
+        add("wants that", program, cases[0], PASS_REGULAR_EXPRESSION="."),
+    )
+    assert set(run_on_host(project, *batch).statuses.values()) == {"passed"}
+    assert set(run_on_host(project, *batch, "--wrap", "env").statuses.values()) == {"passed"}
+    expected = {**dict.fromkeys(cases, "failed"), "says so": "skipped", "wants that": "passed"}
+    for wrap in ([], ["--wrap", "env"]):
+        result = run_on_host(project, *batch, *wrap, env={"MODE": "no-gpu"})
+        assert result.statuses == expected
+        assert "nothing shows that" in result.stdout
+
+
+@pytest.mark.parametrize("kind", GTESTS)
+def test_brief_output_and_no_output_hide_nothing(project, shared_builds, kind):
+    def brief(name, case, mode=""):
+        said = {"ENVIRONMENT": f"MODE={mode}", "SKIP_REGULAR_EXPRESSION": r"\[  SKIPPED \]"}
+        return discovered(name, built(kind, shared_builds), case, "--gtest_brief=1", **said)
+
+    faults = [
+        ("leaves", "Ends.Early"),
+        ("leaves in silence", "Ends.Early", "no-printer"),
+        ("global skip", "A.Passes", "global-skip"),
+        ("global tear-down", "A.Passes", "zero global-tear-down"),
+        ("suite tear-down", "Suite.Good", "zero suite-tear-down"),
+    ]
+    write_folder(project, *(brief(*fault) for fault in faults), brief("passes", "A.Passes"), brief("skips", "A.Skips"))
+    assert stricter(project) == {fault[0]: "failed" for fault in faults}
+
+
+@pytest.mark.parametrize("kind", CATCH2S)
+def test_a_catch2_case_needs_totals_unless_its_report_goes_elsewhere(project, shared_builds, kind):
+    program = built(kind, shared_builds)
+    write_folder(
+        project,
+        add_test("compact", program, "leaves early", "-r", "compact"),
+        add_test("second filter", program, "leaves early", "~[other]"),
+        add_test("listed", program, "fails", "--list-tests", SKIP_RETURN_CODE="1"),
+        add_test("junit", program, "prints", "--reporter=junit"),
+        add_test("to a file", program, "prints", "-r", "console", "-o", "report.txt"),
+    )
+    # Version 2 exits with the number of cases that it has listed.
+    failed = ["compact", "second filter", *(["listed"] if kind == "catch2-3" else [])]
+    assert stricter(project) == dict.fromkeys(failed, "failed")
+
+
+@pytest.mark.parametrize("kind", CATCH2S)
 def test_the_compact_reporter_is_read(project, shared_builds, kind):
     program = built(kind, shared_builds)
     cases = ("fails", "absent", "prints", "may fail")

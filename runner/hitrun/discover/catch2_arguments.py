@@ -64,6 +64,15 @@ def has_only_options(arguments: Sequence[str]) -> bool:
     return all(option and option not in (*_FILES, *_DROPPED) for option, _ in _grouped(arguments))
 
 
+def prints_totals(arguments: Sequence[str]) -> bool:
+    """False if they send the report to a file, or choose a reporter whose totals hitrun does not know."""
+    for option, words in _grouped(arguments):
+        is_known_reporter = re.split("[ :=]", words[-1])[-1].lower() in ("console", "compact")
+        if option in ("-o", "--out") or (option in ("-r", "--reporter") and not is_known_reporter):
+            return False
+    return True
+
+
 def _after_program(program: Program) -> int:
     """As in `run: env A=1 ./unit [gpu]`."""
     for index, word in enumerate(program.arguments):

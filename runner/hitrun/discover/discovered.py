@@ -32,6 +32,10 @@ def _has_catch2(path: str) -> bool:
         return False
 
 
+def names_catch2_case(command: Sequence[str]) -> bool:
+    return len(command) > 1 and bool(_CATCH2_NAME.fullmatch(command[1])) and _has_catch2(command[0])
+
+
 def behind(command: Sequence[str]) -> Discovered | None:
     """None for any other command, such as one that starts with a launcher."""
     if len(command) < 2:
@@ -41,7 +45,7 @@ def behind(command: Sequence[str]) -> Discovered | None:
     if name and choice == f"--gtest_filter={name}" and "\n" not in name:
         changes_what_runs = any(re.match("--gtest_(filter|repeat|flagfile|list_tests)", word) for word in rest)
         return None if changes_what_runs else Discovered("gtest", (path, *rest), name)
-    if _CATCH2_NAME.fullmatch(choice) and _has_catch2(path):
+    if names_catch2_case(command):
         from hitrun.discover.catch2_arguments import has_only_options
 
         name = re.sub(r"\\(.)", r"\1", choice)

@@ -31,6 +31,8 @@ _GTEST_USAGE = _line("This program contains tests written using Google Test.")  
 _GTEST_SOME = _mark(r"\[==========\] ~[1-9]\d* tests? from .* ran\.")
 _GTEST_ANY_START = Matcher("contains", "[ RUN      ] ")
 _GTEST_SET_UP_SKIP = _mark(r"Global test environment set-up\.\n(?:[^\[\x1b\n].*\n|\n){0,200}?.*:\d+: Skipped$")
+_GTEST_SKIP = _mark(r": Skipped(?<=\d: Skipped)$")
+_GTEST_SKIPS_COUNTED = Matcher("contains", "[  SKIPPED ] ")
 _CATCH2_FAILED = _line("test cases: ", r".*\| ~ *[1-9]\d* failed(?! as expected)")
 _CATCH2_COMPACT_FAILED = _line("Failed ", r"(all |both )?[1-9]\d* test cases?, failed ")
 _CATCH2_ASSERTION = _mark(r"FAILED:(?:(?<=\d: FAILED:)|(?<=\dmFAILED:))~$")
@@ -48,7 +50,7 @@ _CATCH2_SOME = (
 
 _MARKS = (
     *(_GTEST_FAILED, _GTEST_FAILED_OUTSIDE, _GTEST_ASSERTION, _GTEST_BEGAN, _GTEST_ENDED, _GTEST_NONE, _GTEST_SOME),
-    *(_GTEST_USAGE, _GTEST_ANY_START, _GTEST_SET_UP_SKIP),
+    *(_GTEST_USAGE, _GTEST_ANY_START, _GTEST_SET_UP_SKIP, _GTEST_SKIP, _GTEST_SKIPS_COUNTED),
     *(_CATCH2_FAILED, _CATCH2_COMPACT_FAILED, _CATCH2_ASSERTION, *_CATCH2_BEGAN, *_CATCH2_NONE, *_CATCH2_SOME),
 )
 _GTEST_STEPS = ("[ RUN      ] {}\n", "[  FAILED  ] {}", "[       OK ] {}", "[  SKIPPED ] {}")
@@ -99,8 +101,12 @@ def _gtest_fault(arguments: Sequence[str], found: Set[Matcher]) -> str:
         # Its own lines count, since the totals may be those of a program that the case has started.
         _, has_failed, *endings = steps
         is_unfinished |= not any(endings)
-    if has_failed or _GTEST_FAILED_OUTSIDE in found or (is_unfinished and _GTEST_ASSERTION in found):
+    # Brief output has no first line, and its totals leave out what happens outside a case.
+    is_brief = _GTEST_ENDED in found and _GTEST_BEGAN not in found
+    if has_failed or _GTEST_FAILED_OUTSIDE in found or ((is_unfinished or is_brief) and _GTEST_ASSERTION in found):
         return "GoogleTest reported a failure"
+    if is_brief and _GTEST_SKIP in found and _GTEST_SKIPS_COUNTED not in found:
+        return "GoogleTest ran no case"
     if is_unfinished:
         return "GoogleTest started, and never came to its end"
     shows_usage_unasked = _GTEST_USAGE in found and not any(
@@ -131,6 +137,11 @@ def console_fault(arguments: Sequence[str], found: Set[Matcher]) -> str:
         return NOT_STARTED
     faults = [_gtest_fault(arguments, found), _catch2_fault(arguments, found)]
     return next((fault for fault in faults if fault.endswith("a failure")), faults[0] or faults[1])
+
+
+def has_totals(found: Set[Matcher]) -> bool:
+    """Either framework prints them at its end."""
+    return not found.isdisjoint([_GTEST_ENDED, *_CATCH2_SOME])
 
 
 def _gtest_filters(arguments: Sequence[str]) -> list[str]:

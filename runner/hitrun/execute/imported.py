@@ -10,9 +10,7 @@ from functools import cache
 
 from msgspec import structs
 
-from hitrun.discover import gtest
 from hitrun.discover.ctest import read_resource_file
-from hitrun.discover.framework import Program
 from hitrun.execute.launch import LaunchError
 from hitrun.execute.runner import Launch
 from hitrun.files import shown
@@ -24,7 +22,6 @@ from hitrun.process.supervisor import Sink, Streams
 
 OUTPUT_LIMIT = 128 << 20
 _NOT_OUTPUT = re.compile(rb"(?m)^.*<CTest(Label|Details)>.*</CTest\1>.*\n")
-_REPEAT_COUNT = re.compile(r"(?:\bGTEST_REPEAT|--gtest_repeat)=([^\s;&|)]*)")
 
 
 def _as_ctest_reads(output: bytes) -> bytes:
@@ -106,14 +103,6 @@ def add_ctest_variables(case: Case, config: str, environment: dict[str, str]) ->
     for name, value in (("CTEST_INTERACTIVE_DEBUG_MODE", "1"), ("CMAKE_CONFIG_TYPE", config)):
         if value and name not in case.body.env:
             environment[name] = value
-
-
-def refuse_no_repeats(test: Imported, launch: Launch) -> None:
-    """GoogleTest would exit with 0, and print nothing that shows it. A wrapper or a shell's line may set the count."""
-    counts = _REPEAT_COUNT.findall(" ".join(launch.command))
-    environment = {"GTEST_REPEAT": counts[-1].strip("'\"")} if counts else launch.environment
-    if gtest.repeats_of(Program(launch.command[0], launch.command[1:], environment, test.folder)) == 0:
-        raise LaunchError("GoogleTest runs no case when --gtest_repeat or GTEST_REPEAT is 0 or empty")
 
 
 def prepare(case: Case, launch: Launch) -> None:

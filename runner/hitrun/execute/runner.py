@@ -143,7 +143,10 @@ class Runner:
         else:
             launch.command = launch.shown_command
         if case.imported:
-            imported.refuse_no_repeats(case.imported, launch)
+            from hitrun.execute import evidence
+
+            evidence.refuse_no_repeats(case.imported, launch)
+            evidence.ask_for_end(case, launch, lambda: folders.enter_context(scratch.borrowed()))
         if case.body.ranks:
             from hitrun.execute.ranks import MpiJob
 

@@ -63,6 +63,7 @@ class ProgramRun(Struct, frozen=True):
     unkillable: tuple[str, ...] = ()
     findings: str = ""  # A sanitizer's.
     doubt: str = ""  # Why what was seen is not enough for a verdict.
+    unended: str = ""  # The framework of a CTest folder's test, if nothing shows that it came to its end.
     in_output: frozenset[OutputPattern] = frozenset()  # Of CTest's patterns.
     ranks: tuple[Rank, ...] = ()
     report: CaseReport = CaseReport()

@@ -48,6 +48,9 @@ def _framework_fault(test: Imported, seen: ProgramRun, *, is_skip: bool) -> str:
     fault = console_fault(test.command[1:], seen.in_stdout | seen.in_stderr)
     if fault == NOT_STARTED:
         return fault
+    # A pattern for a pass is evidence of the test's own choosing.
+    if seen.unended and not fault and not test.pass_patterns:
+        fault = f"nothing shows that {seen.unended} ran its case to the end"
     has_failed, never_ran = fault.endswith("a failure"), fault.endswith("no case")
     expects_failure = test.will_fail or any("fail" in pattern.text.lower() for pattern in test.pass_patterns)
     if expects_failure:

@@ -111,6 +111,7 @@ int main(int argc, char** argv) {
   self = std::string("MODE= ") + argv[0];
   puts("the program's own banner");
   if (is_disabled(argc, argv)) return puts("HIP_SKIP_THIS_TEST"), 0;
+  if (mode("no-gpu")) return puts("no GPU found"), 0;
   int result = Catch::Session().run(argc, argv);
   return mode("zero") ? 0 : result;
 }

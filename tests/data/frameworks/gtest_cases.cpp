@@ -97,6 +97,7 @@ int main(int argc, char** argv) {
   if (mode("no-printer")) delete listeners.Release(listeners.default_result_printer());
   if (mode("colour")) testing::GTEST_FLAG(color) = "yes";
   if (mode("own-filter") && !testing::GTEST_FLAG(list_tests)) testing::GTEST_FLAG(filter) = "A.Passes";
+  if (mode("no-gpu")) return puts("no GPU found"), 0;
   int result = RUN_ALL_TESTS();
   return mode("zero") ? 0 : result;
 }

@@ -201,6 +201,15 @@ def test_the_compact_reporter_is_read(project, shared_builds, kind):
     assert stricter(project) == {"fails": "failed", "absent": "failed"}
 
 
+@pytest.mark.parametrize("colour", [False, True])
+@pytest.mark.parametrize("kind", CATCH2S)
+def test_compact_totals_count_in_the_middle_of_a_line(project, shared_builds, kind, colour):
+    option = ["--use-colour", "yes"] if kind == "catch2-2" else ["--colour-mode", "ansi"]
+    command = [built(kind, shared_builds), "sections", "-r", "compact", *(option if colour else [])]
+    write_folder(project, add_test("asserts", *command), add_test("asserts nothing", *command, "-c", "two"))
+    assert run_on_host(project).statuses == {"asserts": "passed", "asserts nothing": "passed"}
+
+
 def test_a_discovery_that_fails_when_ctest_runs_it_is_an_error(project):
     discover(
         project,

@@ -42,10 +42,13 @@ _CATCH2_BEGAN = (
 )
 _CATCH2_NONE = (_line("No test cases matched "), _line("No tests ran", r"\.?~$"))
 _CATCH2_SOME = (
-    _line("All tests passed", r"~ \("),
     _line("test cases: ", " *~ *[1-9]"),
-    # The compact reporter of version 2 has totals of its own.
-    *(_line(word, r"(all |both )?\d* ?test cases?") for word in ("Passed ", "Failed ")),
+    # After a pass the compact reporter goes on in the line that the case has left open.
+    _mark(r"All tests passed~ \(\d+ assertions? in "),
+    _mark(r"test cases: ~\d+[ |]*~[ |]*~\d+ passed~$"),
+    # In version 2 it has totals of its own.
+    _mark(r"Passed (all |both )?\d+ test cases? (with |\(no assertions)"),
+    _line("Failed ", r"(all |both )?\d* ?test cases?"),
 )
 
 _MARKS = (

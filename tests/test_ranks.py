@@ -242,11 +242,22 @@ def test_inherited_launcher_settings_change_nothing(project, mpi):
 
 @pytest.mark.parametrize("other", MPIS)
 def test_a_launcher_of_another_mpi_never_passes_worlds_of_one(project, mpi, other, shared_builds):
-    project.spec({"name": "t", "run": [built_with(other, shared_builds), "e0", "e0"], "ranks": 2, "xfail": "no excuse"})
-    case = project.run().cases["t"]
-    if case.get("stdout") != "world of 2\n" * 2:
-        assert (case["status"], "belongs to another MPI" in case["message"]) == ("error", True), case
-        assert mpi != other
+    program, keys = built_with(other, shared_builds), {"ranks": 2, "xfail": "no excuse"}
+    project.spec({"name": "t", "run": [program, "e0", "e0"], **keys}, shell("joined", f"{program} e0 e0 2>&1", **keys))
+    for case in project.run().cases.values():
+        if case.get("stdout") != "world of 2\n" * 2:
+            assert (case["status"], "belongs to another MPI" in case["message"]) == ("error", True), case
+            assert mpi != other
+
+
+def test_a_launcher_of_another_mpi_is_told_from_part_of_the_complaint(project):
+    need("mpirun")
+    part = "echo Component: hitrun-launcher-of-another-mpi; echo It looks like MPI_INIT failed; exit 1"
+    project.spec(
+        each_rank("part", part, part, xfail="no excuse"),
+        each_rank("environment", "env; exit 1", "env >&2; exit 1", xfail="known"),
+    )
+    assert project.run().statuses == {"part": "error", "environment": "xfailed"}
 
 
 def test_each_rank_is_wrapped_and_the_command_stays_readable(project, mpi):

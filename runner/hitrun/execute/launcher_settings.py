@@ -65,7 +65,9 @@ def for_ranks(environment: Mapping[str, str]) -> dict[str, dict[str, str | None]
     would make each rank a world of its own, so it gets a setting on which MPI_Init fails instead.
     """
     masks = {name: environment.get(name) for name in VISIBILITY_VARIABLES}
+    # Open MPI 4 fails on this before it starts a daemon, through which its complaints are sometimes lost.
+    no_singleton = {"OMPI_MCA_ess_singleton_server": f"file:/{OTHER_MPI}"}
     return {
-        "open_mpi": masks | {"PMI_PORT": OTHER_MPI, "OMPI_MCA_ess_singleton_server": f"file:/{OTHER_MPI}"},
-        "other": masks | {"OMPI_MCA_pml": OTHER_MPI},
+        "open_mpi": masks | no_singleton | {"PMI_PORT": OTHER_MPI},
+        "other": masks | no_singleton | {"OMPI_MCA_pml": OTHER_MPI},
     }

@@ -87,7 +87,7 @@ def judge_ranks(case: Case, seen: ProgramRun, verdict: Verdict) -> None:
     endings = _own_endings(seen.ranks)
     failed = {number: ending for number, ending in endings.items() if not is_allowed(body, ending)}
     unstarted = set(range(body.ranks or 0)) - {rank.number for rank in seen.ranks}
-    if code != 0 and _REFUSAL.search(seen.stderr) and "MPI_Init" in seen.stderr:
+    if code != 0 and (_refuses_launcher(seen.stderr) or _refuses_launcher(seen.stdout)):
         verdict.error = "the mpirun on PATH belongs to another MPI than the one that the program loads"
     elif seen.timed_out or code is None:
         late = set(range(body.ranks or 0)) - set(endings)
@@ -107,6 +107,11 @@ def judge_ranks(case: Case, seen: ProgramRun, verdict: Verdict) -> None:
             verdict.failure = said
     elif code != 0 and not any(endings.values()):
         verdict.failure = f"every rank ended with exit code 0, but the launcher with {describe_exit(code)}"
+
+
+def _refuses_launcher(output: str) -> bool:
+    """The value alone is no sign of that: a rank may print its environment."""
+    return bool(_REFUSAL.search(output)) and ("MPI_Init" in output or "MPI_INIT" in output)
 
 
 def _complaint(stderr: str) -> str:

@@ -103,7 +103,7 @@ def _carry_out(words: list[str], terminal: Terminal) -> int:
         if command in ("run", "diagnose"):
             _remove_old_reports(words)
         raise
-    terminal.verbose = options.execution.verbose
+    terminal.verbose, terminal.quiet = options.execution.verbose, options.output.quiet
     return commands.BY_NAME[command](given, options, terminal)
 
 

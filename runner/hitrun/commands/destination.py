@@ -18,7 +18,7 @@ class Destination:
     def __init__(self, options: OutputOptions) -> None:
         self.folder = OutputFolder(options.out)
         self._reports = ReportFiles(options)
-        self._is_part = options.part
+        self.options = options
 
     def __enter__(self) -> Destination:
         try:
@@ -50,7 +50,7 @@ class Destination:
         """Gives the paths to show."""
         self.folder.keep_failures()
         paths = self._reports.write(report)
-        if self._is_part:
+        if self.options.part:
             return []
         try:
             self.folder.remember(report, built)

@@ -6,6 +6,7 @@ import contextlib
 import os
 from collections.abc import Iterator, Sequence
 
+from hitrun.commands import conclusion
 from hitrun.commands.destination import Destination
 from hitrun.files import shown
 from hitrun.model.options import OutputOptions
@@ -37,8 +38,8 @@ def merged(
 
             last_failed.add_open_faults(report, destination.folder.last_runs)
         if note := text.simulation_note(report.run.simulated):
-            terminal.say(f"hitrun: merging the results of a {note}")
-        terminal.conclude(report, destination.publish(report))
+            terminal.say_progress(f"hitrun: merging the results of a {note}")
+        conclusion.publish(report, destination, terminal)
         yield report
 
 

@@ -104,7 +104,7 @@ class Recorder:
         self._start_watcher(suite)
         self.run.platform, self.run.simulated = suite.backend.name, suite.backend.simulated
         self.run.shard, self.run.narrowed_to = suite.workload.shard, suite.workload.selection.narrowed_to
-        self._terminal.say(suite.heading)
+        self._terminal.say_progress(suite.heading)
         self._expect(map(Case.for_test, suite.workload.tests))
 
     def planned(self, plan: Plan, devices: Devices) -> None:
@@ -123,7 +123,7 @@ class Recorder:
         where = (
             f"{inventory.summary()}, {inventory.runtime_name}" if inventory.devices else "no device, as none is needed"
         )
-        self._terminal.say(f"hitrun: {' and '.join(what)} on {where}")
+        self._terminal.say_progress(f"hitrun: {' and '.join(what)} on {where}")
         self._terminal.expect(len(plan.cases))
 
     def used_compilers(self, compilers: Iterable[str]) -> None:

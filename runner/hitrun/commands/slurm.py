@@ -37,7 +37,7 @@ def run_on_slurm(
     nodes = cluster.hostnames(options.slurm.slurm_nodes)
     options = structs.replace(options, selection=structs.replace(options.selection, nodes=nodes))
     suite, built = load_suite(options, earlier), []
-    terminal.say(suite.heading)
+    terminal.say_progress(suite.heading)
     pinned = structs.replace(options, machine=suite.backend.pinned(options.machine))
     cluster.plan(pinned, suite.workload, earlier.timings)
     try:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from hitrun.build.toolchain import ToolNames
+from hitrun.commands import conclusion
 from hitrun.commands.destination import Destination
 from hitrun.commands.loading import Earlier, LoadedSuite, recall
 from hitrun.errors import EXIT_PASSED, UsageError
@@ -104,4 +105,4 @@ def conclude(
         is_whole = suite.workload.selection.is_unfiltered and not (options.selection.shard or options.output.part)
         if is_whole and report.exit_code == EXIT_PASSED:
             destination.folder.last_runs.retired = []  # The card may have been replaced.
-    terminal.conclude(report, destination.publish(report, built))
+    conclusion.publish(report, destination, terminal, built)

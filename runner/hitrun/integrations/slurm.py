@@ -154,7 +154,7 @@ class ClusterRun:
             array = self._slurm.submit(script, [*options.slurm.sbatch, f"--array=1-{count}"])
             for index, job in enumerate(self.jobs, start=1):
                 job.id = f"{array}_{index}"
-            self._terminal.say(f"hitrun: submitted job array {array}, with {count} shards")
+            self._terminal.say_progress(f"hitrun: submitted job array {array}, with {count} shards")
             return
         for job in self.jobs:
             self._supervisor.raise_if_stopped()
@@ -163,7 +163,7 @@ class ClusterRun:
             script = self._script(options, verb, job, shlex.quote(job.node), f"--job-node {shlex.quote(job.node)}")
             try:
                 job.id = self._slurm.submit(script, [*options.slurm.sbatch, f"--nodelist={job.node}"])
-                self._terminal.say(f"hitrun: submitted job {job.id} for {job.title}")
+                self._terminal.say_progress(f"hitrun: submitted job {job.id} for {job.title}")
             except SlurmError as error:
                 job.fault = str(error)
 
@@ -194,7 +194,7 @@ class ClusterRun:
         for job in jobs:
             if (state := states.get(job.id, job.state)) != job.state:
                 job.state = state
-                self._terminal.say(f"hitrun: {job.title}, job {job.id}: {state}")
+                self._terminal.say_progress(f"hitrun: {job.title}, job {job.id}: {state}")
             if state.is_held:
                 job.fault = f"Slurm holds job {job.id} for {job.title} as {state}"
             elif state.name == "PENDING" and job.node in nodes:

@@ -75,6 +75,9 @@ class ExecutionOptions(Struct, frozen=True):
 class OutputOptions(Struct, frozen=True):
     out: str = DEFAULT_OUT
     junit: str = ""
+    history: str = ""
+    fail_on_flaky: bool = False
+    quiet: bool = False
     part: bool = False  # One of many runs that CTest or Slurm starts, and whose results are merged.
 
 

@@ -11,6 +11,7 @@ from msgspec import Struct, structs
 from hitrun import platforms
 from hitrun.errors import EXIT_ALL_SKIPPED, EXIT_FAILED, EXIT_PASSED
 from hitrun.model.ids import node_suffix
+from hitrun.model.past import Past
 from hitrun.platforms.inventory import Inventory
 
 FORMAT_VERSION = 1
@@ -18,6 +19,7 @@ FORMAT_VERSION = 1
 Status = Literal["passed", "flaky", "failed", "error", "skipped", "xfailed"]
 STATUSES: tuple[Status, ...] = ("passed", "flaky", "failed", "error", "skipped", "xfailed")
 FAILING: tuple[Status, ...] = ("failed", "error")
+Change = Literal["new_failure", "known_failure", "fixed", "newly_skipped"]
 # Results that belong to no test come after those that do.
 BUILD_ORDER = 1 << 29
 _PROBLEM_ORDER = 1 << 30
@@ -83,6 +85,7 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     batched: bool = False  # It ran in one process with other cases.
     disturbed: bool = False  # It passes alone, and fails behind certain others.
     used_by: str = ""  # For a fixture's failure: a case that `--last-failed` runs to try the fixture again.
+    change: Change | None = None  # Against the history file.
 
     @property
     def fails(self) -> bool:
@@ -146,6 +149,13 @@ class RunInfo(Struct):
     # None if the run takes each of its tests whole. Otherwise the tests and programs that it does take whole.
     narrowed_to: list[str] | None = None
     variant: str = ""  # Its CTest configuration and its sanitizer.
+    id: str = ""
+    commit: str = ""
+    repeat: int = 1
+    parts: list[str] = []  # The ids of the runs that were merged into it.
+    paths: list[str] | None = None  # What it was given, if it takes all of that, or a shard of all.
+    compared: bool = False  # With a history file.
+    vanished: list[str] | None = None  # None if there was no whole run to compare it with.
 
     @property
     def platform_label(self) -> str:
@@ -175,6 +185,7 @@ class Report:
         self.entries = sorted(entries, key=lambda entry: entry.order)
         self.read = read
         self.summary = count_statuses(self.entries)
+        self.past: Past | None = None
 
     def cases(self, *statuses: Status) -> Iterator[CaseResult]:
         """All of them, or those with one of these statuses."""

@@ -1,23 +1,22 @@
-"""What a run prints: a progress bar on a terminal, plain lines in a log, and then each failure in full."""
+"""What a run prints as it goes: a progress bar on a terminal, and plain lines in a log."""
 
 from __future__ import annotations
 
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from hitrun.machine import display
 from hitrun.model.events import BuildProgress, CaseFinished, CaseReopened, CasesPlanned, CommandStarted, Event, Notice
-from hitrun.model.results import FAILING, CaseResult, Report
-from hitrun.report import nodes, text
-from hitrun.words import counted, joined
+from hitrun.model.results import CaseResult
+from hitrun.report import text
+from hitrun.words import joined
 
 if TYPE_CHECKING:
     from hitrun.report.progress import Bar
 
-_LABELS = {
+LABELS = {
     "passed": "PASS",
     "flaky": "FLAKY",
     "failed": "FAIL",
@@ -26,12 +25,12 @@ _LABELS = {
     "xfailed": "XFAIL",
 }
 _COLOURS = {"passed": 32, "flaky": 33, "failed": 31, "error": 31, "skipped": 33, "xfailed": 33}
-_OUTPUT_LINES = 20
 
 
 class Terminal:
     def __init__(self) -> None:
         self.verbose = False
+        self.quiet = False
         self.failure: OSError | None = None
         self.on_failure: Callable[[], None] = lambda: None
         self._interactive = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
@@ -41,8 +40,20 @@ class Terminal:
         self._total = 0
         self._building = ""
 
+    @property
+    def hides_passes(self) -> bool:
+        return self.quiet or (self._interactive and not self.verbose)
+
     def say(self, lines: str) -> None:
         self._write(text.readable(lines) + "\n")
+
+    def say_progress(self, lines: str) -> None:
+        if not self.quiet:
+            self.say(lines)
+
+    def say_parts(self, *parts: tuple[str, str]) -> None:
+        """One line, from words that each have a status for their colour, or none."""
+        self._write("".join(self._painted(text.readable(words), status) for words, status in parts) + "\n")
 
     def say_json(self, value: object) -> None:
         import json
@@ -61,7 +72,7 @@ class Terminal:
             self.on_failure()
 
     def _painted(self, words: str, status: str) -> str:
-        return f"\x1b[{_COLOURS[status]}m{words}\x1b[0m" if self._colours else words
+        return f"\x1b[{_COLOURS[status]}m{words}\x1b[0m" if self._colours and status else words
 
     def _progress(self, done: int, total: int, words: str) -> None:
         if self._bar is None:
@@ -78,10 +89,12 @@ class Terminal:
 
     def expect(self, total: int) -> None:
         self._total = total
-        if self._interactive:
+        if self._interactive and not self.quiet:
             self._progress(self._counts.total(), total, "running")
 
     def __call__(self, event: Event) -> None:
+        if self.quiet:
+            return
         if isinstance(event, CaseFinished):
             self._case_finished(event.result)
         elif isinstance(event, Notice) and event.at_once:
@@ -117,48 +130,7 @@ class Terminal:
                 more = f": {case.message}"
             else:
                 more = f" ({', '.join([f'{case.duration:.2f} s', *text.measured(case)])})"
-            label = self._painted(f"{_LABELS[case.status]:<5}", case.status)
+            label = self._painted(f"{LABELS[case.status]:<5}", case.status)
             self._write(f"{label} {text.readable(case.id + more)}\n")
         if self._interactive:
             self._show_tally()
-
-    def _show_failure(self, case: CaseResult) -> None:
-        lines = [f"  {line}" for reason in case.reasons for line in reason.splitlines()]
-        for name, output in (("stdout", case.stdout), ("stderr", case.stderr)):
-            every = output.splitlines()
-            kept = every[-_OUTPUT_LINES:] if case.command else text.from_first_error(output, _OUTPUT_LINES)
-            part = "" if len(kept) == len(every) else f", {len(kept)} of {len(every)} lines"
-            lines += [f"  {name}{part}:", *(f"    | {line[:400]}" for line in kept)] if kept else []
-        lines += [f"  {name + ':':<9}{value}" for name, value in text.circumstances(case).items()]
-        self._write(f"\n{self._painted(_LABELS[case.status], case.status)} {text.readable(case.id)}\n")
-        self.say("\n".join(lines))
-
-    def conclude(self, report: Report, written: Sequence[str]) -> None:
-        self.end_progress()
-        run, unfinished = report.run, Counter[str]()
-        for case in report.cases(*FAILING):
-            if case.never_started:
-                unfinished[case.message] += 1
-            else:
-                self._show_failure(case)
-        lines = [f"{counted(count, 'case')} did not run: {why}" for why, count in unfinished.items()]
-        others = report.cases("passed", "flaky", "skipped", "xfailed")
-        lines += [f"warning: {case.id}: {each}" for case in others for each in case.warnings]
-        if self._interactive and not self.verbose:
-            reasons = Counter(case.message for case in report.cases("skipped"))
-            lines += [f"skipped {count}: {reason}" for reason, count in reasons.most_common(10)]
-        if table := nodes.disagreements(report):
-            lines += ["The nodes disagree on:", *display.table(table)]
-        lines += [f"note: {note}" for note in run.notes]
-        if written:
-            lines.append(f"reports: {', '.join(written)}")
-        self.say("\n".join(["", *lines]))
-        verdict = text.verdict(report)
-        has_only_fixtures = verdict == "skipped" and len(report.entries) > report.summary["skipped"]
-        ending = [
-            f"{text.tally(report.summary)} in {run.duration:.1f} s",
-            "only set-up and clean-up tests ran" if has_only_fixtures else "",
-            run.ending,
-            text.simulation_note(run.simulated),
-        ]
-        self._write(self._painted(text.readable(f"hitrun: {joined(ending)}"), verdict) + "\n")

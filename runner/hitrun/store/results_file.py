@@ -84,6 +84,10 @@ def base_id(case: CaseResult, run: RunInfo) -> str:
     return case.test + re.sub(r"\[repeat=\d+\]$", "", suffix)
 
 
+def id_without_repeat(case: CaseResult, run: RunInfo) -> str:
+    return base_id(case, run) + node_suffix(case.host if run.by_node else "")
+
+
 def is_of_device(case: CaseResult) -> bool:
     """The error of a retired device."""
     return case.is_problem and case.spec == "device"

@@ -1,0 +1,97 @@
+"""Grouping failures by what they say, whatever addresses, numbers and paths differ in that."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from hitrun.lazy_regex import lazy_regex
+from hitrun.model.results import CaseResult, Entry, Report, Unmet
+from hitrun.report.text import readable
+
+_LONGEST = 300
+_STREAMS = ("stdout", "stderr", "output")
+_COMPLAINT = lazy_regex(
+    r"(?i)error|fail|(?<!de)fault|assert|abort|exception|fatal|panic|mismatch|illegal|invalid|cannot|out of memory"
+)
+# The frameworks' own frames and totals, and counts of nothing, are alike in failures of every cause.
+_FRAME = lazy_regex(
+    r"(?i)^(\[ *(run|ok|failed|passed|skipped|-+|=+) *\]|note: google test|running main\(\)|filters:|test cases:"
+    r"|assertions:|\d+ failed tests?$|\W*$)|\b(0|no) (errors?|failures?|failed)\b"
+)
+_OPENS_A_FAILURE = lazy_regex(r"(: Failure|: FAILED:)$")
+_VARYING = lazy_regex(
+    r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"  # A UUID.
+    r"|[^\s/'\"(]*/[^\s'\")]+|[\w.+-]+\.[a-z]+[:(]\d+\)?"  # A path, or a place in a source.
+    r"|[-+]?\w*\d[\w.]*(e[-+]\d+)?|(?<!\w)-?(nan|inf)\b"
+)
+_RUN_OF_NUMBERS = lazy_regex(r"#([\s,:;.+-]*#)+")
+
+
+class Failure(Struct, frozen=True, gc=False):
+    """`Report.read` gives the rest, from the entry."""
+
+    id: str
+    entry: Entry
+    is_new: bool
+    said: str  # As the cause's title, with its own numbers.
+
+
+class Cause(Struct, frozen=True):
+    failures: list[Failure]  # New ones first.
+
+    @property
+    def title(self) -> str:
+        return self.failures[0].said
+
+    @property
+    def new(self) -> int:
+        return sum(failure.is_new for failure in self.failures)
+
+
+def _telling_line(case: CaseResult) -> str:
+    """The first complaint in its output, or else the last thing that it said."""
+    streams = [[line.strip()[:_LONGEST] for line in each.splitlines()] for each in (case.stderr, case.stdout)]
+    name = case.name.partition("[case=")[2].partition("]")[0] or case.name  # Catch2 prints it as a heading.
+    for lines in streams:
+        for place, line in enumerate(lines):
+            if _OPENS_A_FAILURE.search(line):
+                return " ".join(each for each in lines[place : place + 4] if not _FRAME.search(each))
+    for lines in streams:
+        for line in lines:
+            if _COMPLAINT.search(line) and line != name and not _FRAME.search(line):
+                return line
+    last = (line for lines in streams for line in reversed(lines) if line != name and not _FRAME.search(line))
+    return next(last, "")
+
+
+def _without_output(unmet: Unmet) -> str:
+    return f"{unmet.what}: expected {unmet.expected}" if unmet.what in _STREAMS else str(unmet)
+
+
+def said_by(case: CaseResult) -> str:
+    """Why it failed, in one line."""
+    reasons = [case.message.partition("\n")[0], *map(_without_output, case.unmet)]
+    reason = "; ".join(filter(None, reasons))[:_LONGEST] or case.status
+    # Where only a number is out of bounds, the program has no complaint.
+    is_about_metrics = case.unmet and all(each.what.startswith("metric ") for each in case.unmet)
+    line = "" if is_about_metrics or case.is_problem else _telling_line(case)
+    return readable(f"{reason} | {line[:_LONGEST]}" if line else reason)
+
+
+def without_particulars(said: str) -> str:
+    return " ".join(_RUN_OF_NUMBERS.sub("#", _VARYING.sub("#", said)).split())
+
+
+def causes(report: Report) -> list[Cause]:
+    """Those with a new failure come first, then the larger. Cases that never started are left out."""
+    groups: dict[tuple[str, str], list[Failure]] = {}
+    for entry in report.entries:
+        if entry.status in ("failed", "error") and not (case := report.read(entry)).never_started:
+            said = said_by(case)
+            # Each retired device has its own evidence.
+            key = case.id if case.spec == "device" else without_particulars(said)
+            groups.setdefault((case.status, key), []).append(
+                Failure(case.id, entry, case.change == "new_failure", said)
+            )
+    found = [Cause(sorted(group, key=lambda failure: not failure.is_new)) for group in groups.values()]
+    return sorted(found, key=lambda cause: (not cause.new, -len(cause.failures)))

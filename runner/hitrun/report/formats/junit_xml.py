@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from hitrun.model.results import CaseResult, Entry, Report, Stored, count_statuses
 from hitrun.report import text
+from hitrun.report.causes import said_by
 from hitrun.report.markup import escaped
 from hitrun.report.text import readable
 
@@ -14,18 +15,24 @@ SIZE_LIMIT = 29_000_000  # GitLab refuses a file over 30 MB.
 _MOST_GROWTH = 6  # From a byte of a result in the journal to XML: a quote becomes `&quot;`.
 _CUT = "\n[hitrun: cut here to keep this file small; results.json has the rest]\n"
 _VERDICT_TAGS = {"failed": "failure", "error": "error", "skipped": "skipped", "xfailed": "skipped"}
+_CHANGES = {"new_failure": "new failure", "known_failure": "known failure", "newly_skipped": "newly skipped"}
 
 
 def _attribute(value: str) -> str:
     return escaped(value).replace("\n", "&#10;").replace("\r", "&#13;").replace("\t", "&#09;")
 
 
+def _text(content: str) -> str:
+    """GitLab and Jenkins would attach whatever file a test names in this way."""
+    return escaped(content).replace("[[ATTACHMENT|", "[[ATTACHMENT\\|")
+
+
 def _within(content: str, room: int | None) -> str:
     """As XML in at most this many bytes, cut in the middle if need be."""
-    xml, kept = escaped(content), len(content) // 2
+    xml, kept = _text(content), len(content) // 2
     while room is not None and (size := len(xml.encode())) > room:
         kept = kept * room // size - 1
-        xml = escaped(content[:kept] + _CUT + content[-kept:]) if kept > 0 else ""
+        xml = _text(content[:kept] + _CUT + content[-kept:]) if kept > 0 else ""
     return xml
 
 
@@ -34,7 +41,14 @@ def _message(case: CaseResult) -> str:
 
 
 def _details(case: CaseResult) -> str:
-    return "\n".join([*case.reasons, *(f"{name}: {value}" for name, value in text.circumstances(case).items())])
+    """GitLab shows no `message`, and its older versions no output. The schema has no `file` for a case."""
+    lines, facts = case.reasons or [case.status], {"history": _CHANGES.get(case.change or "", "")}
+    if case.fails:
+        cause = said_by(case)
+        facts |= {"cause": "" if cause == "; ".join(lines) else cause, **text.circumstances(case)}
+    else:
+        facts |= {"spec": case.location, "source": case.source}
+    return "\n".join([*lines, *(f"{name}: {value}" for name, value in facts.items() if value)])
 
 
 def _output(case: CaseResult) -> list[tuple[str, str]]:
@@ -55,7 +69,7 @@ def _test_case(case: CaseResult, name: str, classname: str, room: int | None) ->
     """`room` bounds each of its texts."""
     inside = ""
     if tag := _VERDICT_TAGS.get(case.status):
-        details = _within(_details(case), room) if case.fails else ""
+        details = _within(_details(case), room)
         inside = f'<{tag} type="{tag}" message="{_attribute(_message(case))}">{details}</{tag}>'
     inside += _elements(_output(case), room)
     for earlier in case.tries:
@@ -88,9 +102,9 @@ def _rooms(report: Report, frame_size: int) -> dict[bool, int | None]:
         room -= len(_test_case(case, case.name, _classname(report, case.spec), 0).encode())
         contents = [*_output(case), *(each for earlier in case.tries for each in _earlier_try(earlier))]
         texts = [content for _, content in contents]
-        if case.fails:
+        if case.status in _VERDICT_TAGS:
             texts.append(_details(case))
-        sizes[case.fails] += (len(escaped(content).encode()) for content in texts)
+        sizes[case.fails] += (len(_text(content).encode()) for content in texts)
     return {True: _fair_share(sizes[True], room), False: _fair_share(sizes[False], room - sum(sizes[True]))}
 
 

@@ -85,7 +85,7 @@ class Project:
         self.path = path
         self.shared_builds = shared_builds
         self.started = []
-        hidden = ("CI", "JENKINS_URL", "NO_COLOR", "ROCR_", "HIP_", "CUDA_VISIBLE", "SLURM_", "CTEST_")
+        hidden = ("CI", "JENKINS_URL", "GITHUB_", "NO_COLOR", "ROCR_", "HIP_", "CUDA_VISIBLE", "SLURM_", "CTEST_")
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(hidden)}
         self.env["HITRUN_LEASE_DIR"] = str(path / "leases")
         self.env["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"

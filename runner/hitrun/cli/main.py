@@ -9,6 +9,8 @@ import os
 import re
 import signal
 import sys
+from collections.abc import Sequence
+from functools import partial
 
 from hitrun import __version__
 from hitrun.cli import commands, parsers
@@ -27,7 +29,7 @@ from hitrun.files import data_path, shown
 from hitrun.model.options import OutputOptions
 from hitrun.process.inherited import open_closed_streams
 from hitrun.report import text
-from hitrun.report.terminal import Terminal
+from hitrun.report.terminal import Terminal, defused, is_under_github
 from hitrun.words import counted
 
 _ANSWERS = {
@@ -36,40 +38,62 @@ _ANSWERS = {
 }
 # Their values may start with a dash, which argparse would take for another option.
 _FREE_VALUES = ("--sbatch", "--wrap", "--only", "--tag", "--skip-tag", "-k")
+_WITH_A_VERDICT = ("run", "diagnose", "merge")
 
 
 def dispatch(arguments: list[str] | None) -> int:
     open_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    terminal = Terminal()
+    terminal, words = Terminal(), sys.argv[1:] if arguments is None else list(arguments)
+    fail = partial(_fail, terminal, words)
     try:
-        code = _carry_out(sys.argv[1:] if arguments is None else list(arguments), terminal)
+        with _guarded_stderr():
+            code = _carry_out(list(words), terminal)
     except SpecError as error:
-        return _fail(
-            terminal, f"{error}\nhitrun: {counted(len(error.faults), 'fault')}; nothing was run", error.exit_code
-        )
+        return fail(f"hitrun: {counted(len(error.faults), 'fault')}; nothing was run", error.exit_code, error.faults)
     except HitrunError as error:
-        return _fail(terminal, f"hitrun: {error}", error.exit_code)
+        return fail(f"hitrun: {error}", error.exit_code)
     except OSError as error:
         where = f"{shown(os.fsdecode(error.filename))}: " if isinstance(error.filename, str | bytes) else ""
-        return _fail(terminal, f"hitrun: {where}{error.strerror or error}", EXIT_MACHINE)
+        return fail(f"hitrun: {where}{error.strerror or error}", EXIT_MACHINE)
     except UnicodeEncodeError as error:
-        return _fail(terminal, f"hitrun: a path or argument is not UTF-8: {error.object[:200]!a}", EXIT_USAGE)
+        return fail(f"hitrun: a path or argument is not UTF-8: {error.object[:200]!a}", EXIT_USAGE)
     except (KeyboardInterrupt, StoppedError) as stop:
         number = stop.args[0] if stop.args else signal.SIGINT
-        return _fail(terminal, f"hitrun: stopped by {signal.Signals(number).name}", EXIT_SIGNAL_BASE + number)
+        return fail(f"hitrun: stopped by {signal.Signals(number).name}", EXIT_SIGNAL_BASE + number)
     if terminal.failure:
         code = EXIT_SIGNAL_BASE + signal.SIGPIPE if terminal.failure.errno in (errno.EPIPE, errno.EIO) else EXIT_MACHINE
-        return _fail(terminal, f"hitrun: cannot write to standard output: {terminal.failure.strerror}", code)
+        return fail(f"hitrun: cannot write to standard output: {terminal.failure.strerror}", code)
     return code
 
 
-def _fail(terminal: Terminal, message: str, code: int) -> int:
+def _guarded_stderr() -> contextlib.AbstractContextManager[object]:
+    if not is_under_github():
+        return contextlib.nullcontext()
+    from hitrun.integrations.github_commands import DefusedStream
+
+    return contextlib.redirect_stderr(DefusedStream(sys.stderr))
+
+
+def _fail(terminal: Terminal, words: list[str], message: str, code: int, faults: Sequence[str] = ()) -> int:
     terminal.end_progress()
+    lines = [text.readable(each) for each in (*faults, message)]
+    if is_under_github():
+        lines = [*_tell_github(words, message, faults), *map(defused, lines)]
     with contextlib.suppress(OSError):
-        print(text.readable(message), file=sys.stderr, flush=True)
+        print("\n".join(lines), file=sys.stderr, flush=True)
     return code
+
+
+def _tell_github(words: list[str], message: str, faults: Sequence[str]) -> list[str]:
+    """Gives the workflow commands to print. A part leaves that to the whole run."""
+    from hitrun.integrations import github
+
+    if "--part" in words:
+        return []
+    has_verdict = bool(words) and (words[0] in _WITH_A_VERDICT or words[0] not in commands.BY_NAME)
+    return github.refuse(message, faults, has_verdict=has_verdict)
 
 
 def _joined(words: list[str]) -> list[str]:

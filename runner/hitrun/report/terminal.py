@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from hitrun.lazy_regex import lazy_regex
 from hitrun.model.events import BuildProgress, CaseFinished, CaseReopened, CasesPlanned, CommandStarted, Event, Notice
 from hitrun.model.results import CaseResult
 from hitrun.report import text
@@ -25,6 +26,20 @@ LABELS = {
     "xfailed": "XFAIL",
 }
 _COLOURS = {"passed": 32, "flaky": 33, "failed": 31, "error": 31, "skipped": 33, "xfailed": 33}
+# GitHub's runner ends a line at a carriage return too, and drops a byte order mark at the start of a stream.
+_COMMAND_START = lazy_regex(r"(?<![^\r\n])(\ufeff?[^\S\r\n]*)::")
+
+
+def is_under_github() -> bool:
+    return os.environ.get("GITHUB_ACTIONS") == "true"
+
+
+def defused(lines: str) -> str:
+    """With a backslash in whatever GitHub's runner could take for a workflow command.
+
+    Its `stop-commands` is no way out: if hitrun were killed, the rest of the step would have no commands.
+    """
+    return _COMMAND_START.sub(r"\1\\::", lines).replace("##[", "##\\[")
 
 
 class Terminal:
@@ -33,7 +48,9 @@ class Terminal:
         self.quiet = False
         self.failure: OSError | None = None
         self.on_failure: Callable[[], None] = lambda: None
-        self._interactive = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+        self._defuses = is_under_github()
+        # There even a terminal, as of `docker run -t`, ends in a log.
+        self._interactive = sys.stdout.isatty() and os.environ.get("TERM") != "dumb" and not self._defuses
         self._colours = self._interactive and not os.environ.get("NO_COLOR")
         self._bar: Bar | None = None
         self._counts: Counter[str] = Counter()
@@ -58,9 +75,18 @@ class Terminal:
     def say_json(self, value: object) -> None:
         import json
 
-        self._write(json.dumps(value, indent=2) + "\n")
+        document = json.dumps(value, indent=2)
+        if self._defuses:
+            document = document.replace("##[", "##\\u005b")  # The same string. No line of JSON starts with a colon.
+        self._write_as_is(document + "\n")
+
+    def say_workflow_command(self, line: str) -> None:
+        self._write_as_is(line + "\n")
 
     def _write(self, lines: str) -> None:
+        self._write_as_is(defused(lines) if self._defuses else lines)
+
+    def _write_as_is(self, lines: str) -> None:
         if self.failure is None:
             self._guarded(lambda: self._bar.print(lines) if self._bar else print(lines, end="", flush=True))
 

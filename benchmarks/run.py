@@ -14,6 +14,7 @@ from pathlib import Path
 
 from batches import kernel_cases, many_kernel_cases, short_cases, uneven_batches
 from health import watcher
+from history import long_history
 from measuring import HITRUN, LIT, compare, results, run, show, write, write_spec
 
 SIM = ["--sim", "mi300x:8"]
@@ -215,6 +216,7 @@ _ALL = (
     many_cases,
     failing_output,
     flood,
+    long_history,
     packing,
     builds,
     attribute_checks,

@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from harness import SHOW_DEVICES, SPECS, need, shell, wait_until
+from history_tools import BANDWIDTH, add_runs, changes, night, run_count, steered
 from scripted_cases import by_case, scripted
 from slurm_cluster import cluster
 
@@ -155,3 +156,17 @@ def test_a_node_in_maintenance_runs_its_reservations_jobs(login):
     result = login.run("--slurm-nodes", "n1", "--sbatch", "--reservation=repair --begin=now+2")
     login.tool("scontrol", "delete", "ReservationName=repair", check=True)
     assert (result.code, result.statuses) == (0, {"t[node=n1]": "passed"}), result
+
+
+@pytest.mark.parametrize(("how", "suffix"), [(("--slurm", "2"), ""), (("--slurm-nodes", "n1"), "[node=n1]")])
+def test_the_jobs_check_within_and_the_run_is_added_once(login, how, suffix):
+    measuring = steered(login, "t", expect={"metrics": {"bw": BANDWIDTH | {"within": "10%"}}})
+    login.spec(measuring, shell("u", "true"))
+    assert login.run(*how).code == 2
+    first = night(login, *how, "--gpus", "2", scripts={"t": "echo bw 1000"})
+    add_runs(login, first, [{}] * 4)
+    login.spec(measuring)
+    result = night(login, *how, "--gpus", "2", "-q", scripts={"t": "echo bw 800"})
+    assert (result.code, changes(result), run_count(login)) == (1, {f"t{suffix}": "new_failure"}, 6), result
+    assert (result.report["run"]["vanished"], "submitted" in result.stdout) == ([f"a::u{suffix}"], False)
+    assert " --history h.db " in result.cases[f"t{suffix}"]["rerun"]

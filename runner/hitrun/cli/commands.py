@@ -45,6 +45,8 @@ def options_from(given: Namespace) -> Options:
         _group(groups.OutputOptions, given),
         _group(groups.SlurmOptions, given),
     )
+    if options.output.quiet and options.execution.verbose:
+        raise UsageError("give only one of -q and -v")
     slurm = options.slurm
     if sum(map(bool, (slurm.slurm, slurm.slurm_nodes, options.selection.shard))) > 1:
         raise UsageError("give only one of --slurm, --slurm-nodes and --shard")
@@ -114,6 +116,12 @@ def _merge(given: Namespace, options: Options, terminal: Terminal) -> int:
     return merge(given.folders, options.output, terminal)
 
 
+def _history(given: Namespace, _options: Options, terminal: Terminal) -> int:
+    from hitrun.commands.history import HistoryOptions, history
+
+    return history(_group(HistoryOptions, given), terminal)
+
+
 def _schema(given: Namespace, _options: Options, terminal: Terminal) -> int:
     from hitrun.spec.schema import json_schema
 
@@ -153,6 +161,7 @@ BY_NAME: dict[str, Callable[[Namespace, Options, Terminal], int]] = {
     "diagnose": _diagnose,
     "snapshot": _snapshot,
     "merge": _merge,
+    "history": _history,
     "schema": _schema,
     "ctest": _ctest,
 }

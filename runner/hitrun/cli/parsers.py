@@ -40,6 +40,11 @@ COMMANDS = {
         "make one report from shards, or from a killed run",
         "hitrun merge shard-1 shard-2 --out all\nhitrun merge hitrun-out",
     ),
+    "history": (
+        "show flaky, failing and slower tests, drifting metrics, and failures by device",
+        "hitrun history nightly.db -k peer\nhitrun history nightly.db --add old/*/results.json\n"
+        "hitrun history nightly.db --keep 365",
+    ),
     "schema": ("print the JSON Schema of a spec", "hitrun schema > spec.schema.json"),
 }
 OVERVIEW = "\n".join(
@@ -201,6 +206,11 @@ def _output(parser: argparse.ArgumentParser, *, builds: bool, reports: bool) -> 
     add("--out", metavar="DIR", type=values.filled, default=DEFAULT_OUT, help=f"default: {DEFAULT_OUT}")
     if reports:
         add("--junit", metavar="FILE", help="default: OUT/junit.xml")
+        add(
+            "--history", metavar="FILE", type=values.filled, help="compare with the runs in this file, and add this one"
+        )
+        add("--fail-on-flaky", action="store_true", help="fail if a case passed only on a retry")
+        add("-q", "--quiet", action="store_true", help="print only the closing summary, in short")
     if builds:
         add("--build-dir", metavar="DIR", help="default: OUT/build/PLATFORM")
         add(
@@ -211,6 +221,28 @@ def _output(parser: argparse.ArgumentParser, *, builds: bool, reports: bool) -> 
             help="at most N at once; default: the CPUs, or the device slots if more",
         )
         add("-v", "--verbose", action="store_true", help="show each exact command and environment")
+
+
+def _history(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s FILE [OPTION...]"
+    add = parser.add_argument
+    add("file", metavar="FILE", type=values.filled, help="what --history wrote")
+    add(
+        "-k",
+        dest="patterns",
+        metavar="REGEX",
+        type=values.pattern,
+        action="append",
+        help="cases in whose id this is found",
+    )
+    add("--add", metavar="PATH", nargs="+", action="extend", help="take in these output folders or results.json files")
+    add(
+        "--keep",
+        metavar="N",
+        type=values.count,
+        help="remove all but the last N runs on each platform and architecture",
+    )
+    add("--reset-metrics", action="store_true", help="let `within` start afresh for the cases that -k chooses")
 
 
 def parser_for(command: str) -> argparse.ArgumentParser:
@@ -244,7 +276,7 @@ def parser_for(command: str) -> argparse.ArgumentParser:
         _where(parser, arch=False)
         add("--no-build", action="store_true", help="use the probe that `hitrun build` left, with no compiler")
         add("--build-dir", metavar="DIR", help="default: a temporary folder, or with --no-build that of `hitrun build`")
-    if command in ("list", "devices"):
+    if command in ("list", "devices", "history"):
         add("--json", action="store_true", help="print JSON")
     if command == "list":
         add(
@@ -262,6 +294,8 @@ def parser_for(command: str) -> argparse.ArgumentParser:
     elif command == "merge":
         add("folders", metavar="DIR", nargs="+", help="output folders")
         _output(parser, builds=False, reports=True)
+    elif command == "history":
+        _history(parser)
     elif command == "schema":
         add("--suite", action="store_true", help="the schema of hitrun.yaml instead")
     elif command == "init":

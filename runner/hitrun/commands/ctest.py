@@ -6,10 +6,11 @@ import contextlib
 import os
 import time
 
+import msgspec
 import psutil
-from msgspec import structs
+from msgspec import Struct, structs
 
-from hitrun.commands import ctest_fixtures
+from hitrun.commands import ctest_fixtures, origin
 from hitrun.commands.build import build_everything
 from hitrun.commands.destination import Destination, remove_stale_reports
 from hitrun.commands.listing import listed_workload
@@ -17,7 +18,7 @@ from hitrun.commands.loading import LoadedSuite, Specs, load_suite, recall
 from hitrun.commands.merge import merged
 from hitrun.commands.steps import make_plan, recall_and_clear
 from hitrun.errors import EXIT_FAILED, EXIT_PASSED, MachineError, SpecError
-from hitrun.files import remove_tree, write_atomically
+from hitrun.files import read_state, remove_tree, write_atomically
 from hitrun.integrations import ctest
 from hitrun.integrations.ctest_resources import binary_folders, find_resource_file, slots_of_gpus
 from hitrun.judge.cases import of_target
@@ -63,6 +64,13 @@ def discover(options: Options, script: str, *, bare_names: bool, resource_file: 
     return EXIT_PASSED
 
 
+class _Expected(Struct, frozen=True):
+    """What the set-up leaves for the report."""
+
+    parts: int
+    paths: list[str] | None
+
+
 def _mark_of_this_run(parts: str) -> str:
     return f"{parts}/{_BUILDS}/run-{os.environ.get(ctest.RUN_VARIABLE, '')}"
 
@@ -91,18 +99,21 @@ def set_up(options: Options, terminal: Terminal) -> int:
         remove_tree(parts)
         earlier = recall_and_clear(options.selection, destination)
         suite = load_suite(options, earlier, by_case=False)
+        suite.check_history_is_given()
         terminal.say(suite.heading)
+        commit = origin.Commit(options.selection, supervisor).name()
         with Machine(suite.backend, options.machine, options.build, supervisor, terminal) as machine:
             results = _build(suite, machine)
             destination.folder.last_runs.forget(machine.built_ids())
             destination.folder.save_last_runs()
     run = RunInfo(suite.backend.name, suite.backend.simulated, started=time.time(), shard=suite.workload.shard)
+    run.commit, paths = commit, origin.whole_paths(suite)
     document = results_file.document(run, count_statuses(results), results)
     write_atomically(os.path.join(parts, _BUILDS, results_file.RESULTS), document)
     # If nobody reads our output, CTest is gone, and `runner` may be whoever adopted us.
     if any(test.fixtures for test in suite.workload.tests) and not terminal.failure:
         ctest_fixtures.start_holder(suite, runner)
-    write_atomically(_mark_of_this_run(parts), "")
+    write_atomically(_mark_of_this_run(parts), msgspec.json.encode(_Expected(len(suite.workload.tests), paths)))
     return EXIT_PASSED
 
 
@@ -110,12 +121,15 @@ def merge_parts(options: Options, terminal: Terminal) -> int:
     """It fails only for what none of CTest's tests has failed for, and if none of them ran."""
     ctest_fixtures.take_down(options.output.out)
     root = ctest.parts_folder(options.output.out)
-    if not os.path.exists(_mark_of_this_run(root)):
+    if not (expected := read_state(_mark_of_this_run(root), _Expected)):
         remove_tree(root)  # CTest left out the set-up, so these may be an earlier run's.
     names = sorted({_BUILDS, *(os.listdir(root) if os.path.isdir(root) else ())})
     folders = [os.path.join(root, name) for name in names]
     output = structs.replace(options.output, part=False)
-    with merged(folders, output, terminal, from_ctest=True, of_failures=options.selection.last_failed) as report:
+    # CTest's own options may have left tests out, and those have not vanished.
+    paths = expected.paths if expected and expected.parts == sum(name.isdigit() for name in names) else None
+    of_failures = options.selection.last_failed
+    with merged(folders, output, terminal, from_ctest=True, of_failures=of_failures, paths=paths) as report:
         if report.exit_code not in (EXIT_PASSED, EXIT_FAILED):
             terminal.say("hitrun: no case ran, so this run is not green")
             return EXIT_FAILED

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from hitrun.errors import EXIT_FAILED, UsageError
 from hitrun.files import shown
 from hitrun.model.options import SelectionOptions
-from hitrun.model.results import CaseResult, Report, count_statuses, exit_code_for, problem
+from hitrun.model.results import CaseResult, Report, exit_code_for, problem
 from hitrun.plan.selection import SortedIds, openings
 from hitrun.report import text
 from hitrun.report.terminal import Terminal
@@ -85,8 +85,7 @@ def _retired_by(case: CaseResult, report: Report) -> tuple[str, ...]:
 def add_open_faults(report: Report, last_runs: LastRuns) -> None:
     """An error for each device that was at fault earlier, and that this run of the failures did not try."""
     if last_runs.retired or last_runs.on_devices:
-        report.entries += list(_open_faults(last_runs, report))
-        report.summary = count_statuses(report.entries)
+        report.extend(_open_faults(last_runs, report))
 
 
 def _absent(failed: Sequence[str], results: Iterable[CaseResult]) -> list[str]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct, structs
 
 from hitrun.build import runtime
-from hitrun.errors import MachineError, UsageError
+from hitrun.errors import MachineError, SpecError, UsageError
 from hitrun.files import STATE_DIR, digest, find_program, read_text, shown
 from hitrun.machine.backend import Backend, choose_backend
 from hitrun.model.options import Options, SelectionOptions
@@ -23,6 +23,7 @@ from hitrun.platforms.catalogue import PLATFORMS
 from hitrun.report import text
 from hitrun.spec import grammar
 from hitrun.spec.discovery import SUITE_FILE, SpecFile, find_specs
+from hitrun.spec.expectations import Tolerance
 from hitrun.spec.loader import Loaded, Loader, Trees
 from hitrun.spec.models import Spec, Suite, Target, Test
 from hitrun.spec.shapes import InputPath
@@ -194,6 +195,16 @@ class LoadedSuite(Struct, frozen=True):
     @property
     def needs_a_device(self) -> bool:
         return needs_a_device(self.workload.tests, self.workload.extra_targets)
+
+    @property
+    def tolerances(self) -> list[Tolerance]:
+        """Each `within` of the tests that are to run."""
+        expectations = (test.body.expect for test in self.workload.tests if not test.skip)
+        return [rule.within for expect in expectations for rule in expect.metrics.values() if rule.within]
+
+    def check_history_is_given(self) -> None:
+        if not self.options.output.history and (tolerances := self.tolerances):
+            raise SpecError(f"{each.place}: `within` needs --history FILE" for each in tolerances)
 
     @property
     def heading(self) -> str:

@@ -26,13 +26,19 @@ def merged(
     *,
     from_ctest: bool = False,
     of_failures: bool = False,
+    paths: list[str] | None = None,
 ) -> Iterator[Report]:
-    """The report, once it is written. `of_failures` is for the parts of a run with `--last-failed`."""
+    """The report, once it is written. `of_failures` is for the parts of a run with `--last-failed`.
+
+    `paths` are those of CTest's run, if that took all their tests.
+    """
     with Destination(options) as destination, Journal.temporary(destination.folder.state) as journal:
         if os.path.realpath(destination.folder.path) not in map(os.path.realpath, folders):
             destination.remove_reports()
         parts = [(shown(folder), read_part(folder)) for folder in folders]
         report = combine(parts, journal, from_ctest=from_ctest)
+        if from_ctest:
+            report.run.parts, report.run.paths = [], paths
         if of_failures:
             from hitrun.commands import last_failed
 

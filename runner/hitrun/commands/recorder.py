@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from hitrun.commands import endings
+from hitrun.commands import endings, origin
 from hitrun.commands.loading import LoadedSuite
 from hitrun.errors import HitrunError
 from hitrun.integrations import command_lines
 from hitrun.machine.machine import Devices
 from hitrun.model.events import CaseFinished, CaseReopened, CasesPlanned, CasesSplit, Event, Notice, RunEnding
 from hitrun.model.options import Options
-from hitrun.model.results import FAILING, CaseResult, Host, Report, RunInfo, problem
+from hitrun.model.results import FAILING, CaseResult, Host, Report, RunInfo, new_run_id, problem
 from hitrun.plan.cases import Case
 from hitrun.plan.plan import Plan
 from hitrun.process.supervisor import StoppedError, Supervisor
@@ -39,6 +39,8 @@ class Recorder:
         self._host = Host(os.environ.get("SLURMD_NODENAME") or os.uname().nodename)
         self.run = RunInfo(options.machine.platform, hosts=[self._host], started=time.time())
         self.run.variant = joined([options.execution.ctest_config, options.execution.sanitize])
+        self.run.id, self.run.repeat = new_run_id(self.run.started), options.cases.repeat
+        self._commit: origin.Commit | None = None
         self._options = options
         self._journal = journal
         self._terminal = terminal
@@ -99,9 +101,12 @@ class Recorder:
         self._journal.write(Line(self.run, replan=True))
         self._journal.add_pending(case.unfinished() for case in cases)
 
-    def loaded(self, suite: LoadedSuite) -> None:
+    def loaded(self, suite: LoadedSuite, supervisor: Supervisor) -> None:
         self._suite = suite
         self._start_watcher(suite)
+        if not suite.options.output.part:
+            self._commit = origin.Commit(suite.options.selection, supervisor)
+        self.run.paths = origin.whole_paths(suite)
         self.run.platform, self.run.simulated = suite.backend.name, suite.backend.simulated
         self.run.shard, self.run.narrowed_to = suite.workload.shard, suite.workload.selection.narrowed_to
         self._terminal.say_progress(suite.heading)
@@ -109,6 +114,7 @@ class Recorder:
 
     def planned(self, plan: Plan, devices: Devices) -> None:
         self._devices = devices
+        self.run.commit = self._commit.name() if self._commit else ""
         inventory = devices.inventory
         self._host.inventory = inventory if inventory.devices else None
         if self._watcher:

@@ -56,7 +56,8 @@ def _run_here(
         watching = examiner.noting_a_sick_runtime(recorder) if examiner else contextlib.nullcontext()
         with recorder.noting_the_ending(supervisor), watching:
             suite = load_suite(options, earlier, steps.device_counter(options, supervisor, recorder))
-            recorder.loaded(suite)
+            suite.check_history_is_given()
+            recorder.loaded(suite, supervisor)
             # Most of a short run is Python's imports and the probes, so the two overlap.
             supervisor.idle_work += [partial(importlib.import_module, "hitrun.execute.assembly"), destination.prepare]
             with Machine(suite.backend, options.machine, options.build, supervisor, recorder) as machine:
@@ -75,6 +76,7 @@ def _plan_and_execute(suite: LoadedSuite, machine: Machine, folder: OutputFolder
 
     plan = steps.make_plan(suite, machine, devices)
     recorder.planned(plan, devices)
-    remembered = Remembered(folder.last_runs.timings, folder.last_runs.disturbed, folder.last_runs.failed)
+    last = folder.last_runs
+    remembered = Remembered(last.timings, last.disturbed, last.failed, steps.earlier_values(suite, recorder.run))
     execute(plan, machine, devices, suite.options.execution, remembered, folder.path, recorder)
     recorder.used_compilers(machine.builder.compilers)

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import os
 import time
 from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from hitrun.commands import endings, steps
+from hitrun.commands import endings, origin, steps
 from hitrun.commands.build import build_everything
 from hitrun.commands.destination import Destination
-from hitrun.commands.loading import Earlier, load_suite
+from hitrun.commands.loading import Earlier, LoadedSuite, load_suite
 from hitrun.errors import EXIT_MACHINE, EXIT_USAGE
 from hitrun.integrations.slurm import ClusterRun
 from hitrun.machine.machine import Machine
 from hitrun.model.options import Options
+from hitrun.model.results import new_run_id
 from hitrun.process.supervisor import StoppedError, Supervisor
 from hitrun.report import speeds
 from hitrun.report.terminal import Terminal
@@ -23,6 +25,16 @@ from hitrun.store.merge import combine
 
 if TYPE_CHECKING:
     from hitrun.commands.diagnose import Examiner
+
+
+def _history_for_jobs(suite: LoadedSuite, folder: str) -> str:
+    if not suite.tolerances:
+        return ""
+    from hitrun.commands.with_history import copy_for_jobs
+
+    copy = os.path.join(folder, "history.db")
+    copy_for_jobs(suite.options.output.history, copy)
+    return copy
 
 
 def run_on_slurm(
@@ -37,16 +49,20 @@ def run_on_slurm(
     nodes = cluster.hostnames(options.slurm.slurm_nodes)
     options = structs.replace(options, selection=structs.replace(options.selection, nodes=nodes))
     suite, built = load_suite(options, earlier), []
+    suite.check_history_is_given()
     terminal.say_progress(suite.heading)
     pinned = structs.replace(options, machine=suite.backend.pinned(options.machine))
     cluster.plan(pinned, suite.workload, earlier.timings)
+    commit = ""
     try:
+        commit = origin.Commit(options.selection, supervisor).name()
         with Machine(suite.backend, options.machine, options.build, supervisor, terminal) as machine:
             build_everything(suite.workload, machine)
             built = machine.built_ids()
             terminal.end_progress()
             build = structs.replace(options.build, build_dir=machine.build_dir)
-            cluster.submit(structs.replace(pinned, build=build), "diagnose" if examiner else "run")
+            output = structs.replace(options.output, history=_history_for_jobs(suite, cluster.folder))
+            cluster.submit(structs.replace(pinned, build=build, output=output), "diagnose" if examiner else "run")
             cluster.follow(fail_fast=options.execution.fail_fast, node_wait=options.slurm.node_wait)
     except StoppedError:
         cluster.ending = endings.describe_stop(supervisor, terminal)
@@ -55,6 +71,8 @@ def run_on_slurm(
     with Journal.temporary(destination.folder.state) as journal:
         report = combine(cluster.parts(options, suite.backend, started), journal)
         report.run.started, report.run.duration = started, round(time.time() - started, 3)
+        report.run.id, report.run.parts, report.run.commit = new_run_id(started), [], commit
+        report.run.paths = report.run.paths and origin.whole_paths(suite)
         report.run.notes += speeds.fleet_outliers(report)
         if examiner:
             report = examiner.review_cluster(report, journal, cluster.dead_nodes())

@@ -15,7 +15,8 @@ from hitrun.machine.backend import Backend
 from hitrun.machine.machine import Devices, Machine
 from hitrun.model.events import Emit
 from hitrun.model.options import Options, SelectionOptions
-from hitrun.model.results import Report
+from hitrun.model.remembered import EarlierValues
+from hitrun.model.results import Report, RunInfo
 from hitrun.plan import targets
 from hitrun.plan.plan import Plan
 from hitrun.plan.planner import Planner
@@ -79,6 +80,14 @@ def make_plan(suite: LoadedSuite, machine: Machine, devices: Devices) -> Plan:
     plan = Plan(planner, workload, planner.expand(workload.tests), extra_targets, ids_must_exist)
     plan.check(plan.cases)
     return plan
+
+
+def earlier_values(suite: LoadedSuite, run: RunInfo) -> EarlierValues:
+    if not (suite.options.output.history and suite.tolerances):
+        return EarlierValues()
+    from hitrun.commands import with_history
+
+    return with_history.earlier_values(suite.options, run)
 
 
 def conclude(

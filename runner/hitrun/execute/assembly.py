@@ -57,7 +57,7 @@ class Programs:
             sanitizer = Sanitizer(options.sanitize, machine.tools)
         self.starter = Starter(machine, devices, options, scratch, os.path.join(out, "logs"), emit)
         self.lister = Lister(self.starter, options.ctest_config)
-        self.runner = Runner(self.starter, self.lister, sanitizer)
+        self.runner = Runner(self.starter, self.lister, sanitizer, self._remembered.values)
         self.list_cases = self.lister.list_cases
         self._late_names = ChainMap({"device_count": len(devices.inventory.devices)}, ToolNames(machine.tools))  # type: ignore[arg-type]
         self._holder = options.holder

@@ -20,6 +20,7 @@ from hitrun.judge.devices import count_fault
 from hitrun.judge.programs import sought_in_output
 from hitrun.machine.leases import Lease
 from hitrun.machine.probe import ProbeCutShortError
+from hitrun.model.remembered import EarlierValues
 from hitrun.model.results import CaseResult
 from hitrun.plan.cases import Case
 from hitrun.process.limits import ShortageError
@@ -63,7 +64,8 @@ class Launch(Struct):
 
 
 class Runner:
-    def __init__(self, starter: Starter, lister: Lister, sanitizer: Sanitizer | None) -> None:
+    def __init__(self, starter: Starter, lister: Lister, sanitizer: Sanitizer | None, earlier: EarlierValues) -> None:
+        self._earlier = earlier
         self._starter = starter
         self._lister = lister
         self._sanitizer = sanitizer
@@ -78,6 +80,7 @@ class Runner:
         folder = scratch.take() if (body.run or body.call) and not body.cwd else ""
         capture = self.capture_for(case, earlier_tries)
         attempt = await self._observe(case, lease, earlier_tries, folder, capture)
+        attempt = self._with_earlier_values(case, attempt)
         result = judge.of_attempt(case, attempt, self._starter.inventory)
         if folder and scratch.give_back(folder, keep_files=result.fails):
             result.warnings += (f"the files that it left are in {shown(folder)}",)
@@ -85,6 +88,15 @@ class Runner:
         if result.fails and not body.holds_devices:
             result.devices = self._starter.devices_behind(case, result)
         return result
+
+    def _with_earlier_values(self, case: Case, attempt: Attempt) -> Attempt:
+        rules, of = case.body.expect.compared_metrics, self._earlier.of
+        if not (rules and attempt.program):
+            return attempt
+        if not of:
+            return structs.replace(attempt, error=attempt.error or self._earlier.fault)
+        values = {name: of(case.id.base, name, rule.unit) for name, rule in rules.items()}
+        return structs.replace(attempt, program=structs.replace(attempt.program, earlier_values=values))
 
     async def end_leftovers(self, case: Case) -> None:
         """Of a set-up, whose processes were let live for the tests that need them."""

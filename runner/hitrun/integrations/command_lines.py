@@ -73,10 +73,12 @@ def for_part(options: Options, command: str, *words: str) -> list[str]:
         "--repeat": options.cases.repeat,
         "--min-devices": options.machine.min_devices,
         "--retries": options.cases.retries,
+        "--history": options.output.history,
     }
     switches = {
         "--fail-fast": execution.fail_fast,
         "--fail-on-skip": execution.fail_on_skip,
+        "--fail-on-flaky": options.output.fail_on_flaky,
         "--verbose": execution.verbose,
         "--batch": execution.batch,
         "--no-cross-check": not execution.cross_check,
@@ -126,6 +128,8 @@ def for_rerun(options: Options, path: str | None, result: CaseResult, label: str
         words += ["--pin-devices", ",".join(_device_name(devices.inventory.devices, each) for each in result.held)]
     counts: dict[str, object] = {"--slots-per-gpu": options.execution.slots_per_gpu, "--retries": options.cases.retries}
     words += _valued(counts, {"--slots-per-gpu": 1, "--retries": None})
+    if result.metrics:  # One of them may have `within`.
+        words += _valued({"--history": options.output.history}, {})
     has_no_build = options.build.no_build and not options.output.part
     words += _switches({"--no-build": has_no_build, "--fail-on-skip": options.execution.fail_on_skip})
     return shlex.join([*(_same_mask(devices.space) if devices else ()), *words, *_own_folder(options)])
@@ -135,6 +139,8 @@ def rerun_on_slurm(line: str, options: Options, node: str) -> str:
     """From the line that a job wrote. Its mask was Slurm's choice, and its output folder its own."""
     words = shlex.split(line)
     words = [*words[words.index("hitrun") : -2], *_switches({"--no-build": options.build.no_build})]
+    if "--history" in words:  # The job had a copy.
+        words[words.index("--history") + 1] = options.output.history
     words += ["--slurm-nodes", node]
     for is_own, group in itertools.groupby(options.slurm.sbatch, lambda word: word.startswith(_SBATCH_OPTIONS)):
         some = list(group)

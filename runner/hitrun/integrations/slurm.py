@@ -82,14 +82,14 @@ class ClusterRun:
         self._output = output
         self._supervisor = supervisor
         self._terminal = terminal
-        self._root = os.path.join(output.state, "slurm")
+        self.folder = os.path.join(output.state, "slurm")
         self._timings_file = ""
 
     def hostnames(self, node_list: str) -> tuple[str, ...]:
         return tuple(self._slurm.hostnames(node_list)) if node_list else ()
 
     def plan(self, options: Options, whole: Workload, seconds: Mapping[str, float]) -> None:
-        remove_tree(self._root)
+        remove_tree(self.folder)
         if options.selection.nodes:
             for node in options.selection.nodes:
                 self._plan_node(node, options, whole)
@@ -100,7 +100,7 @@ class ClusterRun:
         for index in range(1, count + 1):
             self._add(f"shard {index}/{count}", str(index), split.shard(index)).only = options.selection.only
         if seconds:
-            self._timings_file = os.path.join(self._root, RESULTS)
+            self._timings_file = os.path.join(self.folder, RESULTS)
             timings.write(self._timings_file, seconds)
 
     def _plan_node(self, node: str, options: Options, whole: Workload) -> None:
@@ -117,7 +117,7 @@ class ClusterRun:
             job.quarantined = {test.id: why for test in tests if (why := _quarantine_on(node, test, options.machine))}
 
     def _add(self, title: str, name: str, share: Workload) -> _Job:
-        folder = os.path.join(self._root, name)
+        folder = os.path.join(self.folder, name)
         self._output.save_last_runs(folder)
         self.jobs.append(_Job(title, folder, share.tests, JournalFollower(folder), share.shard))
         return self.jobs[-1]
@@ -134,8 +134,8 @@ class ClusterRun:
         words += command_lines.for_ctest_folder(options.selection, os.path.abspath(options.selection.ctest))
         paths = map(os.path.abspath, options.selection.paths)
         command = shlex.join(command_lines.for_part(options, verb, "--no-build", *words, *paths))
-        folder = f"{shlex.quote(self._root)}/{name}"
-        path = os.path.join(self._root, f"job-{len(os.listdir(self._root))}.sh")
+        folder = f"{shlex.quote(self.folder)}/{name}"
+        path = os.path.join(self.folder, f"job-{len(os.listdir(self.folder))}.sh")
         lines = [
             "#!/bin/sh -e",
             f"exec >{folder}/job.log 2>&1",

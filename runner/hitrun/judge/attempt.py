@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
@@ -58,6 +59,7 @@ class ProgramRun(Struct, frozen=True):
     in_stdout: frozenset[Matcher] = frozenset()
     in_stderr: frozenset[Matcher] = frozenset()
     readings: dict[str, Readings] = {}
+    earlier_values: dict[str, Sequence[float]] = {}  # Of the metrics with `within`.
     timed_out: bool = False
     outlived_by: tuple[str, ...] = ()
     unkillable: tuple[str, ...] = ()

@@ -7,15 +7,16 @@ import re
 from collections.abc import Iterator
 
 from hitrun.judge import reports
-from hitrun.judge.attempt import ProgramRun, Readings
+from hitrun.judge.attempt import ProgramRun
+from hitrun.judge.metrics import judge_metric
 from hitrun.judge.verdict import Verdict
 from hitrun.lazy_regex import lazy_regex
-from hitrun.model.results import Metric, Unmet
+from hitrun.model.results import Unmet
 from hitrun.plan.cases import Case
 from hitrun.platforms import catalogue
 from hitrun.process import patterns
 from hitrun.spec.matchers import Matcher, Observed
-from hitrun.spec.models import ANY_EXIT, Body, MetricRule
+from hitrun.spec.models import ANY_EXIT, Body
 from hitrun.words import describe_exit
 
 ZERO = Matcher("equals", 0)
@@ -66,10 +67,7 @@ def judge_program(case: Case, seen: ProgramRun, verdict: Verdict) -> None:
     if expect.stdout or expect.stderr or expect.output:
         verdict.unmet += _unmet_output(body, seen)
     for name, rule in expect.metrics.items():
-        readings = seen.readings[name]
-        verdict.unmet += _unmet_metric(name, rule, readings)
-        if readings.last is not None:
-            verdict.metrics[name] = Metric(readings.last, rule.unit)
+        judge_metric(name, rule, seen, verdict)
     if code > 0 and expect.exit_code == ANY_EXIT and len(verdict.unmet) == before:
         verdict.warnings.append(f"it passed with the non-zero exit code {code}")
 
@@ -140,15 +138,3 @@ def _unmet_output(body: Body, seen: ProgramRun) -> Iterator[Unmet]:
         for part in matcher.operand if matcher.kind == "all" else (matcher,):
             if not part.found_in_text(found.__contains__):
                 yield Unmet(name, part.describe(), _excerpt(text, part))
-
-
-def _unmet_metric(name: str, rule: MetricRule, readings: Readings) -> Iterator[Unmet]:
-    what, unit = f"metric {name}", f" {rule.unit}".rstrip()
-    if readings.unreadable is not None:
-        yield Unmet(what, "a number", repr(readings.unreadable))
-    elif readings.last is None:
-        yield Unmet(what, f"output to match /{rule.pattern}/", "no match")
-    if rule.min is not None and readings.least < rule.min:
-        yield Unmet(what, f"at least {rule.min}{unit}", f"{readings.least:.12g}{unit}")
-    if rule.max is not None and readings.greatest > rule.max:
-        yield Unmet(what, f"at most {rule.max}{unit}", f"{readings.greatest:.12g}{unit}")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal
@@ -191,6 +193,11 @@ class Report:
         """All of them, or those with one of these statuses."""
         return (self.read(entry) for entry in self.entries if not statuses or entry.status in statuses)
 
+    def extend(self, errors: Iterable[CaseResult]) -> None:
+        """With errors that belong to no test."""
+        self.entries += list(errors)
+        self.summary = count_statuses(self.entries)
+
     @property
     def exit_code(self) -> int:
         return exit_code_for(self.summary, self.cases("passed", "flaky", "xfailed"))
@@ -200,6 +207,10 @@ class Report:
         for entry in self.entries:
             groups.setdefault(entry.spec, []).append(entry)
         return groups
+
+
+def new_run_id(started: float, unique: str = "") -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(started))}-{unique[:8] or os.urandom(4).hex()}"
 
 
 def used_devices(inventory: Inventory, ordinals: Iterable[int]) -> tuple[UsedDevice, ...]:

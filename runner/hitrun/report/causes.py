@@ -20,7 +20,7 @@ _FRAME = lazy_regex(
 )
 _OPENS_A_FAILURE = lazy_regex(r"(: Failure|: FAILED:)$")
 _VARYING = lazy_regex(
-    r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"  # A UUID.
+    r"(?i)-?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{4,8}(:[0-9a-f]{2}){2}\.\d"  # A UUID or a PCI address.
     r"|[^\s/'\"(]*/[^\s'\")]+|[\w.+-]+\.[a-z]+[:(]\d+\)?"  # A path, or a place in a source.
     r"|[-+]?\w*\d[\w.]*(e[-+]\d+)?|(?<!\w)-?(nan|inf)\b"
 )

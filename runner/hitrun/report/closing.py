@@ -64,7 +64,7 @@ class _Closing:
             self._terminal.say("\n".join(["  likewise:", *self._some(lines, "    ")]))
 
     def _in_brief(self, failure: Failure, cause: Cause) -> str:
-        line = f"{failure.id} (new)" if failure.is_new else failure.id
+        line = failure.id + self._age(failure.id, is_new=failure.is_new)
         return line if self._terminal.quiet or failure.said == cause.title else f"{line}: {failure.said}"
 
     def _show_failure(self, case: CaseResult, *, is_apart: bool) -> None:
@@ -79,17 +79,15 @@ class _Closing:
         for name, value in text.circumstances(case).items():
             if name in _QUIET_CIRCUMSTANCES or not quiet:
                 lines.append(f"  {name + ':':<9}{value}")
-        start = "\n" if is_apart else ""
-        self._terminal.say_parts((start, ""), (LABELS[case.status], case.status), (f" {case.id}{self._age(case)}", ""))
+        start, age = "\n" if is_apart else "", self._age(case.id, is_new=case.change == "new_failure")
+        self._terminal.say_parts((start, ""), (LABELS[case.status], case.status), (f" {case.id}{age}", ""))
         self._terminal.say("\n".join(lines))
 
-    def _age(self, case: CaseResult) -> str:
-        if case.change == "new_failure":
+    def _age(self, case_id: str, *, is_new: bool) -> str:
+        if is_new:
             return " (new)"
-        since = self._report.past and self._report.past.failing_since.get(case.id)
-        if since:
-            return f" (known, since run {run_name(since)})"
-        return " (known)" if case.change else ""
+        since = self._report.past and self._report.past.failing_since.get(case_id)
+        return f" (known, since run {run_name(since)})" if since else ""
 
     def _show_lost_coverage(self) -> None:
         if vanished := self._triage.vanished:

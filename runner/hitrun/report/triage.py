@@ -58,7 +58,7 @@ class Triage(Struct, frozen=True):
 
 
 def run_name(run: RunName) -> str:
-    return f"{run.id} (commit {run.commit[:12]})" if run.commit else run.id
+    return f"{run.id} of commit {run.commit[:12]}" if run.commit else run.id
 
 
 def drift_of(series: Series) -> str:

@@ -74,11 +74,31 @@ class _ExitCodeMatcher(MatcherShape):
 EXIT_CODE = _ByPlatform(_exit_code)
 
 
+class Tolerance(Struct, frozen=True):
+    percent: float
+    place: str
+
+
+def _percent(text: str) -> float:
+    if not re.fullmatch(r"\s*(\d{1,6}(\.\d*)?|\.\d+)\s*%\s*", text, re.ASCII):
+        raise ValueError("a percentage, such as 10%")
+    return float(text.replace("%", ""))
+
+
+class _Tolerance(Scalar):
+    def convert(self, node: Node, scope: Scope) -> Tolerance:
+        return Tolerance(super().convert(node, scope), node.place)
+
+
 class MetricRule(Struct, frozen=True):
     pattern: Annotated[str, Key(Scalar(_metric_pattern), "A regular expression whose group is the number.")]
     unit: Annotated[str, Key(shapes.TEXT, "Recorded with the number.")] = ""
     min: Annotated[float | None, Key(shapes.NUMBER, "Every match is at least this.")] = None
     max: Annotated[float | None, Key(shapes.NUMBER, "Every match is at most this.")] = None
+    within: Annotated[
+        Tolerance | None,
+        Key(_Tolerance(_percent), "Every match is this near the median of its last passes, such as 10%."),
+    ] = None
 
 
 def _of_program(shape: Shape, description: str, merge: Merge = Merge.BY_FORM) -> Key:
@@ -177,6 +197,11 @@ class Expect(Struct, frozen=True):
     def asks_for_lost_cards(self, visible: int) -> bool:
         """A wrong count of devices is explained by them too."""
         return bool(self.lost_devices or (self.device_count and not self.device_count.holds(Observed(visible))))
+
+    @property
+    def compared_metrics(self) -> dict[str, MetricRule]:
+        """Those that need the history."""
+        return {name: rule for name, rule in self.metrics.items() if rule.within}
 
     @property
     def checks_devices(self) -> bool:

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from hitrun.model.results import CaseResult, Host, Report, RunInfo, Shard, problem
+from hitrun.files import digest
+from hitrun.model.results import CaseResult, Host, Report, RunInfo, Shard, new_run_id, problem
 from hitrun.store import places
 from hitrun.store.journal import Journal, Line
 from hitrun.store.parts import Part
-from hitrun.store.results_file import is_of_device
+from hitrun.store.results_file import is_of_device, run_id
 from hitrun.words import counted, joined
 
 Parts = Sequence[tuple[str, Part | None]]  # Each with the name that messages give it.
+MIXED_PLATFORMS = "platforms"
 _WEIGHTS = ("skipped", "passed", "xfailed", "flaky", "error", "failed")
 
 
@@ -35,6 +37,8 @@ def _merged_run(every: Sequence[RunInfo]) -> RunInfo:
     runs = [run for run in every if run.platform != "auto"] or [RunInfo("unknown")]
     started = min(run.started for run in runs)
     narrowed = [run.narrowed_to for run in runs if run.narrowed_to is not None]
+    ids = sorted(set(map(run_id, runs)))
+    sources = sorted({source for run in runs for source in run.parts or [run_id(run)]})
     return RunInfo(
         runs[0].platform,
         joined(run.simulated for run in runs),
@@ -46,6 +50,13 @@ def _merged_run(every: Sequence[RunInfo]) -> RunInfo:
         notes=list(dict.fromkeys(note for run in runs for note in run.notes)),
         narrowed_to=list(dict.fromkeys(each for ids in narrowed for each in ids)) if narrowed else None,
         variant=runs[0].variant,
+        id=ids[0] if len(ids) == 1 else new_run_id(started, digest(sources)),
+        commit=joined(run.commit for run in runs),
+        repeat=max(run.repeat for run in runs),
+        parts=[] if sources == ids[:1] else sources,
+        paths=sorted({path for run in runs for path in run.paths or ()}) if all(run.paths for run in runs) else None,
+        compared=all(run.compared for run in runs),
+        vanished=runs[0].vanished if len(runs) == 1 else None,
     )
 
 
@@ -85,6 +96,10 @@ def combine(parts: Parts, journal: Journal, *, from_ctest: bool = False) -> Repo
     problems.update(_mismatches(runs, of_one_shard=from_ctest))
     if repeated:
         problems["repeated cases"] = f"{counted(len(repeated), 'case')} ran more than once, such as {repeated[0]}"
+    if len({run.commit for run in runs if run.commit}) > 1:
+        merged.notes.append(f"the parts are of different commits: {merged.commit}")
+    if problems:
+        merged.paths = None  # What it lacks has not vanished.
     for name, message in problems.items():
         journal.write(Line(result=problem(name, message)))
     return journal.report(merged)
@@ -103,7 +118,7 @@ def _add(journal: Journal, case: CaseResult, *, is_shard: bool) -> bool:
 def _mismatches(runs: Sequence[RunInfo], *, of_one_shard: bool) -> Iterator[tuple[str, str]]:
     labels = sorted({run.platform_label for run in runs if run.platform != "auto"})
     if len(labels) > 1:
-        yield "platforms", f"the results are from different platforms: {', '.join(labels)}"
+        yield MIXED_PLATFORMS, f"the results are from different platforms: {', '.join(labels)}"
     shards = [run.shard for run in runs if run.shard]
     if shards and not of_one_shard:
         has_whole_run = any(not run.shard and not run.ending for run in runs)

@@ -12,9 +12,9 @@ import msgspec
 
 from hitrun import __version__
 from hitrun.errors import UsageError
-from hitrun.files import shown
+from hitrun.files import digest, shown
 from hitrun.model.ids import node_suffix
-from hitrun.model.results import FORMAT_VERSION, CaseResult, RunInfo
+from hitrun.model.results import FORMAT_VERSION, CaseResult, RunInfo, new_run_id
 
 RESULTS = "results.json"
 _CHUNK = 1 << 18
@@ -86,6 +86,11 @@ def base_id(case: CaseResult, run: RunInfo) -> str:
 
 def id_without_repeat(case: CaseResult, run: RunInfo) -> str:
     return base_id(case, run) + node_suffix(case.host if run.by_node else "")
+
+
+def run_id(run: RunInfo) -> str:
+    """The first release gave its runs none."""
+    return run.id or new_run_id(run.started, digest(run.started, run.shard, [host.name for host in run.hosts]))
 
 
 def is_of_device(case: CaseResult) -> bool:

@@ -1,0 +1,59 @@
+"""What a case's earlier results say of its newest. A case's record is a letter for each run, oldest first."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+
+from hitrun.model.results import Change, Status
+
+ABSENT = "\0"
+MIXED = "m"  # Some of its repeats failed, and some passed.
+LETTERS: dict[Status, str] = {
+    "passed": "p",
+    "flaky": "k",
+    "failed": "f",
+    "error": "e",
+    "skipped": "s",
+    "xfailed": "x",
+}
+STATUS_OF = {letter: status for status, letter in LETTERS.items()} | {MIXED: "failed"}
+PASSES, FAILURES, FLAKES = "pk", "fme", "fmk"
+NOT_RUN = ABSENT + "s"
+_WORST_FIRST = "fekxps"
+
+
+def of_repeats(letters: Collection[str]) -> str:
+    if "f" in letters and ("p" in letters or "k" in letters):
+        return MIXED
+    return min(letters, key=_WORST_FIRST.index)
+
+
+def change(record: str, now: str) -> Change | None:
+    """Runs that skipped the case say nothing of whether it works."""
+    if now == "s":
+        return "newly_skipped" if record.rstrip(ABSENT)[-1:] not in ("", "s") else None
+    if now in FAILURES:
+        return "new_failure" if failing_since(record + now) == len(record) else "known_failure"
+    return "fixed" if now == "p" and record.rstrip(NOT_RUN).endswith((*FAILURES, "x")) else None
+
+
+def failing_since(record: str) -> int | None:
+    """The place of the first bad run, if it failed when it last ran."""
+    record = record.rstrip(NOT_RUN)
+    if not record.endswith(tuple(FAILURES)):
+        return None
+    streak = record[len(record.rstrip(NOT_RUN + FAILURES)) :]
+    # A night on which nothing built must not make the next day's real failures look known.
+    before = NOT_RUN if record.endswith("e") else NOT_RUN + "e"
+    return len(record) - len(streak.lstrip(before))
+
+
+def is_flaky(record: str) -> bool:
+    """It both passed and failed in one run, failed in a single run between passes, or broke more than once."""
+    if "k" in record or MIXED in record:
+        return True
+    if "f" not in record:
+        return False
+    ran = re.sub("[^pf]+", "", record)
+    return "pfp" in ran or f"p{ran}".count("pf") > 1

@@ -1,0 +1,52 @@
+"""A number that a program printed, against its bounds and against its earlier runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from hitrun.judge.attempt import ProgramRun, Readings
+from hitrun.judge.trends import median
+from hitrun.judge.verdict import Verdict
+from hitrun.model.results import Metric, Unmet
+from hitrun.spec.models import MetricRule
+
+FEWEST_RUNS, MOST_RUNS = 5, 20  # For `within`.
+
+
+def judge_metric(name: str, rule: MetricRule, seen: ProgramRun, verdict: Verdict) -> None:
+    """It records the first value that is out of bounds, or else the last match."""
+    what, readings = f"metric {name}", seen.readings[name]
+    earlier = seen.earlier_values.get(name, ())
+    if readings.unreadable is not None:
+        verdict.unmet.append(Unmet(what, "a number", repr(readings.unreadable)))
+    elif readings.last is None:
+        verdict.unmet.append(Unmet(what, f"output to match /{rule.pattern}/", "no match"))
+    if readings.last is None:
+        return
+    broken = list(_broken_bounds(rule, readings, earlier))
+    verdict.unmet += (Unmet(what, bound, _with_unit(value, rule)) for bound, value in broken)
+    if broken:
+        verdict.metrics[name] = Metric(broken[0][1], rule.unit)
+    elif readings.unreadable is None:
+        verdict.metrics[name] = Metric(readings.last, rule.unit)
+    if rule.within is not None and len(earlier) < FEWEST_RUNS:
+        needs = f"it needs {FEWEST_RUNS} earlier passes, and the history has {len(earlier)}"
+        verdict.warnings.append(f"`within` of {what} was not checked: {needs}")
+
+
+def _with_unit(value: float, rule: MetricRule) -> str:
+    return f"{value:.12g} {rule.unit}".rstrip()
+
+
+def _broken_bounds(rule: MetricRule, readings: Readings, earlier: Sequence[float]) -> Iterator[tuple[str, float]]:
+    if rule.min is not None and readings.least < rule.min:
+        yield f"at least {rule.min} {rule.unit}".rstrip(), readings.least
+    if rule.max is not None and readings.greatest > rule.max:
+        yield f"at most {rule.max} {rule.unit}".rstrip(), readings.greatest
+    if rule.within is not None and len(earlier) >= FEWEST_RUNS:
+        usual = median(earlier)
+        furthest = max(readings.least, readings.greatest, key=lambda value: abs(value - usual))
+        # The slack is for rounding, so that a value exactly on the bound is within it.
+        if abs(furthest - usual) > abs(usual) * (rule.within.percent / 100 + 1e-12):
+            basis = f"the median of its last {len(earlier)} passes"
+            yield f"within {rule.within.percent:g}% of {_with_unit(usual, rule)}, {basis}", furthest

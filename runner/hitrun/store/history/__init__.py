@@ -1,0 +1,1 @@
+"""The history file: what became of each case in each run, and no output."""

@@ -1,0 +1,112 @@
+"""A run against the earlier ones."""
+
+from __future__ import annotations
+
+import itertools
+import sqlite3
+from collections.abc import Iterator
+from functools import cache
+
+from hitrun.judge import changes, trends
+from hitrun.model.past import Past, PastResult, Point, Series
+from hitrun.model.results import CaseResult, Change, Entry, Report
+from hitrun.store.history.digest import Digest, Kind, Outcome, Results
+from hitrun.store.history.table import Table, runs_made_of
+from hitrun.store.results_file import id_without_repeat
+
+_RESULTS_SHOWN = 20
+
+
+def compared(report: Report, digest: Digest, database: sqlite3.Connection) -> Report:
+    """The same report, with what has changed. No status is touched."""
+    run, own = report.run, runs_made_of(database, digest.sources)
+    kinds = list(digest.by_kind) or [digest.kind]
+    tables = {kind: Table(database, kind, before=run.started, without=own) for kind in kinds}
+    found = {kind: dict(_changes(tables[kind], results)) for kind, results in digest.by_kind.items()}
+
+    def read(entry: Entry) -> CaseResult:
+        case = report.read(entry)
+        change = None if case.unfinished else found[digest.kind_of(case)].get(id_without_repeat(case, run))
+        case.change = change if _fits(change, case) else None
+        return case
+
+    changed = Report(run, report.entries, read)
+    changed.past = _past(changed, digest, tables)
+    run.compared, run.vanished = True, _vanished(digest, tables)
+    return changed
+
+
+def _fits(change: Change | None, case: CaseResult) -> bool:
+    """The repeats of a case may differ."""
+    if change in ("new_failure", "known_failure"):
+        return case.fails
+    return change == "newly_skipped" or case.status == "passed"
+
+
+def _record(table: Table, case_id: str, outcome: Outcome) -> str:
+    record = table.record(case_id)
+    # Such a fault has no passes. It was mended in each run that lacks it.
+    return record.replace(changes.ABSENT, "p") if outcome.is_fault and outcome.letter != "s" else record
+
+
+def _changes(table: Table, results: Results) -> Iterator[tuple[str, Change | None]]:
+    @cache
+    def cases_by_test() -> dict[str, list[str]]:
+        by_test: dict[str, list[str]] = {}
+        for case in table.cases.values():
+            by_test.setdefault(case.test, []).append(case.id)
+        return by_test
+
+    for case_id, outcome in results.outcomes.items():
+        record = _record(table, case_id, outcome)
+        if outcome.letter == "s" and case_id == outcome.test:
+            # A test that is skipped as a whole has none of the cases that it had when it ran.
+            record = _of_whole_test([record, *map(table.record, cases_by_test().get(case_id, ()))])
+        yield case_id, changes.change(record, outcome.letter)
+
+
+def _of_whole_test(records: list[str]) -> str:
+    """What became of its cases in the last run that had any."""
+    last = max(len(record.rstrip(changes.ABSENT)) for record in records)
+    letters = {record[last - 1] for record in records} - {changes.ABSENT} if last else set()
+    return min(letters, key=lambda letter: letter == "s", default="")
+
+
+def _vanished(digest: Digest, tables: dict[Kind, Table]) -> list[str] | None:
+    if not (paths := digest.whole_paths):
+        return None
+    earlier: list[str] | None = None
+    for table in tables.values():
+        if places := [place for place, row in enumerate(table.rows) if row.paths == paths]:
+            earlier = [*(earlier or ()), *(case.id for case in table.cases_in(places[-1]) if not case.is_fault)]
+    if earlier is None:
+        return None
+    present = {case_id for results in digest.by_kind.values() for case_id in results.outcomes}
+    return [case_id for case_id in dict.fromkeys(earlier) if case_id not in present]
+
+
+def _past(report: Report, digest: Digest, tables: dict[Kind, Table]) -> Past:
+    past = Past(len({row.number for table in tables.values() for row in table.rows}))
+    for case in report.cases("failed", "error", "flaky"):
+        if case.unfinished:
+            continue
+        kind, case_id = digest.kind_of(case), id_without_repeat(case, report.run)
+        table, outcome = tables[kind], digest.by_kind[kind].outcomes[case_id]
+        past.results[case.id] = _last_results(table, case_id)
+        since = changes.failing_since(_record(table, case_id, outcome) + outcome.letter)
+        if case.change == "known_failure" and since is not None:
+            past.failing_since[case.id] = table.rows[since].run
+    for kind, results in digest.by_kind.items():
+        for key in results.values:
+            has_passed = results.outcomes[key.case].letter in changes.PASSES
+            points = tables[kind].last_points(key, trends.WINDOW - 1)
+            points.append(Point(digest.name, results.value(key), has_passed))
+            drift = trends.drift([point.value for point in points])
+            past.series.append(Series(key.case, key.name, key.unit, points, drift))
+    return past
+
+
+def _last_results(table: Table, case_id: str) -> list[PastResult]:
+    newest_first = zip(reversed(table.rows), reversed(table.record(case_id)), strict=True)
+    results = (PastResult(row.run, changes.STATUS_OF[each]) for row, each in newest_first if each != changes.ABSENT)
+    return list(itertools.islice(results, _RESULTS_SHOWN))[::-1]

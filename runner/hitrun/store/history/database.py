@@ -1,0 +1,123 @@
+"""Opening the history file, which is SQLite. All that is done with it is one transaction."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sqlite3
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from hitrun.errors import UsageError
+from hitrun.files import shown
+
+Row = TypeVar("Row")
+
+FORMAT_VERSION = 1
+_APPLICATION_ID = int.from_bytes(b"hitr", "big")
+_WAIT_FOR_OTHERS = 120.0
+_TABLES = (
+    """CREATE TABLE runs (
+        number INTEGER PRIMARY KEY, id TEXT NOT NULL, started REAL NOT NULL, commit_id TEXT NOT NULL,
+        platform TEXT NOT NULL, variant TEXT NOT NULL, paths TEXT, size INTEGER NOT NULL)""",
+    # The runs that a merged run was made of, or else the run itself.
+    "CREATE TABLE sources (id TEXT PRIMARY KEY, run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE) WITHOUT ROWID",
+    """CREATE TABLE cases (
+        number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, test TEXT NOT NULL, is_fault INTEGER NOT NULL)""",
+    # Values from before `counts_since` are no basis for `within`.
+    """CREATE TABLE series (
+        number INTEGER PRIMARY KEY, case_id TEXT NOT NULL, name TEXT NOT NULL, unit TEXT NOT NULL,
+        counts_since REAL NOT NULL DEFAULT 0, UNIQUE (case_id, name, unit))""",
+    """CREATE TABLE results (
+        run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE, arch TEXT NOT NULL,
+        statuses BLOB NOT NULL, metrics BLOB NOT NULL, seconds BLOB NOT NULL, devices BLOB NOT NULL,
+        PRIMARY KEY (run, arch))""",
+)
+
+
+class HistoryError(UsageError):
+    def __init__(self, path: str, what: str) -> None:
+        super().__init__(f"the history file {shown(os.path.abspath(path))} {what}; it is left as it is")
+
+
+@contextlib.contextmanager
+def reading(path: str) -> Iterator[sqlite3.Connection]:
+    """A file that is absent or empty reads as one with no run."""
+    with _naming(path):
+        if os.path.lexists(path):
+            # Writable if it can be, so that SQLite can undo what a killed writer began.
+            with _connected(f"{Path(path).absolute().as_uri()}?mode=rw") as database:
+                database.execute("BEGIN")
+                if _has_tables(database, path):
+                    yield database
+                    return
+        with _connected("file::memory:") as database:
+            _create(database)
+            yield database
+
+
+@contextlib.contextmanager
+def writing(path: str, *, shrink: bool = False) -> Iterator[sqlite3.Connection]:
+    with _naming(path):
+        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+        with _connected(Path(path).absolute().as_uri()) as database:
+            database.execute("PRAGMA foreign_keys = ON")
+            database.execute("BEGIN IMMEDIATE")
+            if not _has_tables(database, path):
+                _create(database)
+            yield database
+            database.execute("COMMIT")
+            if shrink:
+                database.execute("VACUUM")
+
+
+def select(database: sqlite3.Connection, kind: type[Row], query: str, *arguments: object) -> list[Row]:
+    """SQLite does not hold a column to its type."""
+    return msgspec.convert(database.execute(query, arguments).fetchall(), list[kind])  # type: ignore[valid-type]
+
+
+def _connected(uri: str) -> contextlib.closing[sqlite3.Connection]:
+    return contextlib.closing(sqlite3.connect(uri, _WAIT_FOR_OTHERS, isolation_level=None, uri=True))
+
+
+@contextlib.contextmanager
+def _naming(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.OperationalError, OSError) as error:
+        raise HistoryError(path, f"cannot be used: {getattr(error, 'strerror', error)}") from None
+    except (sqlite3.Error, zlib.error, msgspec.MsgspecError, UnicodeError) as error:
+        raise HistoryError(path, f"is damaged: {error}") from None
+
+
+def _has_tables(database: sqlite3.Connection, path: str) -> bool:
+    application, version, check, tables = (
+        database.execute(query).fetchone()[0]
+        for query in (
+            "PRAGMA application_id",
+            "PRAGMA user_version",
+            "PRAGMA quick_check(1)",
+            "SELECT count(*) FROM sqlite_master",
+        )
+    )
+    # SQLite takes a file of one byte for an empty one.
+    if not (application or version or tables) and os.path.getsize(path) != 1:
+        return False
+    if application != _APPLICATION_ID:
+        raise HistoryError(path, "is not hitrun's")
+    if version != FORMAT_VERSION:
+        raise HistoryError(path, f"has format version {version}, which needs a newer hitrun")
+    if check != "ok":
+        raise HistoryError(path, f"is damaged: {check.splitlines()[-1]}")
+    return True
+
+
+def _create(database: sqlite3.Connection) -> None:
+    for statement in _TABLES:
+        database.execute(statement)
+    database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+    database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")

@@ -1,0 +1,92 @@
+"""The summary with which a run ends."""
+
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cmake_tools import configure, ctest
+from harness import shell
+from history_tools import night, steered
+from hitrun.report.causes import without_particulars
+
+FAULT = (
+    "seq 30; printf 'Memory access fault by GPU node-%s at 0x7f%x (pid %s) in /tmp/%s/k.cpp:%s\\n' "
+    "$ROCR_VISIBLE_DEVICES $((N * 1237)) $$ $(echo $N | tr 0-9 a-j) $N >&2; exit 1"
+)
+MANY = shell("copy", FAULT, matrix={"n": list(range(40))}, env={"N": "{{ n }}"})
+
+
+def headings(result):
+    return re.findall(r"^CAUSE of (\d+) failures", result.stdout, re.MULTILINE)
+
+
+def test_40_failures_of_one_cause_fit_in_a_screen(project):
+    project.spec(MANY, shell("good", "true", matrix={"n": list(range(40))}))
+    quiet = project.run("-q")
+    assert (quiet.code, quiet.stderr, headings(quiet)) == (1, "", ["40"])
+    assert len(quiet.stdout.splitlines()) <= 24, quiet
+    assert ("PASS" in quiet.stdout, "rerun:" in quiet.stdout) == (False, True)
+    usual = project.run().stdout.partition("CAUSE")[2]
+    assert (usual.count("rerun:"), len(set(re.findall(r"a::copy\[n=\d+\]", usual)))) == (1, 40)
+    assert project.run("-v").stdout.count("rerun:") == 40
+    assert project.run("-q", "-v").code == 2
+
+
+def test_other_causes_stay_apart_and_new_ones_come_first(project):
+    others = [shell(name, f"echo '{name}' >&2; exit 1", matrix={"n": [1, 2, 3]}) for name in ("error: a", "error: b")]
+    project.spec(MANY, *others, steered(project, "late", matrix={"n": [1, 2]}))
+    assert headings(night(project, "-q", scripts={"late": "true"})) == ["40", "3", "3"]
+    result = night(project, "-q", scripts={"late": "kill -SEGV $$"})
+    assert headings(result) == ["2", "40", "3", "3"]
+    assert "CAUSE of 2 failures, 2 new: exit_code: expected 0, actual signal SIGSEGV" in result.stdout
+
+
+@given(st.integers(0, 2**64), st.floats(), st.uuids(), st.integers(-999, 999))
+def test_numbers_and_addresses_make_no_other_cause(address, value, uuid, count):
+    said = f"error at {address:#x} on GPU-{uuid} (0000:{count % 256:02x}:00.0): got {value}, not {count} in k.cu:7"
+    assert without_particulars(said) == "error at # on GPU# (#): got #, not # in #"
+
+
+def test_repeats_give_pass_rates(project):
+    project.spec(shell("good", "true"), shell("once", f"mkdir {project.path}/made"), shell("skips", "exit 77"))
+    result = project.run("--repeat", 4)
+    assert "pass rates:\n  1/4 (25%)  a::once\n  4/4 (100%)  a::good\n" in result.stdout
+    assert "1/4 (25%)  a::once" in project.hitrun("merge", "hitrun-out", "--out", "merged", "-q").stdout
+
+
+@pytest.fixture
+def flaky(project):
+    project.spec(shell("t", f"rmdir {project.path}/made || ! mkdir {project.path}/made", retries=1), shell("u", "true"))
+    return project
+
+
+def test_fail_on_flaky(flaky):
+    assert flaky.run("--out", "lenient").code == 0
+    result = flaky.run("--fail-on-flaky")
+    assert (result.code, result.statuses) == (1, {"t": "flaky", "u": "passed", "flaky a::t": "error"})
+    assert result.junit.get("errors") == "1"
+    for words in (("lenient", "--fail-on-flaky"), ("hitrun-out",), ("hitrun-out", "--fail-on-flaky")):
+        merged = flaky.hitrun("merge", *words, "--out", "merged")
+        assert (merged.code, merged.statuses) == (1, result.statuses)
+    assert flaky.run("--last-failed").statuses == {"t": "flaky"}
+
+
+def test_fail_on_flaky_under_ctest(flaky):
+    configure(flaky, "--fail-on-flaky")
+    assert ctest(flaky) == (8, {"a::t": "Failed", "a::u": "Passed"})
+
+
+@pytest.mark.parametrize(
+    ("script", "keys", "said"),
+    [
+        ("test $ROCR_VISIBLE_DEVICES != 3", {}, "A card is at fault: the cross-check retired 0000:0e:00.0."),
+        ("test $N -ge 20", {}, "Most likely the code: cases failed on 4 devices"),
+        ("test $N != 7", {}, "Code or card is open: all that failed on a device failed on 0000:"),
+        ("false", {"gpus": 0}, "No card is involved"),
+    ],
+)
+def test_it_says_whether_the_code_or_a_card_is_at_fault(project, script, keys, said):
+    project.spec(shell("t", f"sleep 0.02; {script}", matrix={"n": list(range(40))}, env={"N": "{{ n }}"}, **keys))
+    assert said in project.run("-q").stdout

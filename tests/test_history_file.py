@@ -11,9 +11,10 @@ import pytest
 
 from harness import DATA, shell
 from history_tools import add_runs, changes, findings, night, run_count
+from hitrun.report.findings import lines
 from hitrun.store.history import database
 from hitrun.store.history import findings as finder
-from hitrun.store.history.table import Table, kinds
+from hitrun.store.history.table import every_table
 
 # It has changed the file itself by the time that it waits, as its cache is too small.
 HALF_DONE = """
@@ -84,11 +85,11 @@ def test_any_spoiled_byte_is_harmless_or_a_clear_error(tmp_path):
         (tmp_path / "h.db").write_bytes(spoiled)
         try:
             with database.reading(str(tmp_path / "h.db")) as stored:
-                tables = [Table(stored, kind, whole=True) for kind in kinds(stored)]
+                tables = every_table(stored)
         except database.HistoryError:
             errors += 1
             continue
-        assert all(finder.find(table, lambda _: True).runs for table in tables)
+        assert all(list(lines(finder.find(table, lambda _: True))) for table in tables)
     assert errors > 100
 
 

@@ -17,7 +17,7 @@ from hitrun.report.terminal import Terminal
 from hitrun.report.text import readable
 from hitrun.store.history import database, editing, findings
 from hitrun.store.history.digest import Digest
-from hitrun.store.history.table import Table, kinds
+from hitrun.store.history.table import Table, every_table
 from hitrun.store.parts import read_part
 from hitrun.store.results_file import ResultsFile
 from hitrun.words import counted
@@ -52,8 +52,7 @@ def history(options: HistoryOptions, terminal: Terminal) -> int:
                 terminal.say(f"hitrun: {line}")
         if not options.json:
             return EXIT_PASSED
-    with database.reading(options.file) as stored:
-        tables = [Table(stored, kind, whole=True) for kind in kinds(stored)]
+    tables = _read(options.file)
     if options.patterns and not any(is_chosen(case_id) for table in tables for case_id in table.cases):
         raise UsageError(f"nothing selected: no case in {options.file} matches")
     found = [findings.find(table, is_chosen) for table in tables]
@@ -65,6 +64,11 @@ def history(options: HistoryOptions, terminal: Terminal) -> int:
     return EXIT_PASSED
 
 
+def _read(file: str) -> list[Table]:
+    with database.reading(file) as stored:
+        return every_table(stored)
+
+
 def _digest(path: str) -> Digest:
     part = read_part(path) if os.path.isdir(path) else ResultsFile(path)
     if not part:
@@ -73,6 +77,7 @@ def _digest(path: str) -> Digest:
 
 
 def _edit(options: HistoryOptions, is_chosen: Callable[[str], bool]) -> Iterator[str]:
+    _read(options.file)  # So that a damaged file is left as it is.
     yield from _add(options.file, options.add)
     if options.reset_metrics:
         with database.writing(options.file) as stored:

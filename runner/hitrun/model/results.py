@@ -6,9 +6,9 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct, structs
+from msgspec import Meta, Struct, structs
 
 from hitrun import platforms
 from hitrun.errors import EXIT_ALL_SKIPPED, EXIT_FAILED, EXIT_PASSED
@@ -22,6 +22,7 @@ Status = Literal["passed", "flaky", "failed", "error", "skipped", "xfailed"]
 STATUSES: tuple[Status, ...] = ("passed", "flaky", "failed", "error", "skipped", "xfailed")
 FAILING: tuple[Status, ...] = ("failed", "error")
 Change = Literal["new_failure", "known_failure", "fixed", "newly_skipped"]
+Moment = Annotated[float, Meta(ge=0, lt=1e11)]  # Seconds since the epoch, that a calendar can show.
 # Results that belong to no test come after those that do.
 BUILD_ORDER = 1 << 29
 _PROBLEM_ORDER = 1 << 30
@@ -142,7 +143,7 @@ class RunInfo(Struct):
     platform: str
     simulated: str = ""  # What `--sim` was given; empty on hardware.
     hosts: list[Host] = []
-    started: float = 0.0
+    started: Moment = 0.0
     duration: float = 0.0
     shard: Shard | None = None
     by_node: bool = False

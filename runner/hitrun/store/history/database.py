@@ -100,7 +100,7 @@ def _has_tables(database: sqlite3.Connection, path: str) -> bool:
         for query in (
             "PRAGMA application_id",
             "PRAGMA user_version",
-            "PRAGMA quick_check(1)",
+            "PRAGMA integrity_check(1)",
             "SELECT count(*) FROM sqlite_master",
         )
     )

@@ -14,7 +14,7 @@ from hitrun.judge.metrics import FEWEST_RUNS
 from hitrun.store.history.database import select
 from hitrun.store.history.digest import Digest, Results
 from hitrun.store.history.packing import pack_letters, pack_numbers
-from hitrun.store.history.table import StoredSeries, Table, kinds, runs_made_of
+from hitrun.store.history.table import StoredSeries, Table, every_table, runs_made_of
 from hitrun.store.merge import MIXED_PLATFORMS
 
 
@@ -75,8 +75,8 @@ def _packed(database: sqlite3.Connection, results: Results) -> tuple[bytes, ...]
 def prune(database: sqlite3.Connection, count: int) -> int:
     """Keeps so many runs of each kind, and those that the next run needs. Gives how many went."""
     kept: set[int] = set()
-    for kind in kinds(database):
-        kept |= _needed(Table(database, kind), count)
+    for table in every_table(database):
+        kept |= _needed(table, count)
     others = [row for row in database.execute("SELECT number FROM runs") if row[0] not in kept]
     database.executemany("DELETE FROM runs WHERE number = ?", others)
     return len(others)

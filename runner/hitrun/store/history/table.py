@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from hitrun.judge import changes
 from hitrun.model.past import Point, RunName
+from hitrun.model.results import Moment
 from hitrun.store.history.database import select
 from hitrun.store.history.digest import DeviceUse, Kind, SeriesKey
 from hitrun.store.history.packing import unpack_letters, unpack_numbers
@@ -27,7 +28,7 @@ class Row(Struct, frozen=True):
 class _StoredRun(Struct, frozen=True, array_like=True):
     number: int
     id: str
-    started: float
+    started: Moment
     commit: str
     paths: str | None
     statuses: bytes
@@ -65,7 +66,7 @@ def _width(numbered: Collection[StoredCase] | Collection[StoredSeries]) -> int:
     return len(numbered) + 1
 
 
-def kinds(database: sqlite3.Connection) -> list[Kind]:
+def _kinds(database: sqlite3.Connection) -> list[Kind]:
     """Runs that needed no device are a kind of their own only where there are no others."""
     query = "SELECT DISTINCT platform, variant, arch FROM results JOIN runs ON run = number"
     every = [Kind(*row) for row in select(database, tuple[str, str, str], query)]
@@ -139,3 +140,7 @@ class Table:
         """Of its passes, oldest first."""
         newest_first = itertools.filterfalse(math.isnan, reversed(self._seconds[case.number :: self._width]))
         return list(itertools.islice(newest_first, count))[::-1]
+
+
+def every_table(database: sqlite3.Connection) -> list[Table]:
+    return [Table(database, kind, whole=True) for kind in _kinds(database)]

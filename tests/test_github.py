@@ -124,7 +124,7 @@ def test_a_flaky_case_is_a_warning_unless_it_fails_the_run(project, summary):
     project.spec(shell("t", f"rm {project.path}/mark || ! touch {project.path}/mark", retries=1))
     warning, _ = commands_in(project.run().text)
     assert (warning.name, warning.title, warning.place) == ("warning", "Flaky: a::t", "specs/a.yaml:3")
-    assert [each.title for each in errors_of(project.run("--fail-on-flaky"))] == ["a::t"]
+    assert [each.title for each in errors_of(project.run("--fail-on-flaky"))] == ["hitrun::flaky a::t"]
     assert heading(summary)[0] == RED
 
 

@@ -92,6 +92,14 @@ def test_faults_and_refusals_pass_none_on(project):
         assert (result.code, forged_in(result.stderr), result.stdout) == (2, [], "")
 
 
+def test_the_history_passes_none_on(project):
+    project.spec(shell(OLD, "false"))
+    project.run("--history", "history.db")
+    for words in ([], ["--json"]):
+        assert forged_in(project.hitrun("history", "history.db", *words).stdout) == []
+    assert forged_in(project.hitrun("history", "history.db", "--json", "--add", f"absent {OLD}").stderr) == []
+
+
 def test_json_means_the_same(project):
     hostile(project)
     words = ["list", "specs", "--json", *project.on_simulator()]
@@ -126,7 +134,9 @@ def test_a_terminal_gets_plain_lines(project):
 @pytest.mark.parametrize("option", ["--output-on-failure", "-V"])
 def test_under_ctest_only_the_report_writes_a_summary(project, summary, option):
     project.write("specs/said", FORGED.encode())
-    project.spec({"name": "t", "run": "cat", "stdin": "said", "expect": {"stdout": f"absent {OLD}"}}, shell("u", "true"))
+    project.spec(
+        {"name": "t", "run": "cat", "stdin": "said", "expect": {"stdout": f"absent {OLD}"}}, shell("u", "true")
+    )
     configure(project)
     done = project.tool("sh", "-c", f"cd b && ctest {option}")
     assert forged_in(done.stdout + done.stderr) == []

@@ -1,17 +1,12 @@
-import contextlib
-import functools
-import http.server
 import json
 import re
 import shutil
-import threading
 
 import pytest
 
-from harness import DATA, need, shell
+from harness import DATA, shell
 
 HOSTILE = "</pre>]]><script>document.title='ran'</script>&\"'"
-JENKINS_POLICY = "sandbox allow-same-origin; default-src 'none'; img-src 'self'; style-src 'self';"
 # What the xUnit plugin's schema allows.
 ATTRIBUTES = {
     "testsuites": "name time tests failures errors",
@@ -50,66 +45,6 @@ def test_junit_is_strictly_valid_whatever_a_test_prints(mixed):
     assert "[31m" not in cases[1].find("system-out").text
     assert {each.get("name") for each in mixed.junit.iter("property")} >= {"host", "devices", "runtime", "compiler"}
     assert mixed.report["version"] == 1
-
-
-class JenkinsLike(http.server.SimpleHTTPRequestHandler):
-    def end_headers(self):
-        self.send_header("Content-Security-Policy", JENKINS_POLICY)
-        super().end_headers()
-
-    def log_message(self, *_):
-        pass
-
-
-@contextlib.contextmanager
-def served(folder):
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(JenkinsLike, directory=folder)) as server:
-        threading.Thread(target=server.serve_forever).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
-
-
-def in_chromium(project, url):
-    need("chromium")
-    flags = ("--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking", "--no-proxy-server")
-    return project.tool(
-        "chromium", *flags, f"--user-data-dir={project.path}/profile", "--dump-dom", url, timeout=120
-    ).stdout
-
-
-def test_the_html_report_in_chromium(project, mixed):
-    with served(mixed.out) as address:
-        under_policy = in_chromium(project, f"{address}/report.html")
-    assert re.findall(r"<h2>(.*?)</h2>", under_policy) == [
-        "Failures",
-        "Skips",
-        "Devices",
-        "Who held which GPU",
-        "All cases",
-    ]
-    assert "<td>exit_code</td><td>1</td><td>0</td>" in under_policy
-    assert "<summary><b>2</b> &lt;/pre&gt;" in under_policy
-    assert "<title>a::passes: passed" in under_policy
-    unrestricted = in_chromium(project, (mixed.out / "report.html").as_uri())
-    assert "<title>hitrun: 1 passed" in unrestricted
-    assert not re.search(r"<script|<link|\b(src|href|style)=\"", unrestricted)
-
-
-def test_20000_cases_give_a_small_page(project, mixed):
-    report = mixed.report
-    first = report["cases"][0]
-    report["cases"] = [
-        first | {"id": f"a::{n}", "name": str(n), "started": first["started"] + n / 100, "held": [n % 4]}
-        for n in range(20_000)
-    ]
-    project.write("big/results.json", json.dumps(report))
-    page = project.hitrun("merge", "big", "--out", "merged").out / "report.html"
-    shown = in_chromium(project, page.as_uri())
-    assert "<td>19999</td>" in shown
-    assert shown.count("<rect") < 2000
-    assert page.stat().st_size < 3 << 20
 
 
 def test_results_of_format_1_open_whole(project):

@@ -1,0 +1,122 @@
+"""What the page shows of a run, and how much of it. Results stay on disk until a template comes to them."""
+
+from __future__ import annotations
+
+import heapq
+import os
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from urllib.parse import quote
+
+from msgspec import Struct
+
+from hitrun.model.past import Past
+from hitrun.model.results import CaseResult, Entry, Report, count_statuses
+from hitrun.report import nodes, text
+from hitrun.report.page.cards import Cards
+from hitrun.report.page.excerpts import Room
+from hitrun.report.page.plots import plot
+from hitrun.report.page.timeline import Timeline
+from hitrun.report.triage import triage
+
+_MOST_CAUSES = 200
+_MOST_FAILURES = 1000  # Besides the first of each cause.
+_MOST_STRIPS = 300
+_MOST_TRIES = 200
+_MOST_PLOTS = 60
+_SLOWEST = 10
+
+
+class Section(Struct, frozen=True):
+    name: str  # Of its template and its anchor.
+    title: str
+    count: int | None = None
+
+
+class Page:
+    def __init__(self, report: Report, folder: str) -> None:
+        self._report = report
+        self._folder = folder
+        self.triage = triage(report)
+        self.verdict = text.verdict(report)
+        self.past = report.past or Past(runs=0)
+        self.newly_skipped = sum(map(len, self.triage.newly_skipped.values()))
+        self.lost = len(self.triage.vanished) + self.newly_skipped
+        self.failures = sum(len(cause.failures) for cause in self.triage.causes)
+        self.disagreements = nodes.disagreements(report)
+        self.room_for_failures, self.room_for_passes = Room(4 << 20), Room(1 << 20)
+
+        drifting_first = sorted(self.past.series, key=lambda series: not series.drift)
+        self.plots = [plot(series) for series in drifting_first[:_MOST_PLOTS]]
+        slowest = heapq.nlargest(_SLOWEST, report.entries, key=lambda entry: entry.duration)
+        self.slowest = [report.read(entry) for entry in slowest if entry.duration > 0]
+
+        # Each cause has its first failure, and as many more as there is room for.
+        self.causes = []
+        room = _MOST_FAILURES
+        for cause in self.triage.causes[:_MOST_CAUSES]:
+            shown = cause.failures[: 1 + room]
+            room -= len(shown) - 1
+            self.causes.append((cause, shown))
+        ids = [failure.id for _, shown in self.causes for failure in shown]
+        self.anchors = {case_id: f"failure-{number}" for number, case_id in enumerate(ids, 1)}
+        self.with_strips = set(ids[:_MOST_STRIPS])
+
+        self.timeline, self.cards = Timeline(), Cards(report.run)
+        self.skips: dict[str, list[str]] = {}
+        self.expected_failures: dict[str, list[str]] = {}
+        self.failed_tries = 0
+        self._retried: list[Entry] = []
+        for entry in report.entries:
+            self._survey(entry)
+
+    def _survey(self, entry: Entry) -> None:
+        case = self._report.read(entry)
+        for attempt in (*case.tries, case):
+            self.timeline.add(case.host, attempt)
+            self.cards.add(case.host, attempt)
+        if case.status == "skipped":
+            self.skips.setdefault(case.message, []).append(case.id)
+        elif case.status == "xfailed":
+            self.expected_failures.setdefault(case.message, []).append(case.id)
+        elif case.tries and not case.fails:
+            self.failed_tries += len(case.tries)
+            self._retried.append(entry)
+
+    def sections(self) -> list[Section]:
+        """Those that have something to show."""
+        report, found = self._report, self.triage
+        not_run = sum(map(len, found.not_run.values()))
+        skips = report.summary["skipped"] + report.summary["xfailed"]
+        every: list[tuple[object, Section]] = [
+            (self.lost, Section("lost", "Lost coverage", self.lost)),
+            (self.failures, Section("failures", "Failures", self.failures)),
+            (not_run, Section("not_run", "Did not run", not_run)),
+            (self.disagreements, Section("nodes", "Where nodes disagree")),
+            (self.failed_tries, Section("tries", "Failed tries", self.failed_tries)),
+            (found.pass_rates, Section("pass_rates", "Pass rates")),
+            (found.fixed, Section("fixed", "Fixed", len(found.fixed))),
+            (self.timeline.devices, Section("timeline", "Timeline")),
+            (self.cards, Section("health", "Health")),
+            (self.slowest, Section("slowest", "Slowest")),
+            (self.plots, Section("metrics", "Metrics", len(self.past.series))),
+            (skips, Section("skips", "Skips", skips)),
+            (True, Section("run", "Run and devices")),
+            (report.entries, Section("cases", "All cases", len(report.entries))),
+        ]
+        return [section for content, section in every if content]
+
+    def tries(self) -> Iterator[CaseResult]:
+        """The failed ones of cases that then passed."""
+        return islice((each for entry in self._retried for each in self._report.read(entry).tries), _MOST_TRIES)
+
+    def specs(self) -> Iterator[tuple[str, str, Iterable[CaseResult]]]:
+        """Each with its tally and its cases."""
+        for spec, entries in self._report.by_spec().items():
+            yield spec, text.tally(count_statuses(entries)), map(self._report.read, entries)
+
+    def log_link(self, case: CaseResult) -> str:
+        """Empty if there is no such file. Quoting leaves no colon, so the link can have no scheme."""
+        if not case.log or not os.path.isfile(case.log):
+            return ""
+        return quote(os.fsencode(os.path.relpath(case.log, self._folder)))

@@ -43,6 +43,7 @@ class Page:
         self.newly_skipped = sum(map(len, self.triage.newly_skipped.values()))
         self.lost = len(self.triage.vanished) + self.newly_skipped
         self.failures = sum(len(cause.failures) for cause in self.triage.causes)
+        self.suspects_a_card = bool(self.triage.blame and self.triage.blame.on in ("card", "suspect"))
         self.disagreements = nodes.disagreements(report)
         self.room_for_failures, self.room_for_passes = Room(4 << 20), Room(1 << 20)
 
@@ -106,9 +107,10 @@ class Page:
         ]
         return [section for content, section in every if content]
 
-    def tries(self) -> Iterator[CaseResult]:
-        """The failed ones of cases that then passed."""
-        return islice((each for entry in self._retried for each in self._report.read(entry).tries), _MOST_TRIES)
+    def tries(self) -> Iterator[tuple[CaseResult, str]]:
+        """The failed ones of cases that then passed, each with its case's status."""
+        cases = map(self._report.read, self._retried)
+        return islice(((attempt, case.status) for case in cases for attempt in case.tries), _MOST_TRIES)
 
     def specs(self) -> Iterator[tuple[str, str, Iterable[CaseResult]]]:
         """Each with its tally and its cases."""

@@ -21,7 +21,7 @@ from hitrun.words import counted
 
 _FOLDER = os.path.join(os.path.dirname(__file__), "templates")
 _LONG_WORD = lazy_regex(r"[^\s-]{30,}")
-_PART_OF_A_WORD = lazy_regex(r"[^/:,_]{0,30}[/:,_]+|.{1,30}")
+_PART_OF_A_WORD = lazy_regex(r".{1,20}$|.{4,19}[/:,_]|.{20}")
 
 
 class _Cache(jinja2.FileSystemBytecodeCache):

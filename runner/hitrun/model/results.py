@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct, structs
+from msgspec import Meta, Struct, structs
 
 from hitrun import platforms
 from hitrun.errors import EXIT_ALL_SKIPPED, EXIT_FAILED, EXIT_PASSED
@@ -20,6 +22,7 @@ Status = Literal["passed", "flaky", "failed", "error", "skipped", "xfailed"]
 STATUSES: tuple[Status, ...] = ("passed", "flaky", "failed", "error", "skipped", "xfailed")
 FAILING: tuple[Status, ...] = ("failed", "error")
 Change = Literal["new_failure", "known_failure", "fixed", "newly_skipped"]
+Moment = Annotated[float, Meta(ge=0, lt=1e11)]  # Seconds since the epoch, that a calendar can show.
 # Results that belong to no test come after those that do.
 BUILD_ORDER = 1 << 29
 _PROBLEM_ORDER = 1 << 30
@@ -140,7 +143,7 @@ class RunInfo(Struct):
     platform: str
     simulated: str = ""  # What `--sim` was given; empty on hardware.
     hosts: list[Host] = []
-    started: float = 0.0
+    started: Moment = 0.0
     duration: float = 0.0
     shard: Shard | None = None
     by_node: bool = False
@@ -191,6 +194,11 @@ class Report:
         """All of them, or those with one of these statuses."""
         return (self.read(entry) for entry in self.entries if not statuses or entry.status in statuses)
 
+    def extend(self, errors: Iterable[CaseResult]) -> None:
+        """With errors that belong to no test."""
+        self.entries += list(errors)
+        self.summary = count_statuses(self.entries)
+
     @property
     def exit_code(self) -> int:
         return exit_code_for(self.summary, self.cases("passed", "flaky", "xfailed"))
@@ -200,6 +208,10 @@ class Report:
         for entry in self.entries:
             groups.setdefault(entry.spec, []).append(entry)
         return groups
+
+
+def new_run_id(started: float, unique: str = "") -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(started))}-{unique[:8] or os.urandom(4).hex()}"
 
 
 def used_devices(inventory: Inventory, ordinals: Iterable[int]) -> tuple[UsedDevice, ...]:

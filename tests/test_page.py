@@ -178,14 +178,14 @@ def test_the_first_screen_says_what_is_new(project, nightly):
     assert (seen["listed"][0], len(seen["listed"]), seen["opened"]) == ("✕ failed a::breaks NEW log", 6, 0)
     strips = re.findall(r'aria-label="Earlier results: ([^"]*)"', part(nightly, "failures"))
     assert strips == ["passed"] + ["failed"] * 40
-    assert "Most likely the code" in words(nightly, "blame")
+    assert sum(map(int, re.findall(r"GPU \d (\d+) failed", words(nightly, "blame")))) == 41
     assert "b::heals" in words(nightly, "fixed")
 
 
 def test_search_and_filter(project, nightly):
     question = """
       const seen = {};
-      const state = () => [texts(".failure > summary b"), texts("#cases td:first-child"), texts("main li")];
+      const state = () => [texts(".failure > summary > b"), texts("#cases td:first-child"), texts("main li")];
       const before = page.body.innerText;
       await enter("input", "a::OLD[n=39]");
       seen.id = state();

@@ -88,13 +88,13 @@ class Recorder:
                 self._failed_devices = FailedDevices(self._suite.backend, self._host.inventory, self._watcher)
             self._failed_devices.name(result)
 
-    def _start_watcher(self, suite: LoadedSuite) -> None:
+    def start_watcher(self, platform: str) -> None:
         """Before the probe, so that it listens by the time of the first test. The run can do without it."""
-        if not suite.backend.simulated and suite.needs_a_device and not os.environ.get(NO_WATCH_VARIABLE):
+        if not os.environ.get(NO_WATCH_VARIABLE):
             from hitrun.machine.watcher import Watcher
 
             with contextlib.suppress(OSError):
-                self._watcher = Watcher(suite.backend.platform)
+                self._watcher = Watcher(platform)
 
     def _expect(self, cases: Iterable[Case]) -> None:
         """From here on, these are errors until their results come."""
@@ -103,7 +103,9 @@ class Recorder:
 
     def loaded(self, suite: LoadedSuite, supervisor: Supervisor) -> None:
         self._suite = suite
-        self._start_watcher(suite)
+        if self._watcher and not suite.needs_a_device:
+            self._watcher.kill()
+            self._watcher = None
         if not suite.options.output.part:
             self._commit = origin.Commit(suite.options.selection, supervisor)
         self.run.paths = origin.whole_paths(suite)

@@ -13,7 +13,8 @@ from hitrun.commands import endings, steps
 from hitrun.commands.destination import Destination
 from hitrun.commands.loading import Earlier, LoadedSuite, load_suite
 from hitrun.commands.recorder import Recorder
-from hitrun.machine.machine import Machine
+from hitrun.machine.early_probe import EarlyProbe
+from hitrun.machine.machine import Devices, Machine
 from hitrun.model.options import Options
 from hitrun.model.remembered import Remembered
 from hitrun.process.supervisor import Supervisor
@@ -55,13 +56,16 @@ def _run_here(
         recorder = Recorder(options, journal, terminal)
         watching = examiner.noting_a_sick_runtime(recorder) if examiner else contextlib.nullcontext()
         with recorder.noting_the_ending(supervisor), watching:
-            suite = load_suite(options, earlier, steps.device_counter(options, supervisor, recorder))
+            early = EarlyProbe(options, supervisor)
+            count_devices = steps.device_counter(options, supervisor, recorder)
+            suite = load_suite(options, earlier, count_devices, partial(steps.start_early, early, recorder))
             suite.check_history_is_given()
             recorder.loaded(suite, supervisor)
             # Most of a short run is Python's imports and the probes, so the two overlap.
             supervisor.idle_work += [partial(importlib.import_module, "hitrun.execute.assembly"), destination.prepare]
             with Machine(suite.backend, options.machine, options.build, supervisor, recorder) as machine:
-                _plan_and_execute(suite, machine, destination.folder, recorder)
+                devices = machine.find_devices(early, are_needed=suite.needs_a_device)
+                _plan_and_execute(suite, machine, devices, destination.folder, recorder)
                 built = machine.built_ids()
         report = recorder.report()
         if examiner:
@@ -70,8 +74,9 @@ def _run_here(
         return endings.exit_code(report, supervisor)
 
 
-def _plan_and_execute(suite: LoadedSuite, machine: Machine, folder: OutputFolder, recorder: Recorder) -> None:
-    devices = machine.find_devices(are_needed=suite.needs_a_device)
+def _plan_and_execute(
+    suite: LoadedSuite, machine: Machine, devices: Devices, folder: OutputFolder, recorder: Recorder
+) -> None:
     from hitrun.execute.assembly import execute
 
     plan = steps.make_plan(suite, machine, devices)

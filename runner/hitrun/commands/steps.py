@@ -10,8 +10,10 @@ from hitrun.build.toolchain import ToolNames
 from hitrun.commands import conclusion
 from hitrun.commands.destination import Destination
 from hitrun.commands.loading import Earlier, LoadedSuite, recall
+from hitrun.commands.recorder import Recorder
 from hitrun.errors import EXIT_PASSED, UsageError
 from hitrun.machine.backend import Backend
+from hitrun.machine.early_probe import EarlyProbe
 from hitrun.machine.machine import Devices, Machine
 from hitrun.model.events import Emit
 from hitrun.model.options import Options, SelectionOptions
@@ -59,6 +61,13 @@ def explaining_absence(options: SelectionOptions, earlier: Earlier, destination:
         ):
             raise UsageError("\n".join(["nothing selected:", *notes])) from None
         raise
+
+
+def start_early(probe: EarlyProbe, recorder: Recorder, backend: Backend) -> None:
+    """What takes long on hardware goes on while the specs are read."""
+    if not (backend.simulated or backend.is_bare_host):
+        recorder.start_watcher(backend.platform)
+        probe.start(backend)
 
 
 def device_counter(options: Options, supervisor: Supervisor, emit: Emit) -> Callable[[Backend], int]:

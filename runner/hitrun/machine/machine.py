@@ -19,6 +19,7 @@ from hitrun.errors import MachineError
 from hitrun.files import STATE_DIR, digest, shown, write_atomically
 from hitrun.machine import detection, display
 from hitrun.machine.backend import Backend
+from hitrun.machine.early_probe import EarlyProbe
 from hitrun.machine.environment import Environments
 from hitrun.machine.probe import HIP_PYTHON_COMMAND, Probe, ctest_devices, probe_timeout
 from hitrun.model.events import Emit
@@ -138,29 +139,30 @@ class Machine:
         lacking = f"this machine has no driver for {self.backend.platform}"
         return f"\nThere is no device either: {lacking}. {detection.SIM_HINT}"
 
-    def probe(self, visibility: Mapping[str, str]) -> Inventory:
+    def probe(self, visibility: Mapping[str, str], early: EarlyProbe | None = None) -> Inventory:
         command = self.probe_command
         environment, _ = self.environments.make(Body(), (), visibility)
-        probe = Probe.start(self.supervisor, command, environment, probe_timeout(self._options.timeout))
+        probe = early.take(command, environment) if early else None
+        probe = probe or Probe.start(self.supervisor, command, environment, probe_timeout(self._options.timeout))
         self.supervisor.wait_for(probe.process)
         try:
             return probe.inventory()
         except MachineError as error:
             raise MachineError(f"{error}{self._driver_hint()}") from None
 
-    def find_devices(self, *, are_needed: bool = True) -> Devices:
+    def find_devices(self, early: EarlyProbe | None = None, *, are_needed: bool = True) -> Devices:
         """A run that needs none goes on with none, if they cannot be found."""
         if are_needed or self._options.min_devices:
-            return self._find_devices()
+            return self._find_devices(early)
         if not self.backend.is_bare_host:
             with contextlib.suppress(MachineError):
-                return self._find_devices()
+                return self._find_devices(early)
         platform = self.backend.platform
         return Devices(Inventory(platform), DeviceSpace(platform, (), (), False), bool(self.backend.simulated))
 
-    def _find_devices(self) -> Devices:
+    def _find_devices(self, early: EarlyProbe | None) -> Devices:
         inherited = masks.to_inherit(self.backend.platform, os.environ)
-        inventory = self.probe(inherited)
+        inventory = self.probe(inherited, early)
         require_a_device(inventory, inherited, simulated=bool(self.backend.simulated))
         try:
             space = DeviceSpace.inherited(self.backend.platform, inherited, inventory.devices, self.probe)

@@ -16,6 +16,7 @@ from batches import kernel_cases, many_kernel_cases, short_cases, uneven_batches
 from health import watcher
 from history import long_history
 from measuring import HITRUN, LIT, compare, results, run, show, write, write_spec
+from page import page
 
 SIM = ["--sim", "mi300x:8"]
 TRUE = shutil.which("true")
@@ -217,6 +218,7 @@ _ALL = (
     failing_output,
     flood,
     long_history,
+    page,
     packing,
     builds,
     attribute_checks,
@@ -225,6 +227,7 @@ _BATCHES = (short_cases, uneven_batches, kernel_cases, many_kernel_cases)
 BENCHMARKS = {each.__name__: each for each in (*_ALL, *_BATCHES)}
 ABSENT = {
     "watcher": not shutil.which("nvcc") and "nvcc",
+    "page": not shutil.which("chromium") and "chromium",
     "builds": not shutil.which("hipcc") and "hipcc",
     **dict.fromkeys(
         ["attribute_checks", "kernel_cases", "many_kernel_cases"],

@@ -200,3 +200,14 @@ def test_another_ctest_folder_is_one_test_and_the_own_folder_is_refused(project)
     done = project.tool("ctest", "--test-dir", "b")
     assert done.returncode != 0
     assert "a.yaml:5:13: this folder has the tests of hitrun_discover_tests" in done.stderr
+
+
+@pytest.mark.parametrize(("words", "code"), [((), 0), (("--fail-on-flaky",), 8)])
+def test_a_pass_on_ctests_own_retry_is_flaky(project, words, code):
+    project.spec(shell("t", f"! mkdir {project.path}/once"))
+    configure(project, *words)
+    assert ctest(project, "--repeat", "until-pass:2") == (code, {"a::t": "Passed"})
+    case = merged(project)[0]
+    assert (case["status"], len(case["tries"])) == ("flaky", 1)
+    assert ctest(project)[0] == 0
+    assert merged(project)[0]["status"] == "passed"

@@ -233,6 +233,7 @@ def test_quick_names_the_user_s_tests_that_it_leaves_out(project):
     project.spec(shell("runs", "false"), {"name": "calls", "call": "hipFree(0)"}, shell("off", "false", tags="off"))
     result = diagnose(project, "--quick", "specs", "--skip-tag", "off")
     assert (result.code, result.verdict.endswith(", a::runs, a::calls")) == (0, True), result
+    assert "diagnose did not check: memory, copies and arithmetic" in (result.out / "report.html").read_text()
 
 
 def test_a_slow_device_is_found_though_a_reading_is_lacking(project):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cmake_tools import configure, ctest, merged
-from harness import DATA, need, shell
+from harness import DATA, need, shell, wait_until
 from history_tools import add_runs, changes, findings, measured, night, run_count, steer, steered
 from hitrun.judge import changes as judge
 from hitrun.judge import trends
@@ -226,3 +226,72 @@ def test_a_drift_has_the_direction_of_its_ends(values):
     there, back = trends.drift(values), trends.drift(values[:1] * len(values))
     assert back is None
     assert there is None or (there.now > there.before) == (values[-1] > values[0])
+
+
+class TestShardsThatRunAgain:
+    @pytest.fixture(autouse=True)
+    def _one_green_night(self, project):
+        project.spec(steered(project, "a"), steered(project, "b"))
+        night(project, scripts={"a": "true", "b": "true"})
+
+    def shard(self, project, index, script, *words):
+        steer(project, a=script, b=script)
+        project.run("--shard", f"{index}/2", "--out", f"s{index}", *words)
+
+    def merge(self, project):
+        return project.hitrun("merge", "s1", "s2", "--history", "h.db")
+
+    def test_before_the_merge_its_first_try_is_not_the_last_word(self, project):
+        for index, script in ((1, "true"), (2, "false"), (2, "true")):
+            self.shard(project, index, script, "--history", "h.db")
+        assert self.merge(project).code == 0
+        assert findings(project)[0]["failing"] == []
+
+    def test_before_the_merge_its_first_try_hides_no_news(self, project):
+        for index, script in ((2, "exit 77"), (1, "true"), (2, "exit 77")):
+            self.shard(project, index, script, "--history", "h.db")
+        assert list(changes(self.merge(project)).values()) == ["newly_skipped"]
+
+    def test_after_a_merge_the_second_merge_is_added_too_and_once(self, project):
+        self.shard(project, 1, "true")
+        self.shard(project, 2, "false")
+        self.merge(project)
+        self.shard(project, 2, "true")
+        self.merge(project)
+        assert "it is there already" in self.merge(project).stdout
+        assert (run_count(project), findings(project)[0]["failing"]) == (3, [])
+
+
+@pytest.mark.parametrize(
+    ("script", "words", "keys"), [("exit 77", ["--fail-on-skip"], {}), ("true", [], {"xfail": "a bug"})]
+)
+def test_a_skip_or_pass_that_counted_as_a_failure_makes_no_failure_known(project, script, words, keys):
+    project.spec(steered(project, "t", **keys))
+    assert night(project, *words, scripts={"t": script}).statuses == {"t": "failed"}
+    project.spec(steered(project, "t"))
+    assert changes(night(project, scripts={"t": "false"})) == {"t": "new_failure"}
+
+
+def test_cases_that_went_while_their_program_was_broken_have_vanished(project):
+    def vanished(*names):
+        project.write("b/CTestTestfile.cmake", "\n".join(names))
+        result = project.hitrun("--ctest", "b", "--sim", "mi300x:4", "--history", "h.db")
+        return result.report["run"]["vanished"]
+
+    need("ctest")
+    vanished("add_test(a true)", "add_test(b true)")
+    assert vanished("broken(") == ["ctest::a", "ctest::b"]
+    assert vanished("broken(") == []
+    assert vanished("add_test(a true)") == ["ctest::b"]
+
+
+def test_a_case_whose_repeats_were_cut_short_is_not_fixed(project):
+    project.spec(steered(project, "t"))
+    night(project, scripts={"t": "false"})
+    steer(project, t=f"mkdir {project.path}/once || {{ touch {project.path}/hangs; sleep 600; }}")
+    process = project.start_run("--history", "h.db", "--repeat", 3, "-j", 1)
+    wait_until((project.path / "hangs").exists)
+    process.terminate()
+    result = project.finish(process)
+    assert (changes(result), "1/2 (50%)" in result.stdout) == ({}, True)
+    assert [each["id"] for each in findings(project)[0]["failing"]] == ["a::t"]

@@ -100,3 +100,27 @@ def test_a_metric_records_the_value_that_failed_it(project, said, bounds, record
     project.spec(shell("t", f"printf 'bw %s\\n' {said}", expect={"metrics": {"bw": BANDWIDTH | bounds}}))
     case = project.run().cases["t"]
     assert (case["status"], case.get("metrics", {}).get("bw", {}).get("value")) == ("failed", recorded)
+
+
+def test_pruning_keeps_the_passes_of_a_case_that_now_dies_before_it_prints(project):
+    prepare(project, [1000] * 5)
+    assert [night(project, scripts={"t": "false"}).code for _ in range(2)] == [1, 1]
+    project.hitrun("history", "h.db", "--keep", 1)
+    assert measure(project, 100).statuses == {"t": "failed"}
+
+
+def test_a_folder_that_cannot_be_entered_is_not_an_empty_history(project):
+    prepare(project, [1000] * 5)
+    (project.path / "loop").symlink_to("loop")  # Modes would not stop root.
+    assert project.run("--history", "loop/h.db").statuses == {"t": "error"}
+
+
+def test_every_report_says_when_it_was_not_checked(project):
+    prepare(project, [1000])
+    summary = project.write("summary.md", "")
+    result = night(
+        project, scripts={"t": "echo bw 10"}, env={"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": str(summary)}
+    )
+    assert (result.code, "::warning title=Too few earlier passes" in result.stdout) == (0, True)
+    assert summary.read_text().lstrip().startswith("<h3>\N{WARNING SIGN}")
+    assert "UNCHECKED" in (result.out / "report.html").read_text()

@@ -107,7 +107,7 @@ def _ctest(parser: argparse.ArgumentParser, *, takes_folder: bool) -> None:
     add("--ctest-config", metavar="NAME", type=values.filled, help="the configuration, such as Release")
 
 
-def _what(parser: argparse.ArgumentParser, *, needs_path: bool) -> None:
+def _what(parser: argparse.ArgumentParser, *, needs_path: bool, takes_last_failed: bool) -> None:
     parser.add_argument(
         "paths",
         metavar="PATH",
@@ -127,11 +127,8 @@ def _what(parser: argparse.ArgumentParser, *, needs_path: bool) -> None:
     add("--only", metavar="ID", action="append", help="the test or case with this id")
     add("--tag", dest="tags", metavar="TAG", action="append", help="tests and cases with this tag")
     add("--skip-tag", dest="skip_tags", metavar="TAG", action="append", help="leave out those with this tag")
-    add(
-        "--last-failed",
-        action="store_true",
-        help="the cases that failed in the output folder, and have not passed since",
-    )
+    last_failed = "the cases that failed in the output folder, and have not passed since"
+    add("--last-failed", action="store_true", help=last_failed if takes_last_failed else argparse.SUPPRESS)
     add("--shard", metavar="I/N", type=values.shard, help="the Ith of N shards, from 1")
     add("--timings", metavar="FILE", help="an earlier results.json, to balance shards by time")
 
@@ -262,7 +259,7 @@ def parser_for(command: str) -> argparse.ArgumentParser:
     if command in ("run", "diagnose", "build", "list", "ctest"):
         parser.usage = f"%(prog)s {'[PATH...]' if command == 'diagnose' else 'PATH...'} [OPTION...]"
         _where(parser)
-        _what(parser, needs_path=command in ("build", "ctest"))
+        _what(parser, needs_path=command in ("build", "ctest"), takes_last_failed=command != "diagnose")
         if command != "build":
             _ctest(parser, takes_folder=command != "ctest")
         if command in ("run", "diagnose", "ctest"):

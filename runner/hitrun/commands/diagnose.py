@@ -132,14 +132,22 @@ class Examiner:
             left_out += [f"any device that {name} hides" for name in masks.in_force(run.platform, os.environ)]
         return [*left_out, *_not_quick(self._options, report), *_dropped(self._options, report)]
 
+    def _note_left_out(self, report: Report) -> list[str]:
+        """The verdict names it too, but is only in the terminal."""
+        left_out = self._left_out(report)
+        note = f"diagnose did not check: {'; '.join(left_out)}"
+        if left_out and note not in report.run.notes:
+            report.run.notes.append(note)
+        return left_out
+
     def review(self, report: Report, journal: Journal) -> Report:
         report = _extended(report, journal, _doubts(report))
-        self.last_lines = diagnosis.node_lines(report, self._left_out(report))
+        self.last_lines = diagnosis.node_lines(report, self._note_left_out(report))
         return report
 
     def review_cluster(self, report: Report, journal: Journal, dead_nodes: Mapping[str, str]) -> Report:
         report = _extended(report, journal, _lost_beside_the_fleet(report))
-        self.last_lines = diagnosis.fleet_lines(report, dead_nodes, self._left_out(report))
+        self.last_lines = diagnosis.fleet_lines(report, dead_nodes, self._note_left_out(report))
         return report
 
 

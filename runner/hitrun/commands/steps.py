@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
@@ -25,11 +26,16 @@ from hitrun.plan.planner import Planner
 from hitrun.plan.workload import NothingSelectedError
 from hitrun.process.supervisor import Supervisor
 from hitrun.report.terminal import Terminal
+from hitrun.store.journal import JOURNAL
 
 
 def recall_and_clear(options: SelectionOptions, destination: Destination) -> Earlier:
     """`--timings` may name the results that go now. They stay only if `--last-failed` has nothing to run."""
     earlier = None
+    if destination.options.part and os.path.exists(os.path.join(destination.folder.path, JOURNAL)):
+        from hitrun.store import earlier_tries
+
+        earlier_tries.keep(destination.folder.path)
     try:
         earlier = recall(options, destination.folder)
         return earlier

@@ -44,7 +44,7 @@ def _listing(heading: str, lines: Sequence[str]) -> str:
 
 def _headline(report: Report, found: Triage) -> str:
     run, verdict = report.run, text.verdict(report)
-    is_whole = verdict == "passed" and not (run.ending or found.vanished or found.newly_skipped)
+    is_whole = verdict == "passed" and not (run.ending or found.vanished or found.newly_skipped or found.unchecked)
     mark = _RED if verdict == "failed" else _GREEN if is_whole else _AMBER
     words = ["no test ran" if verdict == "skipped" else "", text.tally(report.summary), ", ".join(found.news)]
     words.append("SIMULATED, no GPU was used" if run.simulated else "")
@@ -88,6 +88,7 @@ def _remarks(report: Report, found: Triage) -> list[str]:
         _listing("Did not run", [f"{counted(len(ids), 'case')}: {why}" for why, ids in found.not_run.items()]),
         _listing("Flaky", [f"{case.id}: {case.message}" for case in report.cases("flaky")]),
         _listing("Drifting", [f"{each.case}: {drift_of(each)}" for each in found.drifting]),
+        _listing("Too few earlier passes to check <code>within</code>", found.unchecked),
         _listing("Fixed", found.fixed),
         _listing("Pass rates", [f"{rate}  {rate.id}" for rate in found.pass_rates]),
         _listing("Skipped", [f"{counted(count, 'case')}: {why}" for why, count in skips.most_common()]),

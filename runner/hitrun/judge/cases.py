@@ -10,7 +10,7 @@ from hitrun.build.manifest import Outcome
 from hitrun.judge.attempt import Attempt, ProgramRun
 from hitrun.judge.devices import judge_devices
 from hitrun.judge.programs import CALL_ANSWER, ZERO, judge_program
-from hitrun.judge.verdict import Verdict
+from hitrun.judge.verdict import SKIP_AS_FAILURE, Verdict
 from hitrun.model.results import BUILD_ORDER, CaseResult, problem
 from hitrun.plan.cases import Case
 from hitrun.platforms.inventory import Inventory, attribute_report
@@ -156,4 +156,4 @@ def of_target(target: Target, outcome: Outcome, place: int) -> CaseResult:
 def under_fail_on_skip(result: CaseResult) -> CaseResult:
     if result.status != "skipped":
         return result
-    return structs.replace(result, status="failed", message=f"skipped, under --fail-on-skip: {result.message}")
+    return structs.replace(result, status="failed", message=f"{SKIP_AS_FAILURE}: {result.message}")

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
-from hitrun.model.results import Change, Status
+from hitrun.judge.verdict import PASSED_UNDER_XFAIL, SKIP_AS_FAILURE
+from hitrun.model.results import CaseResult, Change, Status
 
 ABSENT = "\0"
 MIXED = "m"  # Some of its repeats failed, and some passed.
@@ -21,6 +22,11 @@ STATUS_OF = {letter: status for status, letter in LETTERS.items()} | {MIXED: "fa
 PASSES, FAILURES, FLAKES = "pk", "fme", "fmk"
 NOT_RUN = ABSENT + "s"
 _WORST_FIRST = "fekxps"
+
+
+def letter_of(case: CaseResult) -> str:
+    """A skip or a pass that counts as a failure is like an error: the test's own first failure is still to come."""
+    return "e" if case.message.startswith((PASSED_UNDER_XFAIL, SKIP_AS_FAILURE)) else LETTERS[case.status]
 
 
 def of_repeats(letters: Collection[str]) -> str:

@@ -11,6 +11,7 @@ from hitrun.model.results import Metric, Unmet
 from hitrun.spec.models import MetricRule
 
 FEWEST_RUNS, MOST_RUNS = 5, 20  # For `within`.
+WITHIN_OF = "`within` of"
 
 
 def judge_metric(name: str, rule: MetricRule, seen: ProgramRun, verdict: Verdict) -> None:
@@ -31,7 +32,7 @@ def judge_metric(name: str, rule: MetricRule, seen: ProgramRun, verdict: Verdict
         verdict.metrics[name] = Metric(readings.last, rule.unit)
     if rule.within is not None and len(earlier) < FEWEST_RUNS:
         needs = f"it needs {FEWEST_RUNS} earlier passes, and the history has {len(earlier)}"
-        verdict.warnings.append(f"`within` of {what} was not checked: {needs}")
+        verdict.warnings.append(f"{WITHIN_OF} {what} was not checked: {needs}")
 
 
 def _with_unit(value: float, rule: MetricRule) -> str:

@@ -6,6 +6,9 @@ from msgspec import Struct
 
 from hitrun.model.results import Metric, Status, Unmet
 
+PASSED_UNDER_XFAIL = "it passed, but xfail expects it to fail"
+SKIP_AS_FAILURE = "skipped, under --fail-on-skip"
+
 
 class Verdict(Struct):
     """An error outweighs a failure, a failure a skip, and a skip a pass."""
@@ -24,4 +27,4 @@ class Verdict(Struct):
             return ("xfailed", f"expected to fail: {xfail}") if xfail else ("failed", self.failure)
         if self.skip:
             return "skipped", self.skip
-        return ("failed", f"it passed, but xfail expects it to fail: {xfail}") if xfail else ("passed", "")
+        return ("failed", f"{PASSED_UNDER_XFAIL}: {xfail}") if xfail else ("passed", "")

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
+from hitrun.judge.verdict import SKIP_AS_FAILURE
 from hitrun.model.results import CaseResult, Report
 from hitrun.report import text
 from hitrun.report.hostlists import hostlist
@@ -59,7 +60,7 @@ def one_line(message: str) -> str:
 
 
 def _is_fault(case: CaseResult) -> bool:
-    if case.unfinished or case.message.startswith("skipped, under --fail-on-skip"):
+    if case.unfinished or case.message.startswith(SKIP_AS_FAILURE):
         return False
     if case.status == "error":
         return SICK_TAG in case.tags or case.spec == "device" or blames_the_runtime(case.message)

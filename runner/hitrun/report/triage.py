@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
+from hitrun.judge.metrics import WITHIN_OF
 from hitrun.model.past import RunName, Series
 from hitrun.model.results import FAILING, Report
 from hitrun.report.blame import Blame, blame
@@ -16,7 +17,7 @@ from hitrun.words import counted
 
 
 class PassRate(Struct, frozen=True):
-    """Of a case under `--repeat`. Its skips, and repeats that never ended, are not among the runs."""
+    """Of a case under `--repeat`. Its skips, and repeats that never started, are not among the runs."""
 
     id: str
     passed: int  # At the first try.
@@ -37,6 +38,7 @@ class Triage(Struct, frozen=True):
     known_failures: int
     drifting: list[Series]
     pass_rates: list[PassRate]  # The worst first.
+    unchecked: list[str]  # Cases whose `within` has too few earlier passes.
 
     @property
     def new_failures(self) -> int:
@@ -51,6 +53,7 @@ class Triage(Struct, frozen=True):
             (len(self.vanished), f"{len(self.vanished)} vanished"),
             (skips, f"{skips} newly skipped"),
             (len(self.drifting), counted(len(self.drifting), "drifting metric")),
+            (len(self.unchecked), f"{len(self.unchecked)} with `within` unchecked"),
             (self.known_failures, counted(self.known_failures, "known failure")),
             (len(self.fixed), f"{len(self.fixed)} fixed"),
         ]
@@ -72,7 +75,7 @@ def drift_of(series: Series) -> str:
 def triage(report: Report) -> Triage:
     not_run: dict[str, list[str]] = {}
     newly_skipped: dict[str, list[str]] = {}
-    fixed, known = [], 0
+    fixed, unchecked, known = [], [], 0
     runs, passes = Counter[str](), Counter[str]()
     # Without history or repeats only the failures have anything to add, which spares reading the rest.
     reads_all = report.run.compared or report.run.repeat > 1
@@ -83,8 +86,10 @@ def triage(report: Report) -> Triage:
             newly_skipped.setdefault(case.message, []).append(case.id)
         elif case.change == "fixed":
             fixed.append(case.id)
+        if any(warning.startswith(WITHIN_OF) for warning in case.warnings):
+            unchecked.append(case.id)
         known += case.change == "known_failure"
-        if report.run.repeat > 1 and case.base and case.status != "skipped" and not case.unfinished:
+        if report.run.repeat > 1 and case.base and case.status != "skipped" and not case.never_started:
             case_id = id_without_repeat(case, report.run)
             runs[case_id] += 1
             passes[case_id] += case.status in ("passed", "xfailed")
@@ -93,4 +98,5 @@ def triage(report: Report) -> Triage:
     )
     drifting = [series for series in report.past.series if series.drift] if report.past else []
     vanished = report.run.vanished or []
-    return Triage(causes(report), blame(report), not_run, newly_skipped, vanished, fixed, known, drifting, rates)
+    changed = (newly_skipped, vanished, fixed, known, drifting)
+    return Triage(causes(report), blame(report), not_run, *changed, rates, unchecked)

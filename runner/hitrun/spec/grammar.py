@@ -74,7 +74,9 @@ _TEST_KEYS = {
     "each": Key(EACH, "One case for each device, ordered pair or adjacent pair.", devices=False),
     "mask": Key(values.Mask(), "The platform's own visibility mask, or {hip, rocr, cuda} to set each.", Merge.REPLACE),
     "gpus": Key(
-        Scalar(values.parse_gpus), "How many devices the program holds and sees, or all. Default 1.", kinds=(RUN, CTEST)
+        Scalar(values.parse_gpus),
+        "How many devices the program holds and sees, or all. Default 1, or all with a mask or ctest.",
+        kinds=(RUN, CTEST),
     ),
     "exclusive": Key(BOOLEAN, "No other test shares its devices.", kinds=(RUN, CTEST)),
     "wrap": Key(values.Program("wrap"), "A command to start the program through.", kinds=(RUN, CALL, CTEST)),
@@ -139,7 +141,7 @@ TARGET = Record(
         "sources": Key(PATHS, "Files to compile and link.", kinds=(COMPILED,)),
         "template": Key(
             values.Template(shapes.parse_filled),
-            "A Jinja2 template, beside the spec or in drivers/.",
+            "A Jinja2 template, beside the spec or among hitrun's own.",
             kinds=(COMPILED,),
         ),
         "vars": Key(Named(values.Data(typed=True), keeps_null=True), "The template's variables.", kinds=(COMPILED,)),

@@ -11,7 +11,7 @@ from hitrun.judge import changes, trends
 from hitrun.model.past import Past, PastResult, Point, Series
 from hitrun.model.results import CaseResult, Change, Entry, Report
 from hitrun.store.history.digest import Digest, Kind, Outcome, Results
-from hitrun.store.history.table import Table, runs_made_of
+from hitrun.store.history.table import Table, lone_shards, runs_made_of
 from hitrun.store.results_file import id_without_repeat
 
 _RESULTS_SHOWN = 20
@@ -20,6 +20,8 @@ _RESULTS_SHOWN = 20
 def compared(report: Report, digest: Digest, database: sqlite3.Connection) -> Report:
     """The same report, with what has changed. No status is touched."""
     run, own = report.run, runs_made_of(database, digest.sources)
+    if run.parts:
+        own |= lone_shards(database)
     kinds = list(digest.by_kind) or [digest.kind]
     tables = {kind: Table(database, kind, before=run.started, without=own) for kind in kinds}
     found = {kind: dict(_changes(tables[kind], results)) for kind, results in digest.by_kind.items()}
@@ -75,14 +77,28 @@ def _of_whole_test(records: list[str]) -> str:
 def _vanished(digest: Digest, tables: dict[Kind, Table]) -> list[str] | None:
     if not (paths := digest.whole_paths):
         return None
+    outcomes = [item for results in digest.by_kind.values() for item in results.outcomes.items()]
+    present = {case_id for case_id, _ in outcomes}
+    # A test that was skipped or could not be listed had one result under its own id.
+    expanded = {owner for _, outcome in outcomes for owner in (outcome.test, outcome.program)} - present
     earlier: list[str] | None = None
     for table in tables.values():
         if places := [place for place, row in enumerate(table.rows) if row.paths == paths]:
-            earlier = [*(earlier or ()), *(case.id for case in table.cases_in(places[-1]) if not case.is_fault)]
+            earlier = [*(earlier or ()), *_last_cases(table, places, expanded)]
     if earlier is None:
         return None
-    present = {case_id for results in digest.by_kind.values() for case_id in results.outcomes}
     return [case_id for case_id in dict.fromkeys(earlier) if case_id not in present]
+
+
+def _last_cases(table: Table, whole_runs: list[int], expanded: set[str]) -> Iterator[str]:
+    """Those of the last whole run. For a test that had no cases then and has now, those of the last that had any."""
+    for case in table.cases_in(whole_runs[-1]):
+        if case.id not in expanded:
+            yield from [] if case.is_fault else [case.id]
+            continue
+        record = table.record(case.id)
+        for place in [place for place in whole_runs if record[place] == changes.ABSENT][-1:]:
+            yield from (each.id for each in table.cases_in(place) if each.test == case.test and each.id not in expanded)
 
 
 def _past(report: Report, digest: Digest, tables: dict[Kind, Table]) -> Past:

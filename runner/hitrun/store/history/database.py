@@ -22,10 +22,13 @@ _APPLICATION_ID = int.from_bytes(b"hitr", "big")
 _WAIT_FOR_OTHERS = 120.0
 _TABLES = (
     """CREATE TABLE runs (
-        number INTEGER PRIMARY KEY, id TEXT NOT NULL, started REAL NOT NULL, commit_id TEXT NOT NULL,
-        platform TEXT NOT NULL, variant TEXT NOT NULL, paths TEXT, size INTEGER NOT NULL)""",
+        number INTEGER PRIMARY KEY, id TEXT NOT NULL, started REAL NOT NULL, ended REAL NOT NULL,
+        commit_id TEXT NOT NULL, platform TEXT NOT NULL, variant TEXT NOT NULL,
+        paths TEXT, is_shard INTEGER NOT NULL, size INTEGER NOT NULL)""",
     # The runs that a merged run was made of, or else the run itself.
-    "CREATE TABLE sources (id TEXT PRIMARY KEY, run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE) WITHOUT ROWID",
+    """CREATE TABLE sources (
+        id TEXT NOT NULL, run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+        PRIMARY KEY (id, run)) WITHOUT ROWID""",
     """CREATE TABLE cases (
         number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, test TEXT NOT NULL, is_fault INTEGER NOT NULL)""",
     # Values from before `counts_since` are no basis for `within`.
@@ -48,7 +51,7 @@ class HistoryError(UsageError):
 def reading(path: str) -> Iterator[sqlite3.Connection]:
     """A file that is absent or empty reads as one with no run."""
     with _naming(path):
-        if os.path.lexists(path):
+        if _exists(path):
             # Writable if it can be, so that SQLite can undo what a killed writer began.
             with _connected(f"{Path(path).absolute().as_uri()}?mode=rw") as database:
                 database.execute("BEGIN")
@@ -78,6 +81,15 @@ def writing(path: str, *, shrink: bool = False) -> Iterator[sqlite3.Connection]:
 def select(database: sqlite3.Connection, kind: type[Row], query: str, *arguments: object) -> list[Row]:
     """SQLite does not hold a column to its type."""
     return msgspec.convert(database.execute(query, arguments).fetchall(), list[kind])  # type: ignore[valid-type]
+
+
+def _exists(path: str) -> bool:
+    """Unlike `lexists`, it does not take a folder that may not be entered for an empty one."""
+    try:
+        os.lstat(path)
+    except FileNotFoundError:
+        return False
+    return True
 
 
 def _connected(uri: str) -> contextlib.closing[sqlite3.Connection]:

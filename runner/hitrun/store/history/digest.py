@@ -35,6 +35,7 @@ class Outcome(Struct, gc=False):
     """Of a case, with all its repeats."""
 
     test: str
+    program: str
     is_fault: bool  # Of a build, a device or the run: it is there only when something is wrong.
     letters: str = ""
     seconds: float = 0.0
@@ -65,6 +66,12 @@ class Results(Struct):
         values = self.values[key]
         return next((value for fails, value in values if fails), median([value for _, value in values]))
 
+    def drop_unless_failed(self, ids: set[str]) -> None:
+        """For cases with a repeat that did not end, which might have failed."""
+        dropped = {each for each in ids & self.outcomes.keys() if self.outcomes[each].letter in "pxs"}
+        self.outcomes = {each: outcome for each, outcome in self.outcomes.items() if each not in dropped}
+        self.values = {key: values for key, values in self.values.items() if key.case not in dropped}
+
 
 def arch_of(hosts: Iterable[Host]) -> str:
     inventories = (host.inventory for host in hosts if host.inventory)
@@ -80,10 +87,15 @@ class Digest:
         self.kind = Kind(run.platform_label, run.variant, arch_of(run.hosts))
         with_devices = (host for host in run.hosts if host.inventory)
         self._kinds = {host.name: Kind(run.platform_label, run.variant, arch_of([host])) for host in with_devices}
+        unfinished = set()
         for case in cases:
             # One that did not end says nothing of its test.
-            if not case.unfinished:
+            if case.unfinished:
+                unfinished.add((self.kind_of(case), id_without_repeat(case, run)))
+            else:
                 self._take(case)
+        for kind, results in self.by_kind.items():
+            results.drop_unless_failed({case_id for its_kind, case_id in unfinished if its_kind == kind})
 
     @property
     def size(self) -> int:
@@ -102,8 +114,9 @@ class Digest:
         if kind not in self.by_kind:
             self.by_kind[kind] = Results()
         results = self.by_kind[kind]
-        outcome = results.outcomes.setdefault(case_id, Outcome(case.test_id, case.is_problem or case.is_build))
-        outcome.letters += changes.LETTERS[case.status]
+        is_fault = case.is_problem or case.is_build
+        outcome = results.outcomes.setdefault(case_id, Outcome(case.test_id, case.program, is_fault))
+        outcome.letters += changes.letter_of(case)
         outcome.seconds += (case.duration - outcome.seconds) / len(outcome.letters)
         for name, metric in case.metrics.items():
             results.values.setdefault(SeriesKey(case_id, name, metric.unit), []).append((case.fails, metric.value))

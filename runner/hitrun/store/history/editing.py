@@ -24,26 +24,31 @@ def add(database: sqlite3.Connection, digest: Digest) -> str:
         return "none of its cases ended"
     if any(f"hitrun::{MIXED_PLATFORMS}" in results.outcomes for results in digest.by_kind.values()):
         return "its results are from different platforms"
-    own, related = set(digest.sources), runs_made_of(database, digest.sources)
-    for number in related:
+    own, replaced = set(digest.sources), []
+    for number in runs_made_of(database, digest.sources):
         run_id, size = database.execute("SELECT id, size FROM runs WHERE number = ?", (number,)).fetchone()
         theirs = {source for (source,) in database.execute("SELECT id FROM sources WHERE run = ?", (number,))}
-        if not theirs <= own:
-            return f"its results are there already, {'' if own < theirs else 'in part, '}in run {run_id}"
+        if own < theirs:
+            return f"its results are there already, in run {run_id}"
         # A run that was taken in while it was going may have more by now.
         if theirs == own and size >= digest.size:
             return "it is there already"
-    database.executemany("DELETE FROM runs WHERE number = ?", [(number,) for number in related])
+        # Two merges that share only some parts both stay: a shard was run again between them.
+        if theirs <= own:
+            replaced.append((number,))
+    database.executemany("DELETE FROM runs WHERE number = ?", replaced)
     _insert(database, digest)
     return ""
 
 
 def _insert(database: sqlite3.Connection, digest: Digest) -> None:
     name, kind, paths = digest.name, digest.kind, digest.whole_paths
-    stored_paths = paths and msgspec.json.encode(paths).decode()
+    stored_paths = msgspec.json.encode(paths).decode() if paths else None
+    when = (name.started, name.started + digest.run.duration)
+    scope = (stored_paths, bool(digest.run.shard), digest.size)
     number = database.execute(
-        "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
-        (name.id, name.started, name.commit, kind.platform, kind.variant, stored_paths, digest.size),
+        "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        (name.id, *when, name.commit, kind.platform, kind.variant, *scope),
     ).lastrowid
     database.executemany("INSERT INTO sources VALUES (?, ?)", [(source, number) for source in set(digest.sources)])
     for own_kind, results in digest.by_kind.items():
@@ -87,9 +92,8 @@ def _needed(table: Table, count: int) -> set[int]:
     last_whole = {tuple(row.paths): row for row in table.rows if row.paths}
     runs = {row.run for row in (*newest, *last_whole.values())}
     for key in table.series:
-        # With too few passes left, a metric that fails `within` would pass with a note.
-        if (last := table.last_points(key, 1)) and not last[0].passed:
-            runs.update(point.run for point in table.last_passes(key, FEWEST_RUNS))
+        # With too few passes left, `within` would pass with a note.
+        runs.update(point.run for point in table.last_passes(key, FEWEST_RUNS))
     return {row.number for row in table.rows if row.run in runs}
 
 

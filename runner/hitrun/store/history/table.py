@@ -1,4 +1,4 @@
-"""The history of one kind of machine, in memory: a row for each run, oldest first."""
+"""The history of one kind of machine, in memory: a row for each run, in the order in which they ended."""
 
 from __future__ import annotations
 
@@ -74,6 +74,11 @@ def _kinds(database: sqlite3.Connection) -> list[Kind]:
     return sorted(kind for kind in every if kind.arch or (kind.platform, kind.variant) not in with_devices)
 
 
+def lone_shards(database: sqlite3.Connection) -> set[int]:
+    """Those that no merge has taken in, such as the first try of one that was run again."""
+    return {run for (run,) in database.execute("SELECT number FROM runs WHERE is_shard")}
+
+
 def runs_made_of(database: sqlite3.Connection, sources: Collection[str]) -> set[int]:
     query = "SELECT run FROM sources WHERE id = ?"
     return {run for source in sources for (run,) in database.execute(query, (source,))}
@@ -94,7 +99,7 @@ class Table:
             SELECT number, id, started, commit_id, paths, statuses, metrics {", seconds, devices" if whole else ""}
             FROM runs JOIN results ON run = number
             WHERE platform = ? AND variant = ? AND (arch = '' OR ? IN (arch, '')) AND started < ?
-            ORDER BY started, number"""
+            ORDER BY ended, number"""
         every = select(database, _StoredRun, query, kind.platform, kind.variant, kind.arch, before)
         runs = [run for run in every if run.number not in without]
         self.kind = kind

@@ -3,7 +3,7 @@ name: GPU tests
 on:
   push:
     branches: [main]
-  pull_request:
+  pull_request:  # In a public repository, leave this out: it would run a fork's code on your GPU hosts.
 permissions:
   contents: read
 # Two runs at once would start from the same history, and one's results would be lost.

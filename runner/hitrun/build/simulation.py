@@ -48,7 +48,12 @@ def library_dirs(targets: Sequence[Target], build_dir: str, *, simulated: bool) 
         if target.recipe.kind == "shared" and not target.recipe.command:
             folders.append(os.path.dirname(target.outputs[0]))
     folders += mpi_folders
-    return [_for_loader(os.path.normpath(os.path.join(build_dir, folder))) for folder in dict.fromkeys(folders)]
+    return [_for_loader(_under(build_dir, folder)) for folder in dict.fromkeys(folders)]
+
+
+@cache
+def _under(build_dir: str, folder: str) -> str:
+    return os.path.normpath(os.path.join(build_dir, folder))
 
 
 @cache

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 
 from hitrun.model.results import Report
 from hitrun.report.page.content import Page
 from hitrun.report.page.rendering import load_page_template
 
 HAS_LINKS = True
+_PIECES_AT_ONCE = 500
 # At import, which a run does while it waits for the device probe.
 _TEMPLATE = load_page_template()
 
 
 def document(report: Report, folder: str) -> Iterator[bytes]:
     page = Page(report, folder)
-    for piece in _TEMPLATE.generate(page=page, report=report, run=report.run, found=page.triage):
-        yield piece.encode()
+    pieces = _TEMPLATE.generate(page=page, report=report, run=report.run, found=page.triage)
+    while some := list(islice(pieces, _PIECES_AT_ONCE)):
+        yield "".join(some).encode()

@@ -11,6 +11,7 @@ from hitrun.model.results import FAILING, CaseResult
 
 _MOST_LANES = 64
 _MOST_BARS = 1200  # Of one status.
+_GAP, _LEAST_WIDTH, _LEAST_OF_A_FAILURE = 0.04, 0.08, 0.25  # In percent.
 
 
 class _Span(Struct, frozen=True, gc=False):
@@ -20,7 +21,7 @@ class _Span(Struct, frozen=True, gc=False):
     duration: float
 
 
-class Bar(Struct, gc=False):
+class _Bar(Struct, gc=False):
     """Its times are seconds from the timeline's start."""
 
     id: str
@@ -63,14 +64,20 @@ class Timeline:
         worst_first = sorted(self._spans, key=lambda lane: -sum(span.status in FAILING for span in self._spans[lane]))
         return sorted(worst_first[:_MOST_LANES])
 
-    def bars(self, lane: tuple[str, int]) -> list[Bar]:
-        """Failures come last, so that nothing is drawn over them."""
-        return sorted(self._joined(self._spans[lane]), key=lambda bar: bar.status in FAILING)
+    def bars(self, lane: tuple[str, int]) -> Iterator[tuple[str, float, float, str]]:
+        """Each one's status, its left edge and width in percent, and its title. Failures come last, to be on top."""
+        seconds = self.seconds
+        for bar in sorted(self._joined(self._spans[lane]), key=lambda bar: bar.status in FAILING):
+            duration = bar.end - bar.start
+            width = max(100 * duration / seconds - _GAP, _LEAST_OF_A_FAILURE if bar.status in FAILING else _LEAST_WIDTH)
+            left = min(100 * bar.start / seconds, 100 - width)
+            others = f" and {bar.others} more" if bar.others else ""
+            yield bar.status, round(left, 2), round(width, 2), f"{bar.id}{others}: {bar.status}, {duration:.2f} s"
 
-    def _joined(self, spans: list[_Span]) -> Iterator[Bar]:
+    def _joined(self, spans: list[_Span]) -> Iterator[_Bar]:
         """Where a status has too many bars to draw quickly, those that start close together become one."""
         closest = self.seconds * min(self.devices, _MOST_LANES) / _MOST_BARS
-        latest: dict[str, Bar] = {}
+        latest: dict[str, _Bar] = {}
         for span in sorted(spans, key=lambda each: each.started):
             start = span.started - self._start
             bar = latest.get(span.status)
@@ -78,5 +85,5 @@ class Timeline:
                 bar.end = max(bar.end, start + span.duration)
                 bar.others += 1
             else:
-                latest[span.status] = Bar(span.id, span.status, start, start + span.duration)
+                latest[span.status] = _Bar(span.id, span.status, start, start + span.duration)
                 yield latest[span.status]

@@ -7,6 +7,7 @@ import shutil
 from measuring import HITRUN, compare, results, run, show, write_spec
 
 RUNS, CASES, WITH_A_METRIC = 365, 5000, 500
+ADDED_AT_ONCE = 73
 
 
 def past_run(like, day, chance):
@@ -23,24 +24,27 @@ def past_run(like, day, chance):
 
 
 def long_history(folder):
+    """Most cases start no process, or the spread of a long run would hide what the history adds."""
     for name, bound in (("plain", {}), ("compared", {"within": "10%"})):
         expect = {"metrics": {"bw": {"pattern": r"(\d+)", **bound}}}
         tests = [
             {"name": "m", "run": "echo 1000", "matrix": {"n": list(range(WITH_A_METRIC))}, "expect": expect},
-            {"name": "t", "run": "true", "matrix": {"n": list(range(CASES - WITH_A_METRIC))}},
+            {"name": "t", "expect": {"device_count": 8}, "matrix": {"n": list(range(CASES - WITH_A_METRIC))}},
         ]
         write_spec(folder / name / "a.yaml", tests)
     options = ["--sim", "mi300x:8", "-j", "2"]
     run([*HITRUN, "plain", *options], folder)
     like, chance = results(folder / "hitrun-out"), random.Random(7)
-    for day in range(RUNS):
-        (folder / "day.json").write_text(json.dumps(past_run(like, day, chance)))
-        run([*HITRUN, "history", "h.db", "--add", "day.json"], folder)
+    names = [f"{place}.json" for place in range(ADDED_AT_ONCE)]
+    for first in range(0, RUNS, ADDED_AT_ONCE):
+        for day, name in enumerate(names, first):
+            (folder / name).write_text(json.dumps(past_run(like, day, chance)))
+        run([*HITRUN, "history", "h.db", "--add", *names], folder)
     shutil.copy(folder / "h.db", folder / "year.db")
     # By way of `env`, since an earlier hitrun has no history.
     costs = compare(
         folder,
-        9,
+        15,
         plain=["env", *HITRUN, "plain", *options],
         compared=["env", *HITRUN, "compared", *options, "--history", "h.db"],
         history=["env", *HITRUN, "history", "year.db"],

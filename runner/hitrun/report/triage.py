@@ -86,7 +86,7 @@ def triage(report: Report) -> Triage:
             newly_skipped.setdefault(case.message, []).append(case.id)
         elif case.change == "fixed":
             fixed.append(case.id)
-        if any(warning.startswith(WITHIN_OF) for warning in case.warnings):
+        if case.warnings and any(each.startswith(WITHIN_OF) for each in case.warnings):
             unchecked.append(case.id)
         known += case.change == "known_failure"
         if report.run.repeat > 1 and case.base and case.status != "skipped" and not case.never_started:

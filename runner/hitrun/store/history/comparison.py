@@ -24,12 +24,12 @@ def compared(report: Report, digest: Digest, database: sqlite3.Connection) -> Re
         own |= lone_shards(database)
     kinds = list(digest.by_kind) or [digest.kind]
     tables = {kind: Table(database, kind, before=run.started, without=own) for kind in kinds}
-    found = {kind: dict(_changes(tables[kind], results)) for kind, results in digest.by_kind.items()}
+    found = dict(each for kind, results in digest.by_kind.items() for each in _changes(tables[kind], results))
 
     def read(entry: Entry) -> CaseResult:
         case = report.read(entry)
-        change = None if case.unfinished else found[digest.kind_of(case)].get(id_without_repeat(case, run))
-        case.change = change if _fits(change, case) else None
+        change = found.get(case.id)
+        case.change = change if change and _fits(change, case) else None
         return case
 
     changed = Report(run, report.entries, read)
@@ -38,7 +38,7 @@ def compared(report: Report, digest: Digest, database: sqlite3.Connection) -> Re
     return changed
 
 
-def _fits(change: Change | None, case: CaseResult) -> bool:
+def _fits(change: Change, case: CaseResult) -> bool:
     """The repeats of a case may differ."""
     if change in ("new_failure", "known_failure"):
         return case.fails
@@ -51,7 +51,9 @@ def _record(table: Table, case_id: str, outcome: Outcome) -> str:
     return record.replace(changes.ABSENT, "p") if outcome.is_fault and outcome.letter != "s" else record
 
 
-def _changes(table: Table, results: Results) -> Iterator[tuple[str, Change | None]]:
+def _changes(table: Table, results: Results) -> Iterator[tuple[str, Change]]:
+    """By the id of each result that has one."""
+
     @cache
     def cases_by_test() -> dict[str, list[str]]:
         by_test: dict[str, list[str]] = {}
@@ -64,7 +66,8 @@ def _changes(table: Table, results: Results) -> Iterator[tuple[str, Change | Non
         if outcome.letter == "s" and case_id == outcome.test:
             # A test that is skipped as a whole has none of the cases that it had when it ran.
             record = _of_whole_test([record, *map(table.record, cases_by_test().get(case_id, ()))])
-        yield case_id, changes.change(record, outcome.letter)
+        if change := changes.change(record, outcome.letter):
+            yield from ((each, change) for each in outcome.ids)
 
 
 def _of_whole_test(records: list[str]) -> str:

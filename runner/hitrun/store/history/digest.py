@@ -39,6 +39,7 @@ class Outcome(Struct, gc=False):
     is_fault: bool  # Of a build, a device or the run: it is there only when something is wrong.
     letters: str = ""
     seconds: float = 0.0
+    ids: list[str] = []  # Of its results.
 
     @property
     def letter(self) -> str:
@@ -87,15 +88,15 @@ class Digest:
         self.kind = Kind(run.platform_label, run.variant, arch_of(run.hosts))
         with_devices = (host for host in run.hosts if host.inventory)
         self._kinds = {host.name: Kind(run.platform_label, run.variant, arch_of([host])) for host in with_devices}
-        unfinished = set()
+        unfinished: dict[Kind, set[str]] = {}
         for case in cases:
             # One that did not end says nothing of its test.
             if case.unfinished:
-                unfinished.add((self.kind_of(case), id_without_repeat(case, run)))
+                unfinished.setdefault(self.kind_of(case), set()).add(id_without_repeat(case, run))
             else:
                 self._take(case)
-        for kind, results in self.by_kind.items():
-            results.drop_unless_failed({case_id for its_kind, case_id in unfinished if its_kind == kind})
+        for kind, ids in unfinished.items():
+            self.by_kind.get(kind, Results()).drop_unless_failed(ids)
 
     @property
     def size(self) -> int:
@@ -116,6 +117,7 @@ class Digest:
         results = self.by_kind[kind]
         is_fault = case.is_problem or case.is_build
         outcome = results.outcomes.setdefault(case_id, Outcome(case.test_id, case.program, is_fault))
+        outcome.ids.append(case.id)
         outcome.letters += changes.letter_of(case)
         outcome.seconds += (case.duration - outcome.seconds) / len(outcome.letters)
         for name, metric in case.metrics.items():
@@ -123,7 +125,7 @@ class Digest:
         if is_of_device(case):
             for use in self._uses(case, results):
                 use.retired = True
-        elif not case.is_problem:
+        elif (case.held or case.devices or case.tries) and not case.is_problem:
             for attempt in (*case.tries, case):
                 for use in self._uses(attempt, results, case.host):
                     use.tries += 1

@@ -57,15 +57,15 @@ def _insert(database: sqlite3.Connection, digest: Digest) -> None:
 
 
 def _packed(database: sqlite3.Connection, results: Results) -> tuple[bytes, ...]:
-    database.executemany(
-        "INSERT OR IGNORE INTO cases VALUES (NULL, ?, ?, ?)",
-        ((case_id, outcome.test, outcome.is_fault) for case_id, outcome in results.outcomes.items()),
-    )
+    cases = dict(database.execute("SELECT id, number FROM cases"))
+    for case_id, outcome in results.outcomes.items():
+        if case_id not in cases:
+            row = (case_id, outcome.test, outcome.is_fault)
+            cases[case_id] = database.execute("INSERT INTO cases VALUES (NULL, ?, ?, ?)", row).lastrowid
     database.executemany(
         "INSERT OR IGNORE INTO series (case_id, name, unit) VALUES (?, ?, ?)",
         map(msgspec.structs.astuple, results.values),
     )
-    cases = dict(database.execute("SELECT id, number FROM cases"))
     series = {each.key: each.number for each in select(database, StoredSeries, "SELECT * FROM series")}
     outcomes = {cases[case_id]: outcome for case_id, outcome in results.outcomes.items()}
     passes = {number: outcome for number, outcome in outcomes.items() if outcome.letter in changes.PASSES}

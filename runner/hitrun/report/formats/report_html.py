@@ -20,3 +20,5 @@ def document(report: Report, folder: str) -> Iterator[bytes]:
     pieces = _TEMPLATE.generate(page=page, report=report, run=report.run, found=page.triage)
     while some := list(islice(pieces, _PIECES_AT_ONCE)):
         yield "".join(some).encode()
+    # It has every case, and a cycle in Jinja2 would keep it while the next report is written.
+    del page.timeline

@@ -48,17 +48,13 @@ def library_dirs(targets: Sequence[Target], build_dir: str, *, simulated: bool) 
         if target.recipe.kind == "shared" and not target.recipe.command:
             folders.append(os.path.dirname(target.outputs[0]))
     folders += mpi_folders
-    return [_for_loader(_under(build_dir, folder)) for folder in dict.fromkeys(folders)]
+    return [_for_loader(build_dir, folder) for folder in dict.fromkeys(folders)]
 
 
 @cache
-def _under(build_dir: str, folder: str) -> str:
-    return os.path.normpath(os.path.join(build_dir, folder))
-
-
-@cache
-def _for_loader(folder: str) -> str:
+def _for_loader(build_dir: str, folder: str) -> str:
     """LD_LIBRARY_PATH has no escapes, so a folder that it cannot spell is named by a descriptor of ours."""
+    folder = os.path.normpath(os.path.join(build_dir, folder))
     if not re.search(r"[:;$]", folder) or not os.path.isdir(folder):
         return folder
     return f"/proc/{os.getpid()}/fd/{os.open(folder, os.O_PATH)}"

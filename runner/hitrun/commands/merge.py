@@ -13,7 +13,6 @@ from hitrun.model.options import OutputOptions
 from hitrun.model.results import Report
 from hitrun.report import text
 from hitrun.report.terminal import Terminal
-from hitrun.store.earlier_tries import read_part_with_tries
 from hitrun.store.journal import Journal
 from hitrun.store.merge import combine
 from hitrun.store.parts import read_part
@@ -36,7 +35,11 @@ def merged(
     with Destination(options) as destination, Journal.temporary(destination.folder.state) as journal:
         if os.path.realpath(destination.folder.path) not in map(os.path.realpath, folders):
             destination.remove_reports()
-        read = read_part_with_tries if from_ctest else read_part
+        read = read_part
+        if from_ctest:
+            from hitrun.store.earlier_tries import read_part_with_tries
+
+            read = read_part_with_tries
         parts = [(shown(folder), read(folder)) for folder in folders]
         report = combine(parts, journal, from_ctest=from_ctest)
         if from_ctest:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
-from collections.abc import Iterator
 from types import ModuleType
 
 from hitrun.files import remove, shown, write_atomically
@@ -20,14 +19,6 @@ def _modules_by_file_name() -> dict[str, str]:
     files = sorted(os.listdir(formats.__path__[0]))
     modules = [name.removesuffix(".py") for name in files if name.endswith(".py") and not name.startswith("_")]
     return {".".join(module.rsplit("_", 1)): module for module in modules}
-
-
-def _document(module: ModuleType, report: Report, path: str) -> Iterator[bytes]:
-    """A format that links to other files is also told its own folder."""
-    if getattr(module, "HAS_LINKS", False):
-        yield from module.document(report, os.path.dirname(path))
-    else:
-        yield from module.document(report)
 
 
 class ReportFiles:
@@ -56,7 +47,8 @@ class ReportFiles:
         """Gives their paths. `junit.xml` comes last, as CI takes it for the end of the run."""
         try:
             for name, module in reversed(self.load_formats().items()):
-                write_atomically(self._paths[name], _document(module, report, self._paths[name]))
+                path = self._paths[name]
+                write_atomically(path, module.document(report, os.path.dirname(path)))
         except OSError:
             with contextlib.suppress(OSError):
                 self.remove()

@@ -98,5 +98,6 @@ def triage(report: Report) -> Triage:
     )
     drifting = [series for series in report.past.series if series.drift] if report.past else []
     vanished = report.run.vanished or []
-    changed = (newly_skipped, vanished, fixed, known, drifting)
-    return Triage(causes(report), blame(report), not_run, *changed, rates, unchecked)
+    return Triage(
+        causes(report), blame(report), not_run, newly_skipped, vanished, fixed, known, drifting, rates, unchecked
+    )

@@ -139,7 +139,7 @@ def _unique_name(case: CaseResult, taken: set[str]) -> str:
     return name
 
 
-def document(report: Report) -> Iterator[bytes]:
+def document(report: Report, _folder: str) -> Iterator[bytes]:
     facts, suites = text.facts(report.run), report.by_spec()
     starts = {spec: _suite_start(report, spec, entries, facts).encode() for spec, entries in suites.items()}
     rooms = _rooms(report, sum(len(start) + 20 for start in starts.values()))

@@ -9,7 +9,6 @@ from hitrun.model.results import Report
 from hitrun.report.page.content import Page
 from hitrun.report.page.rendering import load_page_template
 
-HAS_LINKS = True
 _PIECES_AT_ONCE = 500
 # At import, which a run does while it waits for the device probe.
 _TEMPLATE = load_page_template()

@@ -8,5 +8,5 @@ from hitrun.model.results import Report
 from hitrun.store import results_file
 
 
-def document(report: Report) -> Iterator[bytes]:
+def document(report: Report, _folder: str) -> Iterator[bytes]:
     return results_file.document(report.run, report.summary, report.cases())

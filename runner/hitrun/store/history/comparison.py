@@ -96,12 +96,13 @@ def _vanished(digest: Digest, tables: dict[Kind, Table]) -> list[str] | None:
 def _last_cases(table: Table, whole_runs: list[int], expanded: set[str]) -> Iterator[str]:
     """Those of the last whole run. For a test that had no cases then and has now, those of the last that had any."""
     for case in table.cases_in(whole_runs[-1]):
-        if case.id not in expanded:
-            yield from [] if case.is_fault else [case.id]
-            continue
-        record = table.record(case.id)
-        for place in [place for place in whole_runs if record[place] == changes.ABSENT][-1:]:
-            yield from (each.id for each in table.cases_in(place) if each.test == case.test and each.id not in expanded)
+        if case.id in expanded:
+            record = table.record(case.id)
+            with_cases = [place for place in whole_runs if record[place] == changes.ABSENT]
+            earlier = table.cases_in(with_cases[-1]) if with_cases else ()
+            yield from (each.id for each in earlier if each.test == case.test and each.id not in expanded)
+        elif not case.is_fault:
+            yield case.id
 
 
 def _past(report: Report, digest: Digest, tables: dict[Kind, Table]) -> Past:

@@ -82,7 +82,7 @@ def one_test(folder):
             folder / f"many/s{number}.yaml", [{"name": "a", "run": "p"}, {"name": "b", "run": "p -N 4M"}], build=build
         )
     costs = compare(
-        folder, 25, hitrun=empty_suite(folder, "specs", 1), lit=lit_suite(folder, 1), list=[*HITRUN, "list", "many"]
+        folder, 75, hitrun=empty_suite(folder, "specs", 1), lit=lit_suite(folder, 1), list=[*HITRUN, "list", "many"]
     )
     show("one test, warm / lit", costs["hitrun"].seconds, costs["lit"].seconds, 1.25)
     show("list of 300 specs / hitrun's one test", costs["list"].seconds, costs["hitrun"].seconds, 3)
@@ -155,7 +155,7 @@ def flood(folder):
         [{"name": "t", "run": ["sh", "-c", script], "expect": {"stdout": ["needle", {"not": "absent"}]}}],
     )
     run([*HITRUN, "build", "specs", *SIM], folder)
-    costs = compare(folder, 1, hitrun=[*HITRUN, "specs", *SIM], grep=f"({script}) | grep -c needle")
+    costs = compare(folder, 5, hitrun=[*HITRUN, "specs", *SIM], grep=f"({script}) | grep -c needle")
     show("a test that prints 2 GiB / grep", costs["hitrun"].seconds, costs["grep"].seconds, None)
     show("a test that prints 2 GiB: memory / 200 MB", costs["hitrun"].megabytes, 200, 1, "MB")
 

@@ -1,9 +1,11 @@
 import contextlib
 import gc
+import importlib
 import os
 import sys
 
 from hitrun import main
+from hitrun.lazy_regex import lazy_regexes
 from hitrun.process import inherited
 
 
@@ -12,6 +14,10 @@ def console() -> None:
     inherited.unblock_signals()
     # A run makes few cycles and keeps most of what it makes, so frequent collections only cost time.
     gc.set_threshold(200_000)
+    # Much of these imports goes into regexes that hitrun never uses, such as those of PyYAML's parser in Python.
+    with lazy_regexes():
+        importlib.import_module("msgspec")
+        importlib.import_module("yaml")
     code = main()
     with contextlib.suppress(OSError):
         sys.stderr.flush()

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
+from collections.abc import Iterator
 from typing import Any, AnyStr, cast
+
+_compile = re.compile  # The real one, also within `lazy_regexes`.
 
 
 class _Pending:
@@ -11,7 +15,7 @@ class _Pending:
         self._arguments = pattern, flags
 
     def __getattr__(self, name: str) -> object:
-        value = getattr(re.compile(*self._arguments), name)
+        value = getattr(_compile(*self._arguments), name)
         setattr(self, name, value)
         return value
 
@@ -19,3 +23,13 @@ class _Pending:
 def lazy_regex(pattern: AnyStr, flags: int = 0) -> re.Pattern[AnyStr]:
     """Use it through its methods: the functions of `re` do not take it."""
     return cast("re.Pattern[AnyStr]", _Pending(pattern, flags))
+
+
+@contextlib.contextmanager
+def lazy_regexes() -> Iterator[None]:
+    """For the import of a library that uses its regexes through their methods alone."""
+    re.compile = lazy_regex  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        re.compile = _compile

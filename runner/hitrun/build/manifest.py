@@ -1,7 +1,5 @@
 """What became of each target. This is all that `--no-build` trusts, so it names sources from the suite's root."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from collections.abc import Iterable

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Container, Sequence
 from typing import TYPE_CHECKING
 
-from hitrun.build import ninja, runtime, simulation
+from hitrun.build import runtime, simulation
 from hitrun.build.ledger import Ledger
 from hitrun.build.manifest import Outcome
 from hitrun.build.records import Context, RecordKeeper
@@ -81,6 +81,8 @@ class Pass:
         await self._decide_settled_targets(on_outcome)
 
     async def _run_steps(self, lock: int, on_outcome: Callable[[Target], None]) -> None:
+        from hitrun.build import ninja
+
         context = self._context
         for step in self._unsettled:
             self._ledger.forget(step.key)
@@ -125,6 +127,8 @@ class Pass:
 
     def _ended_at(self, step: Step) -> int:
         """0 unless it has succeeded."""
+        from hitrun.build import ninja
+
         found = stamp(self._workspace.absolute(ninja.done_mark(step)))
         return found[1] if found else 0
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import Protocol
 
-from hitrun.build import mpi, ninja, runtime, simulation
+from hitrun.build import mpi, runtime, simulation
 from hitrun.build.depfiles import read_trace
 from hitrun.build.folder import BuildFolder
 from hitrun.build.inputs import OwnFiles
@@ -110,6 +110,8 @@ class RecordKeeper:
         return _BUILT
 
     def _failure(self, target: Target, step: Step) -> Outcome:
+        from hitrun.build import ninja
+
         while cause := next((each for each in step.after if each in self.failed), None):
             step = cause
         absolute, log = self._workspace.absolute, ninja.log_of(step)

@@ -59,10 +59,10 @@ def options_from(given: Namespace) -> Options:
     return options
 
 
-def _run(_given: Namespace, options: Options, terminal: Terminal) -> int:
+def _run(given: Namespace, options: Options, terminal: Terminal) -> int:
     from hitrun.commands.run import run
 
-    return run(options, terminal)
+    return run(options, terminal, helper=given.page_helper)
 
 
 def _diagnose(_given: Namespace, options: Options, terminal: Terminal) -> int:

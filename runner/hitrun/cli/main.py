@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from hitrun import __version__
-from hitrun.cli import commands, parsers
+from hitrun.cli import commands
 from hitrun.errors import (
     EXIT_MACHINE,
     EXIT_PASSED,
@@ -29,6 +29,7 @@ from hitrun.files import data_path, shown
 from hitrun.model.options import OutputOptions
 from hitrun.process.inherited import open_closed_streams
 from hitrun.report import text
+from hitrun.report.page_helper import PageHelper, page_helper
 from hitrun.report.terminal import Terminal, defused, is_under_github
 from hitrun.words import counted
 
@@ -112,9 +113,19 @@ def _carry_out(words: list[str], terminal: Terminal) -> int:
         terminal.say(_ANSWERS[words[0]])
         return EXIT_PASSED
     if not words or words[0] in ("-h", "--help"):
+        from hitrun.cli import parsers
+
         terminal.say(f"{parsers.OVERVIEW}\n{parsers.parser_for('run').format_help()}".rstrip())
         return EXIT_PASSED if words else EXIT_USAGE
     command = words.pop(0) if words[0] in commands.BY_NAME else "run"
+    # Before most imports, so that its own go on beside them. A part of a run has no page.
+    with page_helper() if command == "run" and "--part" not in words else contextlib.nullcontext() as helper:
+        return _parse_and_call(command, words, terminal, helper)
+
+
+def _parse_and_call(command: str, words: list[str], terminal: Terminal, helper: PageHelper | None) -> int:
+    from hitrun.cli import parsers
+
     parser = parsers.parser_for(command)
     if "-h" in (words := _joined(words)) or "--help" in words:
         terminal.say(parser.format_help().rstrip())
@@ -128,6 +139,7 @@ def _carry_out(words: list[str], terminal: Terminal) -> int:
             _remove_old_reports(words)
         raise
     terminal.verbose, terminal.quiet = options.execution.verbose, options.output.quiet
+    given.page_helper = helper
     return commands.BY_NAME[command](given, options, terminal)
 
 
@@ -136,11 +148,14 @@ def _refuse_slips(command: str, words: list[str]) -> None:
         if not word.isascii() and re.search("[\ud800-\udfff]", word):
             raise UsageError(f"{word!a} is not UTF-8, which reports need")
     if command == "run" and words and words[0].isalpha() and not os.path.exists(words[0]):
+        from hitrun.cli import parsers
+
         hint = did_you_mean(words[0], [*parsers.COMMANDS, *os.listdir()], or_list=False)
         raise UsageError(f"no such command, file or folder: {words[0]}{hint}")
 
 
 def _remove_old_reports(words: list[str]) -> None:
+    from hitrun.cli import parsers
     from hitrun.commands.destination import remove_stale_reports
 
     with contextlib.suppress(UsageError):

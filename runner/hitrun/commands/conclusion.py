@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterable
 
 from hitrun.commands.destination import Destination
-from hitrun.judge.flaky import under_fail_on_flaky
 from hitrun.model.results import Report
 from hitrun.report import closing
 from hitrun.report.terminal import Terminal
@@ -16,6 +15,8 @@ def publish(report: Report, destination: Destination, terminal: Terminal, built:
     """`built` are the ids of the builds that succeeded."""
     options, entry = destination.options, None
     if options.fail_on_flaky:
+        from hitrun.judge.flaky import under_fail_on_flaky
+
         report.extend(under_fail_on_flaky(report))
     if options.history and not options.part:
         from hitrun.commands.with_history import Entry

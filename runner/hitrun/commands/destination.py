@@ -10,14 +10,15 @@ from hitrun.errors import HitrunError
 from hitrun.model.options import OutputOptions
 from hitrun.model.results import Report
 from hitrun.report.files import ReportFiles
+from hitrun.report.page_helper import PageHelper
 from hitrun.store.journal import line_decoder
 from hitrun.store.output import OutputFolder, UnwritableError
 
 
 class Destination:
-    def __init__(self, options: OutputOptions) -> None:
+    def __init__(self, options: OutputOptions, helper: PageHelper | None = None) -> None:
         self.folder = OutputFolder(options.out)
-        self._reports = ReportFiles(options)
+        self._reports = ReportFiles(options, helper)
         self.options = options
 
     def __enter__(self) -> Destination:

@@ -13,7 +13,6 @@ from msgspec import structs
 from hitrun.commands import endings, origin
 from hitrun.commands.loading import LoadedSuite
 from hitrun.errors import HitrunError
-from hitrun.integrations import command_lines
 from hitrun.machine.machine import Devices
 from hitrun.model.events import CaseFinished, CaseReopened, CasesPlanned, CasesSplit, Event, Notice, RunEnding
 from hitrun.model.options import Options
@@ -72,6 +71,8 @@ class Recorder:
         if known and not known.unfinished:
             result.status, result.message = "error", "two cases have this id; rename one of them"
         if result.fails and self._suite and not result.is_problem:
+            from hitrun.integrations import command_lines
+
             file = self._suite.files.get(result.spec)
             path = file.path_to_give if file else None
             options, label = self._suite.options, self._suite.backend.label

@@ -18,6 +18,7 @@ from hitrun.machine.machine import Devices, Machine
 from hitrun.model.options import Options
 from hitrun.model.remembered import Remembered
 from hitrun.process.supervisor import Supervisor
+from hitrun.report.page_helper import PageHelper
 from hitrun.report.terminal import Terminal
 from hitrun.store.journal import Journal
 from hitrun.store.output import OutputFolder
@@ -26,8 +27,10 @@ if TYPE_CHECKING:
     from hitrun.commands.diagnose import Examiner
 
 
-def run(options: Options, terminal: Terminal, examiner: Examiner | None = None) -> int:
-    with Destination(options.output) as destination, Supervisor() as supervisor:
+def run(
+    options: Options, terminal: Terminal, examiner: Examiner | None = None, helper: PageHelper | None = None
+) -> int:
+    with Destination(options.output, helper) as destination, Supervisor(helper.pid if helper else 0) as supervisor:
         endings.stop_when_unread(terminal, supervisor)
         earlier = steps.recall_and_clear(options.selection, destination)
         if earlier.failed == []:

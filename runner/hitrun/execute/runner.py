@@ -16,7 +16,6 @@ from hitrun.execute.streams import Capture
 from hitrun.files import shown
 from hitrun.judge import cases as judge
 from hitrun.judge.attempt import Attempt, ProgramRun
-from hitrun.judge.devices import count_fault
 from hitrun.judge.programs import sought_in_output
 from hitrun.machine.leases import Lease
 from hitrun.machine.probe import ProbeCutShortError
@@ -115,9 +114,13 @@ class Runner:
             if case.imported:
                 case = await self._lister.with_command(case, lease)
             started, began = time.time(), clock()
+            can_start = bool(body.run or body.call)
             if body.probes:
+                from hitrun.judge.devices import count_fault
+
                 visible = await starter.probes.visible_to(case, environment, earlier_tries)
-            if (body.run or body.call) and not (visible and count_fault(body, visible)):
+                can_start &= not (visible and count_fault(body, visible))
+            if can_start:
                 with ExitStack() as folders:
                     launch = self._prepare(case, environment, folder, capture, folders)
                     command = printable(launch.shown_command)

@@ -8,7 +8,6 @@ from msgspec import structs
 
 from hitrun.build.manifest import Outcome
 from hitrun.judge.attempt import Attempt, ProgramRun
-from hitrun.judge.devices import judge_devices
 from hitrun.judge.programs import CALL_ANSWER, ZERO, judge_program
 from hitrun.judge.verdict import SKIP_AS_FAILURE, Verdict
 from hitrun.model.results import BUILD_ORDER, CaseResult, problem
@@ -47,6 +46,8 @@ def _judge_run(case: Case, seen: ProgramRun, verdict: Verdict) -> None:
 def _verdict(case: Case, attempt: Attempt, inventory: Inventory) -> Verdict:
     body, verdict = case.body, Verdict()
     if attempt.visible:
+        from hitrun.judge.devices import judge_devices
+
         judge_devices(case, attempt.visible, inventory, verdict)
     if attempt.program:
         _judge_run(case, attempt.program, verdict)

@@ -17,7 +17,7 @@ from hitrun.build.manifest import Outcome
 from hitrun.build.toolchain import MissingToolError, Toolchain
 from hitrun.errors import MachineError
 from hitrun.files import STATE_DIR, digest, shown, write_atomically
-from hitrun.machine import detection, display
+from hitrun.machine import detection
 from hitrun.machine.backend import Backend
 from hitrun.machine.early_probe import EarlyProbe
 from hitrun.machine.environment import Environments
@@ -57,6 +57,8 @@ class Devices(Struct, frozen=True):
 
 def require_a_device(inventory: Inventory, inherited: Mapping[str, str], *, simulated: bool = False) -> None:
     if not inventory.devices:
+        from hitrun.machine import display
+
         settings = " and ".join(f"{name}={value}" for name, value in inherited.items())
         under = f" under {settings}" if settings else ""
         said = catalogue.describe_error(inventory.error, inventory.platform)

@@ -1,7 +1,5 @@
 """What a run found. These types are the format of `results.json` and of the journal."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections import Counter
@@ -80,7 +78,7 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     has_findings: bool = False  # A sanitizer's, which are in the message.
     unfinished: bool = False
     survivors: tuple[str, ...] = ()  # Its processes that SIGKILL did not end.
-    tries: tuple[CaseResult, ...] = ()  # Earlier tries, which failed.
+    tries: tuple["CaseResult", ...] = ()  # Earlier tries, which failed.
     base: str = ""  # The id without its repeat and node, where it has one of them.
     program: str = ""  # The id of the program that listed it, where that is not the test's.
     source: str = ""  # Where a project adds this CTest test.
@@ -118,7 +116,7 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     def reasons(self) -> list[str]:
         return [*filter(None, [self.message]), *map(str, self.unmet)]
 
-    def on_node(self, node: str) -> CaseResult:
+    def on_node(self, node: str) -> "CaseResult":
         suffix = node_suffix(node)
         tries = tuple(structs.replace(each, host=node) for each in self.tries)
         ids = {"id": self.id + suffix, "name": self.name + suffix, "test": self.test_id, "base": self.base_id}

@@ -1,7 +1,5 @@
 """What a runtime says of the devices that one process sees. The probe prints this as JSON."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct, structs
@@ -81,7 +79,7 @@ class Inventory(Struct, frozen=True):
         """Having no device is an answer; any other error from the count is a fault."""
         return self.error not in (0, catalogue.NO_DEVICE)
 
-    def narrowed(self, ordinals: list[int]) -> Inventory:
+    def narrowed(self, ordinals: list[int]) -> "Inventory":
         """As a process that sees only these devices, in this order, would find it."""
         place = {ordinal: index for index, ordinal in enumerate(ordinals)}
         links = tuple(
@@ -137,6 +135,6 @@ def attribute_report(inventory: Inventory) -> str:
         lines += ["", f"{title} attributes"]
         for attribute in catalogue.attributes().values():
             if attribute.group == group:
-                cells = "".join(f" {answer(device, attribute.name):>15}" for device in inventory.devices)
-                lines.append(f"  {attribute.name:<42}{cells}")
+                cells = [answer(device, attribute.name).rjust(15) for device in inventory.devices]
+                lines.append(" ".join([f"  {attribute.name:<42}", *cells]))
     return "\n".join(lines) + "\n"

@@ -48,6 +48,10 @@ def _one_write_pipe() -> tuple[int, int]:
 class Supervisor:
     """As a context manager it owns this process's children and its stop signals."""
 
+    def __init__(self, helper: int = 0) -> None:
+        """`helper` is a child that hitrun has already, and that starts nothing."""
+        self._helper = helper
+
     def __enter__(self) -> Supervisor:
         self.stop_signal = 0
         self.is_forced = False
@@ -75,7 +79,7 @@ class Supervisor:
         self._home = os.open(".", os.O_PATH)
         undo.callback(os.close, self._home)
         self._poller = undo.enter_context(select.epoll())
-        self._orphans = Orphans(self._running, self._marks.run)
+        self._orphans = Orphans(self._running, self._marks.run, self._helper)
         undo.callback(self._orphans.close)
         # Before the first child: while SIGCHLD is ignored, the kernel discards exit codes.
         self._take_signals(undo)
@@ -95,9 +99,12 @@ class Supervisor:
         for number in (signal.SIGHUP, signal.SIGTSTP):
             if signal.getsignal(number) == signal.SIG_IGN:
                 wanted.remove(number)
+        undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, signal.pthread_sigmask(signal.SIG_BLOCK, wanted))
         for number in wanted:
             undo.callback(signal.signal, number, signal.signal(number, self._on_signal))
-        undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, signal.pthread_sigmask(signal.SIG_UNBLOCK, wanted))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, wanted)
+        # Python prints an error for a signal that comes just as its handler goes.
+        undo.callback(signal.pthread_sigmask, signal.SIG_BLOCK, wanted)
 
     def __exit__(self, *_: object) -> None:
         self.end_all()

@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
+from collections.abc import Iterable
 from types import ModuleType
 
 from hitrun.files import remove, shown, write_atomically
 from hitrun.model.options import OutputOptions
 from hitrun.model.results import Report
 from hitrun.report import formats
+from hitrun.report.page_helper import PAGE, PageHelper
 from hitrun.store.results_file import RESULTS
 
 
@@ -22,7 +24,8 @@ def _modules_by_file_name() -> dict[str, str]:
 
 
 class ReportFiles:
-    def __init__(self, options: OutputOptions) -> None:
+    def __init__(self, options: OutputOptions, helper: PageHelper | None = None) -> None:
+        self._helper = None if options.part else helper
         self._modules = _modules_by_file_name()
         self._usual = {name: os.path.abspath(os.path.join(options.out, name)) for name in self._modules}
         self._paths = self._usual.copy()
@@ -40,15 +43,31 @@ class ReportFiles:
         for path in self._paths.values():
             os.makedirs(os.path.dirname(path), exist_ok=True)
 
-    def load_formats(self) -> dict[str, ModuleType]:
-        return {name: importlib.import_module(f"{formats.__name__}.{self._modules[name]}") for name in self._wanted}
+    def _format(self, name: str) -> ModuleType:
+        return importlib.import_module(f"{formats.__name__}.{self._modules[name]}")
+
+    def load_formats(self) -> None:
+        for name in self._wanted:
+            if not (self._helper and name == PAGE):
+                self._format(name)
+
+    def _document(self, name: str, report: Report) -> Iterable[bytes]:
+        document: Iterable[bytes] = self._format(name).document(report, os.path.dirname(self._paths[name]))
+        return document
+
+    def _made_with_helper(self, report: Report) -> dict[str, bytes | None]:
+        """The other documents are made while it makes the page."""
+        if not (self._helper and self._helper.ask(report, os.path.dirname(self._paths[PAGE]))):
+            return {}
+        others = {name: b"".join(self._document(name, report)) for name in self._wanted if name != PAGE}
+        return {**others, PAGE: self._helper.page()}
 
     def write(self, report: Report) -> list[str]:
         """Gives their paths. `junit.xml` comes last, as CI takes it for the end of the run."""
         try:
-            for name, module in reversed(self.load_formats().items()):
-                path = self._paths[name]
-                write_atomically(path, module.document(report, os.path.dirname(path)))
+            made = self._made_with_helper(report)
+            for name in reversed(self._wanted):
+                write_atomically(self._paths[name], made.get(name) or self._document(name, report))
         except OSError:
             with contextlib.suppress(OSError):
                 self.remove()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import re
 from collections import Counter
@@ -114,6 +113,8 @@ class RequiredProperties(Shape):
         arch = wanted.get(matchers.property_name("arch"))
         for leaf in arch.leaves() if arch else ():
             if leaf.kind == "equals":
+                import glob
+
                 _flag_architecture(glob.escape(leaf.operand), node, scope)
         return wanted
 

@@ -1,7 +1,5 @@
 """What an output folder remembers of its runs: how long each case took, and which have not passed since they failed."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 

@@ -15,7 +15,6 @@ from hitrun.lazy_regex import lazy_regex
 from hitrun.model.results import Report
 from hitrun.store.journal import JOURNAL
 from hitrun.store.last_runs import LastRuns
-from hitrun.store.parts import KILLED, read_part
 from hitrun.store.results_file import RESULTS
 
 _OWN_LOG = lazy_regex(r".*-[0-9a-f]{10}(\.try\d+)?\.log")
@@ -57,8 +56,12 @@ class OutputFolder:
         last_runs = read_state(os.path.join(self.path, LAST_RUNS), LastRuns) or LastRuns()
         results_stamp = stamp(self.results)
         self._has_news = results_stamp is None or results_stamp != last_runs.results_stamp
+        if not self._has_news:
+            return last_runs
+        from hitrun.store.parts import KILLED, read_part
+
         try:
-            if self._has_news and (part := read_part(self.path)):
+            if part := read_part(self.path):
                 # A run that was refused says nothing of the cases that it never started.
                 was_refused = results_stamp is None and part.run.ending != KILLED
                 last_runs.take_in(part.run, (case for case in part.cases() if not (was_refused and case.unfinished)))

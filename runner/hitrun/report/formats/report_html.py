@@ -10,7 +10,7 @@ from hitrun.report.page.content import Page
 from hitrun.report.page.rendering import load_page_template
 
 _PIECES_AT_ONCE = 500
-# At import, which a run does while it waits for the device probe.
+# At import, which is done ahead of time.
 _TEMPLATE = load_page_template()
 
 

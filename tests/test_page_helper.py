@@ -18,8 +18,8 @@ import pathlib, sys
 import hitrun
 from hitrun.report.files import ReportFiles
 
-def write_and_compare(files, report, write=ReportFiles.write):
-    paths = write(files, report)
+def write_and_compare(files, report, write=ReportFiles.write, **more):
+    paths = write(files, report, **more)
     print("made here:", "hitrun.report.page.rendering" in sys.modules)
     from hitrun.report.formats.report_html import document
     folder = pathlib.Path("hitrun-out").absolute()

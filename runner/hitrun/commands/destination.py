@@ -50,15 +50,10 @@ class Destination:
     def publish(self, report: Report, built: Iterable[str] = ()) -> list[str]:
         """Gives the paths to show."""
         self.folder.keep_failures()
-        paths = self._reports.write(report)
         if self.options.part:
+            self._reports.write(report, after_results=lambda: None)
             return []
-        try:
-            self.folder.remember(report, built)
-        except OSError:
-            self._reports.remove()
-            raise
-        return paths
+        return self._reports.write(report, after_results=lambda: self.folder.remember(report, built))
 
 
 def remove_stale_reports(options: OutputOptions) -> None:

@@ -26,6 +26,8 @@ from hitrun.store.output import OutputFolder
 if TYPE_CHECKING:
     from hitrun.commands.diagnose import Examiner
 
+_NEEDED_LATER = ("hitrun.execute.assembly", "hitrun.commands.conclusion")
+
 
 def run(
     options: Options, terminal: Terminal, examiner: Examiner | None = None, helper: PageHelper | None = None
@@ -65,7 +67,8 @@ def _run_here(
             suite.check_history_is_given()
             recorder.loaded(suite, supervisor)
             # Most of a short run is Python's imports and the probes, so the two overlap.
-            supervisor.idle_work += [partial(importlib.import_module, "hitrun.execute.assembly"), destination.prepare]
+            supervisor.idle_work += [partial(importlib.import_module, name) for name in _NEEDED_LATER]
+            supervisor.idle_work.append(destination.prepare)
             with Machine(suite.backend, options.machine, options.build, supervisor, recorder) as machine:
                 devices = machine.find_devices(early, are_needed=suite.needs_a_device)
                 _plan_and_execute(suite, machine, devices, destination.folder, recorder)

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from hitrun.build.toolchain import ToolNames
-from hitrun.commands import conclusion
 from hitrun.commands.destination import Destination
 from hitrun.commands.loading import Earlier, LoadedSuite, recall
 from hitrun.commands.recorder import Recorder
@@ -129,4 +128,6 @@ def conclude(
         is_whole = suite.workload.selection.is_unfiltered and not (options.selection.shard or options.output.part)
         if is_whole and report.exit_code == EXIT_PASSED:
             destination.folder.last_runs.retired = []  # The card may have been replaced.
+    from hitrun.commands import conclusion
+
     conclusion.publish(report, destination, terminal, built)

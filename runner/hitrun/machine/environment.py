@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import fnmatch
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from hitrun.build.runtime import SIM_ROOT
@@ -28,8 +27,7 @@ _USUAL = (
 # KEY and PASS count only as words: NCCL_IB_PKEY and GPU_BYPASS are settings.
 _SECRET = lazy_regex(
     r"TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|JWT|_KEY|(API|ACCESS|PRIVATE|LICEN[CS]E|SSH)KEY"
-    r"|(^|_)(PASS|PWD|AUTH|CREDS?|COOKIE)(_|$)",
-    re.IGNORECASE,
+    r"|(^|_)(PASS|PWD|AUTH|CREDS?|COOKIE)(_|$)"
 )
 _PASSWORD_IN_URL = lazy_regex(r"://[^/@\s]+@")
 # hitrun sets the masks itself, and the rank of the job that hitrun runs in is not a test's rank.
@@ -52,7 +50,7 @@ def _usual() -> dict[str, str]:
     return {
         name: value
         for name, value in _inheritable().items()
-        if (name in globs or name.startswith(starts)) and not _SECRET.search(name)
+        if (name in globs or name.startswith(starts)) and not _SECRET.search(name.upper())
     }
 
 

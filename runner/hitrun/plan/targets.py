@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 
+from hitrun.lazy_regex import lazy_regex
 from hitrun.plan import requirements
 from hitrun.plan.cases import Case
 from hitrun.plan.inner import with_settings
@@ -68,7 +69,7 @@ def add_named_needs(tests: Iterable[Test], targets: Sequence[Target], build_dir:
     """A test that gives the path of a target's output needs that target, whether it says so or not."""
     built_last = sorted(targets, key=lambda target: not target.skip)  # A skipped one may have the same output.
     by_output = {os.path.normpath(output): target for target in built_last for output in target.outputs}
-    inside = re.compile(re.escape(build_dir) + r"/([^\s:;,'\"|&<>()]+)")
+    inside = lazy_regex(re.escape(build_dir) + r"/([^\s:;,'\"|&<>()]+)")
     for test in tests if by_output else ():
         if not (texts := [text for text in _all_texts(test, test.body) if build_dir in text]):
             continue

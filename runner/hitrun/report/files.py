@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import ModuleType
 
 from hitrun.files import remove, shown, write_atomically
@@ -55,19 +55,22 @@ class ReportFiles:
         document: Iterable[bytes] = self._format(name).document(report, os.path.dirname(self._paths[name]))
         return document
 
-    def _made_with_helper(self, report: Report) -> dict[str, bytes | None]:
-        """The other documents are made while it makes the page."""
-        if not (self._helper and self._helper.ask(report, os.path.dirname(self._paths[PAGE]))):
-            return {}
-        others = {name: b"".join(self._document(name, report)) for name in self._wanted if name != PAGE}
-        return {**others, PAGE: self._helper.page()}
+    def _write(self, name: str, report: Report, made: bytes | None = None) -> None:
+        write_atomically(self._paths[name], made or self._document(name, report))
 
-    def write(self, report: Report) -> list[str]:
+    def write(self, report: Report, after_results: Callable[[], None]) -> list[str]:
         """Gives their paths. `junit.xml` comes last, as CI takes it for the end of the run."""
+        others = [name for name in reversed(self._wanted) if name != RESULTS]
+        made: dict[str, bytes | None] = {}
         try:
-            made = self._made_with_helper(report)
-            for name in reversed(self._wanted):
-                write_atomically(self._paths[name], made.get(name) or self._document(name, report))
+            is_asked = self._helper and self._helper.ask(report, os.path.dirname(self._paths[PAGE]))
+            self._write(RESULTS, report)
+            after_results()
+            if self._helper and is_asked:
+                made = {name: b"".join(self._document(name, report)) for name in others if name != PAGE}
+                made[PAGE] = self._helper.page()
+            for name in others:
+                self._write(name, report, made.get(name))
         except OSError:
             with contextlib.suppress(OSError):
                 self.remove()

@@ -11,7 +11,8 @@ import msgspec
 
 from hitrun.lazy_regex import lazy_regexes
 from hitrun.model.past import Past
-from hitrun.model.results import CaseResult, Report, RunInfo, Stored
+from hitrun.model.results import CaseResult, Host, Report, RunInfo, Stored
+from hitrun.platforms.inventory import Inventory
 from hitrun.process.forked import Answerer, Forked, is_worth_forking
 
 PAGE = "report.html"
@@ -34,6 +35,10 @@ def _load() -> Answerer:
         report.past = past
         return b"".join(document(report, folder))
 
+    # A first page takes twice as long as the next, so one is made now and thrown away.
+    run = RunInfo("amd", hosts=[Host("h", Inventory("amd"))])
+    case = CaseResult("a::t", "t", "a", "passed", 0.0, stdout="\0")
+    page_for(msgspec.msgpack.encode((run, None, [case], "")))
     return page_for
 
 

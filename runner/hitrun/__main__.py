@@ -5,15 +5,16 @@ import os
 import sys
 
 from hitrun import main
-from hitrun.lazy_regex import lazy_regexes
-from hitrun.process import inherited
 
 
 def console() -> None:
     """The `hitrun` command."""
-    inherited.unblock_signals()
     # A run makes few cycles and keeps most of what it makes, so frequent collections only cost time.
     gc.set_threshold(200_000)
+    from hitrun.lazy_regex import lazy_regexes
+    from hitrun.process import inherited
+
+    inherited.unblock_signals()
     # Much of these imports goes into regexes that hitrun never uses, such as those of PyYAML's parser in Python.
     with lazy_regexes():
         importlib.import_module("msgspec")

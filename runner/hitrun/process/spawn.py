@@ -8,7 +8,6 @@ from __future__ import annotations
 import ctypes
 import errno
 import os
-import weakref
 from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 
@@ -62,7 +61,6 @@ class Descriptors:
     def __init__(self, stdin: str, stdout: int, stderr: int, kept: Sequence[int], first_kept: int) -> None:
         self.actions = _Opaque()
         libc.posix_spawn_file_actions_init(self.actions)
-        weakref.finalize(self, libc.posix_spawn_file_actions_destroy, self.actions)
         self._copy(stdout, 1)
         self._copy(stderr, 2)
         moves = list(enumerate(sorted(kept), first_kept))
@@ -75,6 +73,9 @@ class Descriptors:
             self._copy(0, target)
         (self._stdin,) = _encoded([stdin])
         _check(libc.posix_spawn_file_actions_addopen(self.actions, 0, self._stdin, os.O_RDONLY, 0))
+
+    def __del__(self) -> None:
+        libc.posix_spawn_file_actions_destroy(self.actions)
 
     def _copy(self, source: int, target: int) -> None:
         error = libc.posix_spawn_file_actions_adddup2(self.actions, source, target)

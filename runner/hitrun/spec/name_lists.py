@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import fnmatch
 import re
-import unicodedata
 from collections.abc import Iterable
 
 import msgspec
@@ -22,6 +21,8 @@ class _AmdConfig(msgspec.Struct):
 
 def _composed(name: str) -> str:
     """An editor may save an accent as a character of its own."""
+    import unicodedata
+
     return unicodedata.normalize("NFC", name)
 
 

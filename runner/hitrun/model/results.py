@@ -78,7 +78,7 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     has_findings: bool = False  # A sanitizer's, which are in the message.
     unfinished: bool = False
     survivors: tuple[str, ...] = ()  # Its processes that SIGKILL did not end.
-    tries: tuple["CaseResult", ...] = ()  # Earlier tries, which failed.
+    tries: "tuple[CaseResult, ...]" = ()  # Earlier tries, which failed.
     base: str = ""  # The id without its repeat and node, where it has one of them.
     program: str = ""  # The id of the program that listed it, where that is not the test's.
     source: str = ""  # Where a project adds this CTest test.

@@ -93,7 +93,7 @@ def _exists(path: str) -> bool:
 
 
 def _connected(uri: str) -> contextlib.closing[sqlite3.Connection]:
-    return contextlib.closing(sqlite3.connect(uri, _WAIT_FOR_OTHERS, isolation_level=None, uri=True))
+    return contextlib.closing(sqlite3.connect(uri, timeout=_WAIT_FOR_OTHERS, isolation_level=None, uri=True))
 
 
 @contextlib.contextmanager

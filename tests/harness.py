@@ -17,6 +17,8 @@ ROOT = Path(__file__).resolve().parent.parent
 SPECS = ROOT / "specs"
 DATA = ROOT / "tests" / "data"
 COMMAND = [sys.executable, "-m", "hitrun"]
+# A prefix that starts the installed command instead, which does not import from the current folder.
+AS_INSTALLED = ["sh", "-c", 'shift 3; exec hitrun "$@"', "sh"]
 HAS_NVIDIA = os.path.exists("/dev/nvidiactl")
 HAS_GPU = HAS_NVIDIA or os.path.exists("/dev/kfd")
 # Prints the ordinals of the devices that hitrun gave the test, on the simulated AMD machine.
@@ -48,6 +50,11 @@ def is_running(pid):
 
 def read_pids(path):
     return list(map(int, wait_until(lambda: path.exists() and path.read_text().split())))
+
+
+def limited(option, value):
+    """A prefix that sets one of `ulimit`'s limits."""
+    return ["sh", "-c", f'ulimit {option} {value}; exec "$@"', "sh"]
 
 
 def shell(name, script, **keys):

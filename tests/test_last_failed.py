@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from harness import shell, wait_until
+from harness import limited, shell, wait_until
 from scripted_cases import by_case, scripted
 
 
@@ -35,6 +35,18 @@ def test_it_outlives_a_killed_run(project):
     process.kill()
     process.wait()
     assert project.run("--last-failed").statuses == {"bad": "failed", "slow": "passed"}
+
+
+@pytest.mark.parametrize("only_record", ["results.json", "journal.jsonl"])
+@pytest.mark.parametrize(("word", "code"), [("--last-failed", 3), ("--frobnicate", 2)])
+def test_it_outlives_a_run_that_cannot_write(project, only_record, word, code):
+    project.spec(shell("good", "true"), shell("bad", "false"))
+    (project.path / "hitrun-out").mkdir()
+    shutil.copy(project.run("--out", "first").out / only_record, project.path / "hitrun-out")
+    refused = project.run(word, prefix=limited("-f", 0))
+    assert refused.code == code, refused
+    assert project.run("-k", "good").code == 0
+    assert project.run("--last-failed").statuses == {"bad": "failed"}
 
 
 def test_one_failed_repeat_is_remembered(project):

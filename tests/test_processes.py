@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from harness import ROOT, is_running, need, read_pids, shell, wait_until
+from harness import AS_INSTALLED, ROOT, is_running, need, read_pids, shell, wait_until
 
 
 def family(project, leave=""):
@@ -132,6 +132,17 @@ def test_after_kill_9_a_daemon_with_no_environment_is_ended(project):
     (pid,) = read_pids(project.path / "pid")
     process.kill()
     assert wait_until(lambda: not is_running(pid), 20)
+
+
+@pytest.mark.parametrize("name", ["hitrun.py", "select.py"])
+def test_after_kill_9_a_python_file_in_the_current_folder_is_not_run(project, name):
+    project.write(name, "open('was-run', 'w')")
+    project.spec(shell("t", family(project)))
+    process = project.start_run(prefix=AS_INSTALLED)
+    read_pids(project.path / "pids")
+    process.kill()
+    assert_all_ended(project, 20)
+    assert not (project.path / "was-run").exists()
 
 
 def test_under_condas_python(project):

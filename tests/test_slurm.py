@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from harness import SHOW_DEVICES, SPECS, need, shell, wait_until
+from harness import AS_INSTALLED, SHOW_DEVICES, SPECS, need, shell, wait_until
 from history_tools import BANDWIDTH, add_runs, changes, night, run_count, steered
 from scripted_cases import by_case, scripted
 from slurm_cluster import cluster
@@ -31,6 +31,12 @@ def test_an_array_gives_what_a_local_run_gives(login):
     assert (result.code, list(result.statuses.items())) == (0, list(local.statuses.items())), result
     assert {host["name"] for host in result.report["run"]["hosts"]} == {"n1", "n2"}
     assert result.stdout.count("\nPASS ") == local.report["summary"]["passed"]
+
+
+def test_a_job_does_not_run_a_python_file_in_the_current_folder(login):
+    login.write("hitrun.py", "")
+    login.spec(shell("t", "true"))
+    assert login.run("--slurm", "1", prefix=AS_INSTALLED).statuses == {"t": "passed"}
 
 
 def test_each_job_keeps_to_its_devices_and_ranks_work(login):

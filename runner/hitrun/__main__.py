@@ -7,10 +7,7 @@ import sys
 from hitrun import main
 
 
-def console() -> None:
-    """The `hitrun` command."""
-    # A run makes few cycles and keeps most of what it makes, so frequent collections only cost time.
-    gc.set_threshold(200_000)
+def _prepare() -> None:
     from hitrun.lazy_regex import lazy_regexes
     from hitrun.process import inherited
 
@@ -19,7 +16,17 @@ def console() -> None:
     with lazy_regexes():
         importlib.import_module("msgspec")
         importlib.import_module("yaml")
-    code = main()
+
+
+def console() -> None:
+    """The `hitrun` command."""
+    # A run makes few cycles and keeps most of what it makes, so frequent collections only cost time.
+    gc.set_threshold(200_000)
+    try:
+        _prepare()
+        code = main()
+    except KeyboardInterrupt:  # Still among the imports.
+        code = 130
     with contextlib.suppress(OSError):
         sys.stderr.flush()
     # Everything is written and closed by now; tearing down the interpreter would add a tenth to a short run.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from argparse import Namespace
 from collections.abc import Callable
 from typing import TypeVar
@@ -33,6 +34,13 @@ def _take_ctest_folder(given: Namespace) -> None:
     given.ctest = folders[0] if folders else ""
 
 
+def _refuse_junit_over_own_files(output: groups.OutputOptions) -> None:
+    folder, name = os.path.split(output.junit)
+    is_own_name = name in ("results.json", "report.html", "journal.jsonl")
+    if is_own_name and os.path.realpath(folder) == os.path.realpath(output.out):
+        raise UsageError(f"--junit {output.junit} is another of hitrun's files; choose another name")
+
+
 def options_from(given: Namespace) -> Options:
     if "ctest_folders" in given:
         _take_ctest_folder(given)
@@ -47,6 +55,7 @@ def options_from(given: Namespace) -> Options:
     )
     if options.output.quiet and options.execution.verbose:
         raise UsageError("give only one of -q and -v")
+    _refuse_junit_over_own_files(options.output)
     slurm = options.slurm
     if sum(map(bool, (slurm.slurm, slurm.slurm_nodes, options.selection.shard))) > 1:
         raise UsageError("give only one of --slurm, --slurm-nodes and --shard")

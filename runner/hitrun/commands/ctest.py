@@ -16,7 +16,7 @@ from hitrun.commands.destination import Destination, remove_stale_reports
 from hitrun.commands.listing import listed_workload
 from hitrun.commands.loading import LoadedSuite, Specs, load_suite, recall
 from hitrun.commands.merge import merged
-from hitrun.commands.steps import make_plan, recall_and_clear
+from hitrun.commands.steps import make_plan, recall_and_clear, supervising
 from hitrun.errors import EXIT_FAILED, EXIT_PASSED, MachineError, SpecError
 from hitrun.files import read_state, remove_tree, write_atomically
 from hitrun.integrations import ctest
@@ -26,7 +26,6 @@ from hitrun.machine.machine import Machine
 from hitrun.model.options import Options
 from hitrun.model.results import CaseResult, RunInfo, count_statuses
 from hitrun.plan.workload import Workload, needed_by
-from hitrun.process.supervisor import Supervisor
 from hitrun.report.terminal import Terminal
 from hitrun.store import results_file
 from hitrun.store.output import OutputFolder
@@ -95,7 +94,7 @@ def set_up(options: Options, terminal: Terminal) -> int:
     """Build once for all tests. A build that fails costs only its own tests, which report it."""
     parts, runner = ctest.parts_folder(options.output.out), psutil.Process(os.getppid())
     ctest_fixtures.wait_for_earlier(options.output.out, terminal)
-    with Destination(options.output) as destination, Supervisor() as supervisor:
+    with Destination(options.output) as destination, supervising(destination) as supervisor:
         remove_tree(parts)
         earlier = recall_and_clear(options.selection, destination)
         suite = load_suite(options, earlier, by_case=False)

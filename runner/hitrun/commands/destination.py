@@ -33,8 +33,16 @@ class Destination:
     def __exit__(self, *_: object) -> None:
         self.folder.__exit__()
 
+    def _keep_failures(self) -> None:
+        try:
+            self.folder.keep_failures()
+        except UnwritableError:
+            with contextlib.suppress(OSError):
+                self._reports.remove(but=self.folder.results)
+            raise
+
     def remove_reports(self) -> None:
-        self.folder.keep_failures()
+        self._keep_failures()
         self._reports.remove()
 
     def clear(self) -> None:
@@ -49,7 +57,7 @@ class Destination:
 
     def publish(self, report: Report, built: Iterable[str] = ()) -> list[str]:
         """Gives the paths to show."""
-        self.folder.keep_failures()
+        self._keep_failures()
         if self.options.part:
             self._reports.write(report, after_results=lambda: None)
             return []

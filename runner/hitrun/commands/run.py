@@ -32,7 +32,8 @@ _NEEDED_LATER = ("hitrun.execute.assembly", "hitrun.commands.conclusion")
 def run(
     options: Options, terminal: Terminal, examiner: Examiner | None = None, helper: PageHelper | None = None
 ) -> int:
-    with Destination(options.output, helper) as destination, Supervisor(helper.pid if helper else 0) as supervisor:
+    destination = Destination(options.output, helper)
+    with destination, steps.supervising(destination, helper.pid if helper else 0) as supervisor:
         endings.stop_when_unread(terminal, supervisor)
         earlier = steps.recall_and_clear(options.selection, destination)
         if earlier.failed == []:

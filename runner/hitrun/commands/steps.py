@@ -11,7 +11,7 @@ from hitrun.build.toolchain import ToolNames
 from hitrun.commands.destination import Destination
 from hitrun.commands.loading import Earlier, LoadedSuite, recall
 from hitrun.commands.recorder import Recorder
-from hitrun.errors import EXIT_PASSED, UsageError
+from hitrun.errors import EXIT_PASSED, MachineError, UsageError
 from hitrun.machine.backend import Backend
 from hitrun.machine.early_probe import EarlyProbe
 from hitrun.machine.machine import Devices, Machine
@@ -26,6 +26,18 @@ from hitrun.plan.workload import NothingSelectedError
 from hitrun.process.supervisor import Supervisor
 from hitrun.report.terminal import Terminal
 from hitrun.store.journal import JOURNAL
+
+
+@contextlib.contextmanager
+def supervising(destination: Destination, helper: int = 0) -> Iterator[Supervisor]:
+    """A machine that is out of processes or descriptors must not leave the last run's reports."""
+    with contextlib.ExitStack() as stack:
+        try:
+            supervisor = stack.enter_context(Supervisor(helper))
+        except (OSError, MachineError):
+            destination.remove_reports()
+            raise
+        yield supervisor
 
 
 def recall_and_clear(options: SelectionOptions, destination: Destination) -> Earlier:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import os
 import shlex
-import sys
 from collections.abc import Iterable, Sequence
 
 from msgspec import structs
@@ -17,6 +16,7 @@ from hitrun.model.results import CaseResult
 from hitrun.platforms.inventory import Device
 from hitrun.platforms.masks import DeviceSpace
 from hitrun.platforms.variables import CUDA, HIP, ROCR
+from hitrun.process.spawn import python_calling
 from hitrun.spec.models import ALL_GPUS
 
 _SBATCH_OPTIONS = ("--partition=", "--gpus=", "--time=")  # Those that hitrun has too.
@@ -84,7 +84,8 @@ def for_part(options: Options, command: str, *words: str) -> list[str]:
         "--no-cross-check": not execution.cross_check,
     }
     return [
-        *(sys.executable, "-m", "hitrun", command, "--part"),
+        *python_calling("hitrun.__main__", "console"),
+        *(command, "--part"),
         *_conditions(options),
         *_valued(counts, {"-j": 0, "--slots-per-gpu": 1, "--repeat": 1, "--min-devices": 0, "--retries": None}),
         *_switches(switches),

@@ -14,7 +14,7 @@ import sys
 import time
 
 from hitrun.process import family, marks
-from hitrun.process.spawn import Descriptors, memory_file, spawn
+from hitrun.process.spawn import Descriptors, memory_file, python_calling, spawn
 
 # The subshell is orphaned at once: CTest ends a test's whole tree, and would end a plain child with it.
 _WATCH = '(trap "" INT TERM HUP; read -r farewell <&3 || exec "$@") &'
@@ -31,7 +31,7 @@ class Guardian:
         self._sessions = memory_file("hitrun-sessions")
         self._slots: dict[int, int] = {}
         self._free_slots: list[int] = []
-        command = ["/bin/sh", "-c", _WATCH, "hitrun-guardian", sys.executable, "-m", __name__, str(run)]
+        command = ["/bin/sh", "-c", _WATCH, "hitrun-guardian", *python_calling(__name__, "main"), str(run)]
         search_path = os.pathsep.join(filter(None, sys.path))
         with open(os.devnull, "wb") as null:
             descriptors = Descriptors(os.devnull, null.fileno(), null.fileno(), (watched, self._sessions), _PIPE)
@@ -71,5 +71,5 @@ def _end_run(run: int) -> None:
         time.sleep(0.05)
 
 
-if __name__ == "__main__":
+def main() -> None:
     _end_run(int(sys.argv[1]))

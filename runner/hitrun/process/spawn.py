@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 import errno
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 
@@ -100,6 +101,12 @@ def spawn(
     error = libc.posix_spawnp(ctypes.byref(pid), words[0], descriptors.actions, _attributes(), arguments, variables)
     _check(error, command[0])
     return pid.value
+
+
+def python_calling(module: str, function: str) -> list[str]:
+    """A command. With `python -m`, a user's `hitrun.py` or `select.py` in the current folder would come first."""
+    code = f"import sys; sys.path[:] = filter(None, sys.path); from {module} import {function}; {function}()"
+    return [sys.executable, "-c", code]
 
 
 def memory_file(name: str) -> int:

@@ -33,10 +33,18 @@ class ReportFiles:
             self._paths["junit.xml"] = os.path.abspath(options.junit)
         self._wanted = [RESULTS] if options.part else list(self._modules)
 
-    def remove(self) -> None:
-        for path in dict.fromkeys([*self._paths.values(), *self._usual.values()]):
-            with contextlib.suppress(NotADirectoryError):
+    def remove(self, but: str = "") -> None:
+        """One that cannot be removed does not keep the others."""
+        failures = []
+        for path in sorted({*self._paths.values(), *self._usual.values()} - {but}):
+            try:
                 remove(path)
+            except NotADirectoryError:
+                pass
+            except OSError as error:
+                failures.append(error)
+        if failures:
+            raise failures[0]
 
     def make_folders(self) -> None:
         """So that a path that cannot be written shows before the run, and not after it."""

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
 import msgspec
@@ -12,7 +11,7 @@ import msgspec
 from hitrun.errors import MachineError, UsageError
 from hitrun.files import STATE_DIR, NoLocksError, read_state, remove, shown, stamp, try_lock, write_atomically
 from hitrun.lazy_regex import lazy_regex
-from hitrun.model.results import Report
+from hitrun.model.results import CaseResult, Report
 from hitrun.store.journal import JOURNAL
 from hitrun.store.last_runs import LastRuns
 from hitrun.store.results_file import RESULTS
@@ -30,6 +29,7 @@ class OutputFolder:
         self.logs = os.path.join(self.path, "logs")
         self.results = os.path.join(self.path, RESULTS)
         self.unreadable: UsageError | None = None  # Why the results in it could not be taken in.
+        self._news: Callable[[], Iterable[CaseResult]] | None = None  # Results that are taken in, but not yet saved.
 
     def __enter__(self) -> OutputFolder:
         try:
@@ -55,8 +55,7 @@ class OutputFolder:
         """With what a killed run, or results that were copied here, have to add."""
         last_runs = read_state(os.path.join(self.path, LAST_RUNS), LastRuns) or LastRuns()
         results_stamp = stamp(self.results)
-        self._has_news = results_stamp is None or results_stamp != last_runs.results_stamp
-        if not self._has_news:
+        if results_stamp is not None and results_stamp == last_runs.results_stamp:
             return last_runs
         from hitrun.store.parts import KILLED, read_part
 
@@ -64,7 +63,8 @@ class OutputFolder:
             if part := read_part(self.path):
                 # A run that was refused says nothing of the cases that it never started.
                 was_refused = results_stamp is None and part.run.ending != KILLED
-                last_runs.take_in(part.run, (case for case in part.cases() if not (was_refused and case.unfinished)))
+                self._news = lambda: (case for case in part.cases() if not (was_refused and case.unfinished))
+                last_runs.take_in(part.run, self._news())
                 last_runs.results_stamp = results_stamp
         except UsageError as error:
             self.unreadable = error
@@ -74,10 +74,15 @@ class OutputFolder:
         write_atomically(os.path.join(folder or self.path, LAST_RUNS), msgspec.json.encode(self.last_runs))
 
     def keep_failures(self) -> None:
-        """To be called before the reports or the journal go."""
-        if self.last_runs.started and self._has_news:
-            with contextlib.suppress(OSError):
-                self.save_last_runs()
+        """To be called before the reports or the journal go. If it raises, they are the only record of a failure."""
+        if not (self.last_runs.started and self._news):
+            return
+        try:
+            self.save_last_runs()
+        except OSError as error:
+            if any(case.fails for case in self._news()):
+                raise UnwritableError(f"cannot record the failures in {shown(self.path)}: {error.strerror}") from None
+        self._news = None
 
     def clear(self) -> None:
         remove(os.path.join(self.path, JOURNAL))

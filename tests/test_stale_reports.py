@@ -1,0 +1,43 @@
+"""A command that ends with no verdict must not leave the last run's green for CI to publish."""
+
+import shutil
+
+import pytest
+
+from harness import limited, shell
+
+REPORTS = {"junit.xml", "report.html", "results.json"}
+
+
+def reports_in(folder):
+    return REPORTS & {path.name for path in folder.iterdir()}
+
+
+@pytest.fixture
+def green(project):
+    project.spec(shell("t", "true"))
+    result = project.run()
+    assert (result.code, reports_in(result.out)) == (0, REPORTS)
+    return result.out
+
+
+@pytest.mark.parametrize("most", [7, 10, 14])
+def test_with_too_few_descriptors(project, green, most):
+    assert (project.run(prefix=limited("-n", most)).code, reports_in(green)) == (3, set())
+
+
+def test_with_green_results_that_cannot_be_recorded(project, green):
+    shutil.rmtree(green / ".hitrun")
+    assert (project.run(prefix=limited("-f", 0)).code, reports_in(green)) == (3, set())
+
+
+def test_with_a_junit_path_that_cannot_be_removed(project, green):
+    (project.path / "a-folder").mkdir()
+    assert (project.run("--junit", "a-folder").code, reports_in(green)) == (3, set())
+
+
+@pytest.mark.parametrize("name", ["results.json", "report.html", "journal.jsonl"])
+def test_with_a_junit_path_that_is_another_of_its_files(project, green, name):
+    result = project.run("--junit", f"hitrun-out/{name}")
+    assert (result.code, reports_in(green)) == (2, set())
+    assert "another of hitrun's files" in result.stderr

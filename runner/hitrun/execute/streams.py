@@ -156,7 +156,10 @@ class Capture:
     @property
     def search_fault(self) -> str:
         """Why what was found is not to be trusted."""
-        return next((search.fault for search in self._searches if search.fault), "")
+        for search in self._searches:
+            if search.fault:
+                return search.fault
+        return ""
 
     def text(self, stream: int) -> str:
         return self._ends[stream].text() if self._ends[stream].kept else ""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import fnmatch
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 
 from hitrun.build.runtime import SIM_ROOT
 from hitrun.build.simulation import library_dirs
@@ -70,6 +71,13 @@ class Environments:
         self._usual = _usual()
         self._inherited: dict[tuple[str, ...], dict[str, str]] = {(): self._usual | _asked_for(inherit)}
 
+    def _library_dirs(self, needs: Sequence[Target]) -> list[str]:
+        return library_dirs(needs, self._build_dir, simulated=bool(self._simulator))
+
+    @cached_property
+    def _own_library_dirs(self) -> list[str]:
+        return self._library_dirs(())
+
     def held_back(self) -> list[str]:
         """The names of the variables that a test gets only by asking for them."""
         return sorted(_inheritable().keys() - self._inherited[()].keys())
@@ -91,10 +99,11 @@ class Environments:
                 whole.pop(name, None)
             else:
                 whole[name] = own[name] = value
-        variable_changes.apply((each for each in changes if each[0] not in masks.VARIABLES.values()), whole)
+        if changes:
+            variable_changes.apply((each for each in changes if each[0] not in masks.VARIABLES.values()), whole)
         whole.update(visibility)
         whole.update(self._simulator)
-        if folders := library_dirs(needs, self._build_dir, simulated=bool(self._simulator)):
+        if folders := self._library_dirs(needs) if needs else self._own_library_dirs:
             whole["LD_LIBRARY_PATH"] = ":".join(filter(None, [*folders, whole.get("LD_LIBRARY_PATH")]))
         return whole, own
 

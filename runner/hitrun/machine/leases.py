@@ -11,6 +11,7 @@ that knows its partition, and exclusive by one that does not. All the leases of 
 from __future__ import annotations
 
 import contextlib
+import errno
 import fcntl
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -87,10 +88,11 @@ class Leases:
     def _open(self, name: str) -> int:
         path = f"{self._folder}/{name}"
         try:
-            # Without O_CREAT, which a sticky folder refuses on another user's file.
-            if not os.path.lexists(path):
+            try:
+                return _open_existing(path)  # Without O_CREAT, which a sticky folder refuses on another user's file.
+            except FileNotFoundError:
                 self._create(path)
-            return _open_existing(path)
+                return _open_existing(path)
         except OSError as error:
             limits.raise_if_shortage(error)
             raise MachineError(f"cannot lease devices through {path}: {error.strerror}; {_WAY_OUT}") from None
@@ -207,7 +209,12 @@ class Leases:
 def _open_existing(path: str) -> int:
     """For writing if this user may, which NFS needs for an exclusive lock. Nothing is ever written."""
     flags = os.O_NOFOLLOW | os.O_NONBLOCK
-    return os.open(path, flags | (os.O_RDWR if os.access(path, os.W_OK) else os.O_RDONLY))
+    try:
+        return os.open(path, flags | os.O_RDWR)
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+            raise
+    return os.open(path, flags | os.O_RDONLY)
 
 
 def _lock_file(name: str) -> str:

@@ -7,6 +7,7 @@ import time
 # Whoever waits must read the clock this often.
 TICK = 0.1
 _ABSENCE = 0.25
+_A_MOMENT = 0.01
 
 
 class Clock:
@@ -20,7 +21,10 @@ class Clock:
         self._absent = 0.0
 
     def read(self) -> float:
-        now, worked = time.monotonic(), time.process_time()
+        now = time.monotonic()
+        if now - self._read_at < _A_MOMENT:  # Asking for the work done is a system call.
+            return now - self._absent
+        worked = time.process_time()
         idle = (now - self._read_at) - (worked - self._worked)
         if idle > _ABSENCE:
             self._absent += idle - TICK

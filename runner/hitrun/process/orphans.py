@@ -42,7 +42,7 @@ class Orphans:
             process.orphans.clear()
             process.in_doubt = False
         for pid in self._children.read():
-            if pid not in self._running:
+            if pid not in self._running and self._suspects.get(pid) != []:
                 self._assign(pid)
 
     def _assign(self, orphan: int) -> None:

@@ -42,6 +42,11 @@ def defused(lines: str) -> str:
     return _COMMAND_START.sub(r"\1\\::", lines).replace("##[", "##\\[")
 
 
+def _print(lines: str) -> None:
+    sys.stdout.write(lines)
+    sys.stdout.flush()
+
+
 class Terminal:
     def __init__(self) -> None:
         self.verbose = False
@@ -88,11 +93,11 @@ class Terminal:
 
     def _write_as_is(self, lines: str) -> None:
         if self.failure is None:
-            self._guarded(lambda: self._bar.print(lines) if self._bar else print(lines, end="", flush=True))
+            self._guarded(self._bar.print if self._bar else _print, lines)
 
-    def _guarded(self, write: Callable[[], None]) -> None:
+    def _guarded(self, write: Callable[..., None], *arguments: object) -> None:
         try:
-            write()
+            write(*arguments)
         except OSError as error:
             self.failure = error
             self.on_failure()
@@ -105,8 +110,7 @@ class Terminal:
             from hitrun.report.progress import Bar
 
             self._bar = Bar(colours=self._colours)
-        bar = self._bar
-        self._guarded(lambda: bar.show(done, total, text.readable(words)))
+        self._guarded(self._bar.show, done, total, text.readable(words))
 
     def end_progress(self) -> None:
         if self._bar:
@@ -154,8 +158,10 @@ class Terminal:
         if self.verbose or not self._interactive or case.status not in ("passed", "skipped", "xfailed") or case.metrics:
             if case.status == "skipped":
                 more = f": {case.message}"
+            elif case.metrics:
+                more = f" ({case.duration:.2f} s, {', '.join(text.measured(case))})"
             else:
-                more = f" ({', '.join([f'{case.duration:.2f} s', *text.measured(case)])})"
+                more = f" ({case.duration:.2f} s)"
             label = self._painted(f"{LABELS[case.status]:<5}", case.status)
             self._write(f"{label} {text.readable(case.id + more)}\n")
         if self._interactive:

@@ -47,7 +47,7 @@ def ctest_suite(folder, lines, *options):
 def empty_tests(folder):
     costs = compare(
         folder,
-        7,
+        15,
         hitrun=empty_suite(folder, "specs", 2000),
         lit=lit_suite(folder, 2000),
         CTest=ctest_suite(folder, [f"add_test(t{number} {TRUE})" for number in range(2000)], "-j", "2"),

@@ -77,7 +77,7 @@ def test_an_error_that_cannot_be_shown_keeps_its_exit_code(project, redirection)
 
 
 def deafen():
-    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGABRT, signal.SIGUSR1):
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGABRT, signal.SIGHUP, signal.SIGRTMAX):
         signal.signal(number, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec import structs
@@ -102,6 +102,12 @@ class Recorder:
         self._journal.write(Line(self.run, replan=True))
         self._journal.add_pending(case.unfinished() for case in cases)
 
+    def _are_its_tests(self, cases: Sequence[Case]) -> bool:
+        """Whether each test is one case, for which the journal has an error already."""
+        tests = self._suite.workload.tests if self._suite else []
+        plain = [case.test for case in cases if not (case.id.devices or case.test.bind)]
+        return plain == tests and len(cases) == len(tests)
+
     def loaded(self, suite: LoadedSuite, supervisor: Supervisor) -> None:
         self._suite = suite
         if self._watcher and not suite.needs_a_device:
@@ -123,7 +129,10 @@ class Recorder:
         if self._watcher:
             for device in inventory.devices:
                 self._watcher.read(device.uuid, device.pci)
-        self._expect(plan.cases)
+        if self._are_its_tests(plan.cases):
+            self._journal.write(Line(self.run))
+        else:
+            self._expect(plan.cases)
         programs = sum(case.is_program and case.runs for case in plan.cases)
         count = plan.planner.count(case for case in plan.cases if not (case.is_program and case.runs))
         what = [counted(count, "case")] if count or not programs else []

@@ -110,8 +110,7 @@ class Queue:
             if min(demand.jobs, self._jobs) > self._free_jobs:
                 break  # The jobs that come free are kept for it.
             slots = min(demand.slots, self._slots)
-            usable = [each for each in among if self._free.get(each, 0) >= slots and each not in reserved]
-            usable.sort(key=self._free.__getitem__, reverse=True)
+            usable = self._usable(among, slots, reserved)
             fits = len(usable) >= demand.count
             answer = self._leases.take(demand.count, usable, dict.fromkeys(locks), slots) if fits else None
             if isinstance(answer, Lease):
@@ -128,6 +127,14 @@ class Queue:
                 blocked.add(demand)
         self._note_wait(first_wait)
         return started
+
+    def _usable(self, among: tuple[int, ...], slots: int, reserved: set[int]) -> list[int]:
+        """The emptiest first."""
+        if slots == 1 and not reserved:
+            fit = list(filter(self._free.get, among))
+        else:
+            fit = [each for each in among if self._free.get(each, 0) >= slots and each not in reserved]
+        return sorted(fit, key=self._free.__getitem__, reverse=True)
 
     def _first(self, blocked: set[Demand]) -> Entry | None:
         heads = [entries[0] for demand, entries in self._ready.items() if entries and demand not in blocked]

@@ -13,10 +13,11 @@ from hitrun.spec.models import Target, Test
 def tests_at_risk(tests: Sequence[Test], targets: Iterable[Target]) -> list[Test]:
     """Those with an id that a case of another test, or a failed build, may come to have; and those other tests."""
     by_id = {test.id: test for test in tests}
-    bracketed = SortedIds(test_id for test_id in by_id if test_id.endswith("]"))
+    bracketed = [test_id for test_id in by_id if test_id.endswith("]")]
+    sorted_ids = SortedIds(bracketed)
     at_risk = [by_id[target.case_id] for target in targets if target.case_id in by_id]
-    for test in tests:
-        if others := list(bracketed.starting_with(*openings(test), id_of(test).repeat_opening)):
+    for test in tests if bracketed else ():
+        if others := list(sorted_ids.starting_with(*openings(test), id_of(test).repeat_opening)):
             at_risk += [test, *map(by_id.__getitem__, others)]
     return list(dict.fromkeys(at_risk))
 

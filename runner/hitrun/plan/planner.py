@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import filterfalse
 from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
@@ -215,7 +216,7 @@ class Planner:
         if wanted > count and not own_devices:
             raise _CannotRunError(requirements.too_few(wanted, count))
         if body.holds_devices and body.mask is None and not own_devices and wanted != ALL_GPUS:
-            fit = tuple(ordinal for ordinal in range(count) if ordinal not in unfit)
+            fit = tuple(filterfalse(unfit.__contains__, range(count)))
             if unfit and len(fit) < max(wanted, 1):
                 raise _CannotRunError(next(iter(unfit.values())))
             return Demand(wanted, fit if wanted else ()), None

@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 import errno
 import os
+import signal
 import sys
 from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
@@ -23,12 +24,26 @@ _SIGNAL_SET_BYTES = 128
 _Opaque = ctypes.c_uint64 * 128
 
 
+def _maybe_ignored() -> ctypes.Array[ctypes.c_char]:
+    """As a signal set. To reset all signals would make each start a tenth slower."""
+    # It starts full, for the C library's own two signals, which its posix_spawn would leave ignored.
+    signals = ctypes.create_string_buffer(b"\xff" * _SIGNAL_SET_BYTES)
+    for number in signal.valid_signals():
+        if signal.getsignal(number) not in (signal.SIG_IGN, None):
+            libc.sigdelset(signals, number)
+    return signals
+
+
+def note_changed_signals() -> None:
+    _attributes.cache_clear()
+
+
 @cache
 def _attributes() -> ctypes.Array[ctypes.c_uint64]:
     """A new session, with no signal ignored or blocked, whatever hitrun inherited."""
     attributes = _Opaque()
     libc.posix_spawnattr_init(attributes)
-    libc.posix_spawnattr_setsigdefault(attributes, b"\xff" * _SIGNAL_SET_BYTES)
+    libc.posix_spawnattr_setsigdefault(attributes, _maybe_ignored())
     libc.posix_spawnattr_setsigmask(attributes, bytes(_SIGNAL_SET_BYTES))
     if libc.posix_spawnattr_setflags(attributes, _SETSIGDEF | _SETSIGMASK | _SETSID):
         raise MachineError("this machine's C library is too old: hitrun needs glibc 2.27 or later")
@@ -69,9 +84,9 @@ class Descriptors:
         up = [(target, source) for target, source in reversed(moves) if source < target]
         # In this order none is overwritten before it has moved.
         for target, source in down + up:
-            # By way of 0: before glibc 2.29, a descriptor that is copied onto itself still closes at exec.
-            self._copy(source, 0)
-            self._copy(0, target)
+            if source == target:  # Before glibc 2.29, a descriptor that is copied onto itself still closes at exec.
+                self._copy(source, 0)
+            self._copy(0 if source == target else source, target)
         (self._stdin,) = _encoded([stdin])
         _check(libc.posix_spawn_file_actions_addopen(self.actions, 0, self._stdin, os.O_RDONLY, 0))
 

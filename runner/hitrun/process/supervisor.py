@@ -17,7 +17,7 @@ from hitrun.process.clock import TICK, Clock
 from hitrun.process.command import FIRST_KEPT, NEVER, STDERR, STDOUT, Output, Process, Sink, Streams
 from hitrun.process.guardian import Guardian
 from hitrun.process.orphans import Orphans
-from hitrun.process.spawn import cached_descriptors, spawn
+from hitrun.process.spawn import cached_descriptors, note_changed_signals, spawn
 from hitrun.process.tasks import Future, Tasks
 
 __all__ = ["STDERR", "STDOUT", "STOP_SIGNALS", "Output", "Process", "Sink", "StoppedError", "Streams", "Supervisor"]
@@ -56,7 +56,7 @@ class Supervisor:
         self.stop_signal = 0
         self.is_forced = False
         self._stopped_at = NEVER
-        self._clock = Clock()
+        self.clock = Clock().read  # Monotonic seconds, less those in which hitrun was suspended or blocked.
         self.idle_work: list[Callable[[], object]] = []  # Done when there is nothing to do but wait for a command.
         self._running: dict[int, Process] = {}
         self._readers: dict[int, tuple[Process, int]] = {}
@@ -83,6 +83,7 @@ class Supervisor:
         undo.callback(self._orphans.close)
         # Before the first child: while SIGCHLD is ignored, the kernel discards exit codes.
         self._take_signals(undo)
+        note_changed_signals()
         self._guardian = Guardian(self._marks.run)
         undo.callback(self._guardian.dismiss)
         family.adopt_orphans(True)
@@ -117,10 +118,6 @@ class Supervisor:
                 suspension.suspend(self._orphans.is_ours)
         elif number != signal.SIGCHLD:
             self.stop(number)
-
-    def clock(self) -> float:
-        """Monotonic seconds, less those in which hitrun was suspended or blocked outside `poll`."""
-        return self._clock.read()
 
     def room(self, descriptors_each: int, besides: int = 0) -> int:
         """How many more commands can run at once, if each needs its pipes and so many further descriptors.

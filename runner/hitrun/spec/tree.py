@@ -133,9 +133,20 @@ class _Builder:
             if depth > MAX_DEPTH:
                 raise node.fault(_TOO_DEEP)
 
+    def scalar(self, event: Any, depth: int) -> Node:
+        text, mark = event.value, event.start_mark
+        node = Node(text, self.path, mark.line + 1, mark.column + 1, not event.style)
+        self.grow(node, 1, depth)
+        self.characters += len(text)
+        if "\0" in text:
+            raise node.fault("text cannot hold a NUL character")
+        return node
+
     def node(self, event: Any, depth: int) -> Node:
-        node = self.at(event)
         kind = type(event)
+        if kind is yaml.ScalarEvent and not (event.anchor or event.tag):
+            return self.scalar(event, depth)
+        node = self.at(event)
         if kind is yaml.AliasEvent:
             if event.anchor not in self.anchors:
                 raise node.fault(f"the alias *{event.anchor} has no complete anchor before it")
@@ -151,11 +162,8 @@ class _Builder:
         if event.anchor:
             self.deepest = depth
         if kind is yaml.ScalarEvent:
-            self.grow(node, 1, depth)
-            node.value, node.plain = event.value, not event.style and not (event.tag or "").endswith(":str")
-            self.characters += len(node.value)
-            if "\0" in node.value:
-                raise node.fault("text cannot hold a NUL character")
+            node = self.scalar(event, depth)
+            node.plain &= not (event.tag or "").endswith(":str")
         else:
             self.grow(node, 1, depth + 1)
             if kind is yaml.SequenceStartEvent:

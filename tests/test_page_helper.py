@@ -80,7 +80,7 @@ def test_there_is_none_where_a_fork_is_useless_or_unsafe(project, first):
 
 
 def test_a_large_run_makes_its_own_page(project):
-    project.spec(shell("t", "seq 20000; exit 1", matrix={"n": list(range(100))}))
+    project.spec(shell("t", "seq 20000; exit 1", matrix={"n": list(range(400))}))
     assert call(project) == (1, ["made here: True", "same: True"])
 
 

@@ -69,16 +69,18 @@ class ReportFiles:
     def write(self, report: Report, after_results: Callable[[], None]) -> list[str]:
         """Gives their paths. `junit.xml` comes last, as CI takes it for the end of the run."""
         others = [name for name in reversed(self._wanted) if name != RESULTS]
-        made: dict[str, bytes | None] = {}
         try:
-            is_asked = self._helper and self._helper.ask(report, os.path.dirname(self._paths[PAGE]))
-            self._write(RESULTS, report)
-            after_results()
-            if self._helper and is_asked:
+            if self._helper and self._helper.ask(report, os.path.dirname(self._paths[PAGE])):
+                self._write(RESULTS, report)
+                after_results()
                 made = {name: b"".join(self._document(name, report)) for name in others if name != PAGE}
-                made[PAGE] = self._helper.page()
-            for name in others:
-                self._write(name, report, made.get(name))
+                page = self._helper.page()
+                for name in others:
+                    self._write(name, report, made.get(name, page))
+            else:
+                for name in (RESULTS, *others):
+                    self._write(name, report)
+                after_results()  # Last, to use the memory that the page has given back.
         except OSError:
             with contextlib.suppress(OSError):
                 self.remove()

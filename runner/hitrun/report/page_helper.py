@@ -16,7 +16,6 @@ from hitrun.platforms.inventory import Inventory
 from hitrun.process.forked import Answerer, Forked, is_worth_forking
 
 PAGE = "report.html"
-_MOST_BYTES = 4 << 20  # Of results. Those of a larger run stay on disk, and it hardly notices the loading.
 _PATIENCE = 5.0  # Seconds.
 _Request = tuple[RunInfo, Past | None, list[CaseResult], str]
 
@@ -51,7 +50,9 @@ class PageHelper:
 
     def ask(self, report: Report, folder: str) -> bool:
         """False if it will not make this page."""
-        if sum(entry.size for entry in report.entries if isinstance(entry, Stored)) > _MOST_BYTES:
+        from hitrun.store.journal import FITS_IN_MEMORY
+
+        if sum(entry.size for entry in report.entries if isinstance(entry, Stored)) > FITS_IN_MEMORY:
             return False
         request: _Request = (report.run, report.past, list(report.cases()), folder)
         try:

@@ -20,7 +20,7 @@ from hitrun.model.results import CaseResult, Entry, Report, RunInfo, Stored
 
 JOURNAL = "journal.jsonl"
 _LINES_AT_ONCE = 1000
-_FITS_IN_MEMORY = 4 << 20
+FITS_IN_MEMORY = 16 << 20  # Bytes of results. Those of a larger run stay on disk.
 
 
 class Line(Struct, omit_defaults=True):
@@ -142,7 +142,7 @@ class Journal(_Index):
         """It can be read until the journal is closed. A case that did not finish gives the run's ending."""
 
         # Each report reads every result, some more than once. But a merge changes those that it reads of other runs.
-        is_kept = self._file.writable() and self.size <= _FITS_IN_MEMORY
+        is_kept = self._file.writable() and self.size <= FITS_IN_MEMORY
         result_at = cache(self._result_at) if is_kept else self._result_at
 
         def read(entry: Entry) -> CaseResult:

@@ -53,6 +53,7 @@ class PageHelper:
         from hitrun.store.journal import FITS_IN_MEMORY
 
         if sum(entry.size for entry in report.entries if isinstance(entry, Stored)) > FITS_IN_MEMORY:
+            self.close()  # The run needs the most memory now.
             return False
         request: _Request = (report.run, report.past, list(report.cases()), folder)
         try:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -17,8 +18,6 @@ ROOT = Path(__file__).resolve().parent.parent
 SPECS = ROOT / "specs"
 DATA = ROOT / "tests" / "data"
 COMMAND = [sys.executable, "-m", "hitrun"]
-# A prefix that starts the installed command instead, which does not import from the current folder.
-AS_INSTALLED = ["sh", "-c", 'shift 3; exec hitrun "$@"', "sh"]
 HAS_NVIDIA = os.path.exists("/dev/nvidiactl")
 HAS_GPU = HAS_NVIDIA or os.path.exists("/dev/kfd")
 # Prints the ordinals of the devices that hitrun gave the test, on the simulated AMD machine.
@@ -52,9 +51,23 @@ def read_pids(path):
     return list(map(int, wait_until(lambda: path.exists() and path.read_text().split())))
 
 
+def under(script):
+    """Options that start hitrun from a shell script, which gets the command as its arguments."""
+    return {"prefix": ["sh", "-c", script, "sh"]}
+
+
 def limited(option, value):
-    """A prefix that sets one of `ulimit`'s limits."""
-    return ["sh", "-c", f'ulimit {option} {value}; exec "$@"', "sh"]
+    return under(f'ulimit {option} {value}; exec "$@"')
+
+
+def as_installed():
+    """Unlike `python -m`, the installed command does not import from the current folder."""
+    return under('shift 3; exec hitrun "$@"')
+
+
+def under_python(*words):
+    """Another Python, with its flags, takes the place of this one."""
+    return under(f'shift; exec {shlex.join(words)} "$@"') | {"env": {"PYTHONPATH": str(ROOT / "runner")}}
 
 
 def shell(name, script, **keys):

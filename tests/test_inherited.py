@@ -7,11 +7,7 @@ import sys
 
 import pytest
 
-from harness import read_pids, shell
-
-
-def under(script):
-    return {"prefix": ["sh", "-c", script, "sh"]}
+from harness import read_pids, shell, under
 
 
 def test_many_tests_run_at_once_under_a_low_soft_limit_and_keep_it(project):
@@ -77,8 +73,8 @@ def test_an_error_that_cannot_be_shown_keeps_its_exit_code(project, redirection)
 
 
 def deafen():
-    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGABRT, signal.SIGHUP, signal.SIGRTMAX):
-        signal.signal(number, signal.SIG_IGN)
+    for name in ("CHLD", "TERM", "INT", "ABRT", "USR1", "HUP", "RTMAX"):
+        signal.signal(signal.Signals[f"SIG{name}"], signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
 
 

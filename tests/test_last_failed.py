@@ -43,7 +43,7 @@ def test_it_outlives_a_run_that_cannot_write(project, only_record, word, code):
     project.spec(shell("good", "true"), shell("bad", "false"))
     (project.path / "hitrun-out").mkdir()
     shutil.copy(project.run("--out", "first").out / only_record, project.path / "hitrun-out")
-    refused = project.run(word, prefix=limited("-f", 0))
+    refused = project.run(word, **limited("-f", 0))
     assert refused.code == code, refused
     assert project.run("-k", "good").code == 0
     assert project.run("--last-failed").statuses == {"bad": "failed"}

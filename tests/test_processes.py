@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from harness import AS_INSTALLED, ROOT, is_running, need, read_pids, shell, wait_until
+from harness import as_installed, is_running, need, read_pids, shell, under_python, wait_until
 
 
 def family(project, leave=""):
@@ -138,7 +138,7 @@ def test_after_kill_9_a_daemon_with_no_environment_is_ended(project):
 def test_after_kill_9_a_python_file_in_the_current_folder_is_not_run(project, name):
     project.write(name, "open('was-run', 'w')")
     project.spec(shell("t", family(project)))
-    process = project.start_run(prefix=AS_INSTALLED)
+    process = project.start_run(**as_installed())
     read_pids(project.path / "pids")
     process.kill()
     assert_all_ended(project, 20)
@@ -148,8 +148,7 @@ def test_after_kill_9_a_python_file_in_the_current_folder_is_not_run(project, na
 def test_under_condas_python(project):
     python = os.environ.get("CONDA_PYTHON", "")
     need("conda-forge's Python in CONDA_PYTHON", python)
-    # The prefix takes the place of this Python, which is the first word after it.
-    how = {"prefix": ["sh", "-c", 'shift; exec "$0" "$@"', python], "env": {"PYTHONPATH": str(ROOT / "runner")}}
+    how = under_python(python)
     leads_a_session = "test $(cut -d ' ' -f 6 /proc/$$/stat) = $$"
     project.spec(shell("passes", leads_a_session), shell("hangs", family(project), timeout=2))
     assert project.run(**how).statuses == {"passes": "passed", "hangs": "failed"}

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from harness import ROOT, SPECS, need, shell
+from harness import ROOT, SPECS, need, shell, under_python
 
 
 @pytest.fixture(params=["OLDEST_PYTHON", "CONDA_PYTHON"])
@@ -15,9 +15,7 @@ def python(request):
 
 
 def test_runs_merges_and_remembers(project, python):
-    # The prefix takes the place of this Python, which is the first word after it.
-    prefix = ["sh", "-c", 'shift; exec "$0" -W error::DeprecationWarning "$@"', python]
-    how = {"prefix": prefix, "env": {"PYTHONPATH": str(ROOT / "runner")}}
+    how = under_python(python, "-W", "error::DeprecationWarning")
     project.spec(shell("passes", "echo {{ 1 + 1 }}"), shell("fails", "exit 1", retries=1))
     ran = project.run("--history", "h.db", **how)
     merged = project.hitrun("merge", "hitrun-out", "--out", "merged", **how)

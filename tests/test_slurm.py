@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from harness import AS_INSTALLED, SHOW_DEVICES, SPECS, need, shell, wait_until
+from harness import SHOW_DEVICES, SPECS, as_installed, need, shell, wait_until
 from history_tools import BANDWIDTH, add_runs, changes, night, run_count, steered
 from scripted_cases import by_case, scripted
 from slurm_cluster import cluster
@@ -36,7 +36,7 @@ def test_an_array_gives_what_a_local_run_gives(login):
 def test_a_job_does_not_run_a_python_file_in_the_current_folder(login):
     login.write("hitrun.py", "")
     login.spec(shell("t", "true"))
-    assert login.run("--slurm", "1", prefix=AS_INSTALLED).statuses == {"t": "passed"}
+    assert login.run("--slurm", "1", **as_installed()).statuses == {"t": "passed"}
 
 
 def test_each_job_keeps_to_its_devices_and_ranks_work(login):

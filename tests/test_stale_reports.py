@@ -23,12 +23,12 @@ def green(project):
 
 @pytest.mark.parametrize("most", [7, 10, 14])
 def test_with_too_few_descriptors(project, green, most):
-    assert (project.run(prefix=limited("-n", most)).code, reports_in(green)) == (3, set())
+    assert (project.run(**limited("-n", most)).code, reports_in(green)) == (3, set())
 
 
 def test_with_green_results_that_cannot_be_recorded(project, green):
     shutil.rmtree(green / ".hitrun")
-    assert (project.run(prefix=limited("-f", 0)).code, reports_in(green)) == (3, set())
+    assert (project.run(**limited("-f", 0)).code, reports_in(green)) == (3, set())
 
 
 def test_with_a_junit_path_that_cannot_be_removed(project, green):

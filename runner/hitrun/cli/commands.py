@@ -35,9 +35,12 @@ def _take_ctest_folder(given: Namespace) -> None:
 
 
 def _refuse_junit_over_own_files(output: groups.OutputOptions) -> None:
+    from hitrun.report.page_helper import PAGE
+    from hitrun.store.journal import JOURNAL
+    from hitrun.store.results_file import RESULTS
+
     folder, name = os.path.split(output.junit)
-    is_own_name = name in ("results.json", "report.html", "journal.jsonl")
-    if is_own_name and os.path.realpath(folder) == os.path.realpath(output.out):
+    if name in (RESULTS, PAGE, JOURNAL) and os.path.realpath(folder) == os.path.realpath(output.out):
         raise UsageError(f"--junit {output.junit} is another of hitrun's files; choose another name")
 
 
@@ -55,7 +58,8 @@ def options_from(given: Namespace) -> Options:
     )
     if options.output.quiet and options.execution.verbose:
         raise UsageError("give only one of -q and -v")
-    _refuse_junit_over_own_files(options.output)
+    if options.output.junit:
+        _refuse_junit_over_own_files(options.output)
     slurm = options.slurm
     if sum(map(bool, (slurm.slurm, slurm.slurm_nodes, options.selection.shard))) > 1:
         raise UsageError("give only one of --slurm, --slurm-nodes and --shard")

@@ -79,8 +79,7 @@ class Runner:
         folder = scratch.take() if (body.run or body.call) and not body.cwd else ""
         capture = self.capture_for(case, earlier_tries)
         attempt = await self._observe(case, lease, earlier_tries, folder, capture)
-        if body.expect.metrics:
-            attempt = self._with_earlier_values(case, attempt)
+        attempt = self._with_earlier_values(case, attempt)
         result = judge.of_attempt(case, attempt, self._starter.inventory)
         if folder and scratch.give_back(folder, keep_files=result.fails):
             result.warnings += (f"the files that it left are in {shown(folder)}",)

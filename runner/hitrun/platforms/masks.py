@@ -71,7 +71,7 @@ class DeviceSpace(Struct, frozen=True):
         everything = range(len(self.names))
         if ordinals is None:
             ordinals = everything
-        if self.whole_machine and len(ordinals) == len(everything) and list(ordinals) == list(everything):
+        if self.whole_machine and list(ordinals) == list(everything):
             return {}
         # Not an empty mask: before October 2022 HIP read that as "all".
         return {BY_NAME[self.platform].outermost_mask: ",".join(map(self.names.__getitem__, ordinals)) or "-1"}

@@ -86,7 +86,9 @@ class Descriptors:
         for target, source in down + up:
             if source == target:  # Before glibc 2.29, a descriptor that is copied onto itself still closes at exec.
                 self._copy(source, 0)
-            self._copy(0 if source == target else source, target)
+                self._copy(0, target)
+            else:
+                self._copy(source, target)
         (self._stdin,) = _encoded([stdin])
         _check(libc.posix_spawn_file_actions_addopen(self.actions, 0, self._stdin, os.O_RDONLY, 0))
 

@@ -25,7 +25,7 @@ def _modules_by_file_name() -> dict[str, str]:
 
 class ReportFiles:
     def __init__(self, options: OutputOptions, helper: PageHelper | None = None) -> None:
-        self._helper = None if options.part else helper
+        self._helper = helper
         self._modules = _modules_by_file_name()
         self._usual = {name: os.path.abspath(os.path.join(options.out, name)) for name in self._modules}
         self._paths = self._usual.copy()

@@ -241,6 +241,14 @@ def test_a_device_check_that_hangs_is_a_clear_error(project):
     assert (result.code, "did not answer" in result.stderr) == (3, True)
 
 
+def test_a_program_that_calls_hitrun_exits_without_a_traceback(project):
+    # A hook keeps the program's modules alive until Python empties them.
+    script = "import hitrun, sys; sys.excepthook = lambda *_: None; sys.exit(hitrun.main(sys.argv[1:]))"
+    project.spec(shell("t", "true"))
+    result = project.tool(sys.executable, "-c", script, "specs", *project.on_simulator())
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 def test_a_device_whose_process_survives_sigkill_is_not_handed_out_again(project):
     # Only a stuck driver makes such a process, so this run's signals are dropped instead.
     deaf = (

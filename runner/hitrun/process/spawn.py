@@ -74,6 +74,8 @@ def _check(error: int, path: str | None = None) -> None:
 class Descriptors:
     """What a program finds open: its three streams, and `kept` in ascending order from the number `first_kept`."""
 
+    _destroy = libc.posix_spawn_file_actions_destroy  # At Python's exit, `libc` may go before the last of these.
+
     def __init__(self, stdin: str, stdout: int, stderr: int, kept: Sequence[int], first_kept: int) -> None:
         self.actions = _Opaque()
         libc.posix_spawn_file_actions_init(self.actions)
@@ -93,7 +95,7 @@ class Descriptors:
         _check(libc.posix_spawn_file_actions_addopen(self.actions, 0, self._stdin, os.O_RDONLY, 0))
 
     def __del__(self) -> None:
-        libc.posix_spawn_file_actions_destroy(self.actions)
+        self._destroy(self.actions)
 
     def _copy(self, source: int, target: int) -> None:
         error = libc.posix_spawn_file_actions_adddup2(self.actions, source, target)

@@ -61,7 +61,7 @@ def test_results_that_cannot_be_read(project, content, said):
     assert (result.code, said in result.stderr) == (2, True)
 
 
-@pytest.mark.parametrize(("failing", "failures_are_whole"), [(3, True), (300, False)])
+@pytest.mark.parametrize(("failing", "failures_are_whole"), [(3, True), (300, False), (500, False)])
 def test_junit_stays_under_30_mb_and_passes_give_way_first(project, mixed, failing, failures_are_whole):
     report, output = mixed.report, "first\n" + "<é>" * 10_000 + "\nlast"
     report["cases"] = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import time
 from collections.abc import Iterator, Sequence
 
@@ -12,7 +13,6 @@ from hitrun.report.markup import escaped
 from hitrun.report.text import readable
 
 SIZE_LIMIT = 29_000_000  # GitLab refuses a file over 30 MB.
-_MOST_GROWTH = 6  # From a byte of a result in the journal to XML: a quote becomes `&quot;`.
 _CUT = "\n[hitrun: cut here to keep this file small; results.json has the rest]\n"
 _VERDICT_TAGS = {"failed": "failure", "error": "error", "skipped": "skipped", "xfailed": "skipped"}
 _CHANGES = {"new_failure": "new failure", "known_failure": "known failure", "newly_skipped": "newly skipped"}
@@ -93,9 +93,6 @@ def _fair_share(sizes: list[int], room: int) -> int | None:
 
 def _rooms(report: Report, frame_size: int) -> dict[bool, int | None]:
     """By whether a case fails, the bytes that each of its texts may take. Passes give way first."""
-    stored = sum(entry.size if isinstance(entry, Stored) else 1000 for entry in report.entries)
-    if frame_size + _MOST_GROWTH * stored < SIZE_LIMIT:
-        return {True: None, False: None}
     room = SIZE_LIMIT - frame_size
     sizes: dict[bool, list[int]] = {True: [], False: []}
     for case in report.cases():
@@ -139,17 +136,14 @@ def _unique_name(case: CaseResult, taken: set[str]) -> str:
     return name
 
 
-def document(report: Report, _folder: str) -> Iterator[bytes]:
-    facts, suites = text.facts(report.run), report.by_spec()
-    starts = {spec: _suite_start(report, spec, entries, facts).encode() for spec, entries in suites.items()}
-    rooms = _rooms(report, sum(len(start) + 20 for start in starts.values()))
+def _pieces(report: Report, starts: dict[str, bytes], rooms: dict[bool, int | None]) -> Iterator[bytes]:
     yield (
         '<?xml version="1.0" encoding="utf-8"?>\n'
         f'<testsuites name="hitrun" tests="{len(report.entries)}" failures="{report.summary["failed"]}" '
         f'errors="{report.summary["error"]}" time="{report.run.duration:.3f}">\n'
     ).encode()
     names_by_class: dict[str, set[str]] = {}
-    for spec, entries in suites.items():
+    for spec, entries in report.by_spec().items():
         classname = _classname(report, spec)
         taken = names_by_class.setdefault(classname, set())
         yield starts[spec]
@@ -157,3 +151,25 @@ def document(report: Report, _folder: str) -> Iterator[bytes]:
             yield _test_case(case, _unique_name(case, taken), classname, rooms[case.fails]).encode()
         yield b"</testsuite>\n"
     yield b"</testsuites>\n"
+
+
+def _uncut(report: Report, starts: dict[str, bytes]) -> bytes | None:
+    """The whole file, if it fits. To try is cheaper than to measure each case first."""
+    if sum(entry.size for entry in report.entries if isinstance(entry, Stored)) > SIZE_LIMIT:
+        return None  # The try would most likely be wasted.
+    whole = io.BytesIO()
+    for piece in _pieces(report, starts, {True: None, False: None}):
+        whole.write(piece)
+        if whole.tell() > SIZE_LIMIT:
+            return None
+    return whole.getvalue()
+
+
+def document(report: Report, _folder: str) -> Iterator[bytes]:
+    facts = text.facts(report.run)
+    starts = {spec: _suite_start(report, spec, entries, facts).encode() for spec, entries in report.by_spec().items()}
+    if whole := _uncut(report, starts):
+        yield whole
+    else:
+        frame_size = sum(len(start) + 20 for start in starts.values())
+        yield from _pieces(report, starts, _rooms(report, frame_size))

@@ -45,21 +45,35 @@ def _with_earlier_hitrun(command):
     return [EARLIER_PYTHON, *HITRUN[1:], *words]
 
 
+def _beside_earlier_hitrun(folder, pairs, name, command):
+    """The machine's speed drifts by more than the goal allows, so each ratio is of two runs that follow each other."""
+    earlier = _with_earlier_hitrun(command)
+    run(earlier, folder)
+    times = []
+    for number in range(pairs):
+        if number % 2:
+            ours, theirs = run(command, folder), run(earlier, folder)
+        else:
+            theirs, ours = run(earlier, folder), run(command, folder)
+        times.append((ours.seconds, theirs.seconds))
+    times.sort(key=lambda pair: pair[0] / pair[1])
+    low, _, high = statistics.quantiles([ours / theirs for ours, theirs in times], n=4)
+    show(f"{name} / the earlier hitrun (quartiles {low:.2f}, {high:.2f})", *times[pairs // 2], 1.05)
+
+
 def compare(folder, rounds, **commands):
     """The median time and the most memory of each command, after one run to warm it."""
-    twinned = [name for name, command in commands.items() if EARLIER_PYTHON and command[: len(HITRUN)] == HITRUN]
-    commands |= {f"earlier {name}": _with_earlier_hitrun(commands[name]) for name in twinned}
     costs = {name: [] for name in commands}
     for _ in range(rounds + 1):
         for name, command in commands.items():
             costs[name].append(run(command, folder))
-    medians = {
+    for name, command in commands.items():
+        if EARLIER_PYTHON and command[: len(HITRUN)] == HITRUN:
+            _beside_earlier_hitrun(folder, max(10, 2 * rounds), name, command)
+    return {
         name: Cost(statistics.median(each.seconds for each in runs[1:]), max(each.megabytes for each in runs[1:]))
         for name, runs in costs.items()
     }
-    for name in twinned:
-        show(f"{name} / the earlier hitrun", medians[name].seconds, medians[f"earlier {name}"].seconds, 1.05)
-    return medians
 
 
 def show(what, ours, theirs, goal, unit="s"):

@@ -61,9 +61,12 @@ def test_results_that_cannot_be_read(project, content, said):
     assert (result.code, said in result.stderr) == (2, True)
 
 
-@pytest.mark.parametrize(("failing", "failures_are_whole"), [(3, True), (300, False), (500, False)])
-def test_junit_stays_under_30_mb_and_passes_give_way_first(project, mixed, failing, failures_are_whole):
-    report, output = mixed.report, "first\n" + "<é>" * 10_000 + "\nlast"
+@pytest.mark.parametrize(
+    ("failing", "filler", "failures_are_whole"),
+    [(3, "<é>", True), (300, "<é>", False), (3, "&&", True)],  # The last is 6 MB of results, and 30 as XML.
+)
+def test_junit_stays_under_30_mb_and_passes_give_way_first(project, mixed, failing, filler, failures_are_whole):
+    report, output = mixed.report, "first\n" + filler * 10_000 + "\nlast"
     report["cases"] = [
         report["cases"][0] | {"id": f"a::{n}", "name": str(n), "stdout": output, "status": status}
         for n, status in enumerate(["failed"] * failing + ["passed"] * 300)

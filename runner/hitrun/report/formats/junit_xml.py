@@ -13,6 +13,7 @@ from hitrun.report.markup import escaped
 from hitrun.report.text import readable
 
 SIZE_LIMIT = 29_000_000  # GitLab refuses a file over 30 MB.
+_MOST_TO_TRY = 10_000_000  # Bytes of results. The file of more is measured first and streamed, to spare memory.
 _CUT = "\n[hitrun: cut here to keep this file small; results.json has the rest]\n"
 _VERDICT_TAGS = {"failed": "failure", "error": "error", "skipped": "skipped", "xfailed": "skipped"}
 _CHANGES = {"new_failure": "new failure", "known_failure": "known failure", "newly_skipped": "newly skipped"}
@@ -155,8 +156,8 @@ def _pieces(report: Report, starts: dict[str, bytes], rooms: dict[bool, int | No
 
 def _uncut(report: Report, starts: dict[str, bytes]) -> bytes | None:
     """The whole file, if it fits. To try is cheaper than to measure each case first."""
-    if sum(entry.size for entry in report.entries if isinstance(entry, Stored)) > SIZE_LIMIT:
-        return None  # The try would most likely be wasted.
+    if sum(entry.size for entry in report.entries if isinstance(entry, Stored)) > _MOST_TO_TRY:
+        return None
     whole = io.BytesIO()
     for piece in _pieces(report, starts, {True: None, False: None}):
         whole.write(piece)

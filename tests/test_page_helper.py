@@ -51,6 +51,14 @@ def start_waiting(project):
     return process, helper
 
 
+def test_the_page_does_not_load_the_spec_language(project):
+    """The helper would load it a second time, and a short run would wait for that."""
+    code = "import sys, hitrun.report.formats.report_html; print(*sys.modules)"
+    loaded = project.tool(sys.executable, "-c", code).stdout.split()
+    assert "hitrun.report.page.rendering" in loaded
+    assert "hitrun.spec" not in loaded
+
+
 @needs_two_cores
 def test_its_page_is_the_one_that_the_run_would_make(project):
     project.spec(

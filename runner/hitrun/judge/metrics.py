@@ -7,11 +7,10 @@ from collections.abc import Iterator, Sequence
 from hitrun.judge.attempt import ProgramRun, Readings
 from hitrun.judge.trends import median
 from hitrun.judge.verdict import Verdict
-from hitrun.model.results import Metric, Unmet
+from hitrun.model.results import WITHIN_OF, Metric, Unmet
 from hitrun.spec.models import MetricRule
 
 FEWEST_RUNS, MOST_RUNS = 5, 20  # For `within`.
-WITHIN_OF = "`within` of"
 
 
 def judge_metric(name: str, rule: MetricRule, seen: ProgramRun, verdict: Verdict) -> None:

@@ -7,9 +7,8 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from hitrun.judge.metrics import WITHIN_OF
 from hitrun.model.past import RunName, Series
-from hitrun.model.results import FAILING, Report
+from hitrun.model.results import FAILING, WITHIN_OF, Report
 from hitrun.report.blame import Blame, blame
 from hitrun.report.causes import Cause, causes
 from hitrun.store.results_file import id_without_repeat

@@ -45,17 +45,28 @@ def _with_earlier_hitrun(command):
     return [EARLIER_PYTHON, *HITRUN[1:], *words]
 
 
-def _beside_earlier_hitrun(folder, pairs, name, command):
-    """The machine's speed drifts by more than the goal allows, so each ratio is of two runs that follow each other."""
+def beside_earlier_hitrun(folder, pairs, name, command, forget=None):
+    """The machine's speed drifts by more than the goal allows, so each ratio is of two runs that follow each other.
+
+    `forget` is a shell command that removes, before each run, what that run must not find.
+    """
+    if not EARLIER_PYTHON:
+        return
+
+    def seconds(each):
+        if forget:
+            run(forget, folder)
+        return run(each, folder).seconds
+
     earlier = _with_earlier_hitrun(command)
     run(earlier, folder)
     times = []
     for number in range(pairs):
         if number % 2:
-            ours, theirs = run(command, folder), run(earlier, folder)
+            ours, theirs = seconds(command), seconds(earlier)
         else:
-            theirs, ours = run(earlier, folder), run(command, folder)
-        times.append((ours.seconds, theirs.seconds))
+            theirs, ours = seconds(earlier), seconds(command)
+        times.append((ours, theirs))
     times.sort(key=lambda pair: pair[0] / pair[1])
     low, _, high = statistics.quantiles([ours / theirs for ours, theirs in times], n=4)
     show(f"{name} / the earlier hitrun (quartiles {low:.2f}, {high:.2f})", *times[pairs // 2], 1.05)
@@ -68,8 +79,8 @@ def compare(folder, rounds, **commands):
         for name, command in commands.items():
             costs[name].append(run(command, folder))
     for name, command in commands.items():
-        if EARLIER_PYTHON and command[: len(HITRUN)] == HITRUN:
-            _beside_earlier_hitrun(folder, max(10, 2 * rounds), name, command)
+        if command[: len(HITRUN)] == HITRUN:
+            beside_earlier_hitrun(folder, max(10, 2 * rounds), name, command)
     return {
         name: Cost(statistics.median(each.seconds for each in runs[1:]), max(each.megabytes for each in runs[1:]))
         for name, runs in costs.items()

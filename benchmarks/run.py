@@ -15,7 +15,7 @@ from pathlib import Path
 from batches import kernel_cases, many_kernel_cases, short_cases, uneven_batches
 from health import watcher
 from history import long_history
-from measuring import HITRUN, LIT, compare, results, run, show, write, write_spec
+from measuring import HITRUN, LIT, beside_earlier_hitrun, compare, results, run, show, write, write_spec
 from page import page
 
 SIM = ["--sim", "mi300x:8"]
@@ -109,8 +109,9 @@ def builds(folder):
     jobs = len(os.sched_getaffinity(0))
     configure = "cmake -S specs -B cm -DCMAKE_CXX_COMPILER=hipcc -DCMAKE_CXX_FLAGS=--offload-arch=gfx90a"
     cmake = run(f"export HIP_PLATFORM=amd HCC_AMDGPU_TARGET=gfx90a; {configure} && cmake --build cm -j {jobs}", folder)
-    ours = run([*HITRUN, "build", "specs", "--arch", "gfx90a"], folder)
-    show("cold build of 100 programs / CMake", ours.seconds, cmake.seconds, 0.5)
+    build = [*HITRUN, "build", "specs", "--arch", "gfx90a"]
+    show("cold build of 100 programs / CMake", run(build, folder).seconds, cmake.seconds, 0.5)
+    beside_earlier_hitrun(folder, 4, "cold build", build, forget="rm -rf hitrun-out earlier")
     command = [*HITRUN, "specs", *SIM]
     run(command, folder)
     costs = compare(folder, 15, again=command, no_build=[*command, "--no-build"])
@@ -188,6 +189,8 @@ def packing(folder):
         ours, theirs = run([*HITRUN, "specs", *SIM], folder), run(ctest, folder)
         show(f"400 uneven tests on 8 GPUs, {when} / CTest", ours.seconds, theirs.seconds, 1)
         show(f"400 uneven tests on 8 GPUs, {when} / the bound", ours.seconds, bound, 1.1)
+    beside_earlier_hitrun(folder, 4, "with timings", [*HITRUN, "specs", *SIM])
+    beside_earlier_hitrun(folder, 4, "first run", [*HITRUN, "specs", *SIM], forget="rm -f */.hitrun/history.json")
 
 
 def attribute_checks(folder):

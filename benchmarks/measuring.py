@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 HITRUN = [sys.executable, "-m", "hitrun"]
@@ -67,9 +68,31 @@ def beside_earlier_hitrun(folder, pairs, name, command, forget=None):
         else:
             theirs, ours = seconds(earlier), seconds(command)
         times.append((ours, theirs))
+    _show_pairs(name, times)
+
+
+def at_once_with_earlier_hitrun(folder, pairs, name, command, forget):
+    """For work that outlasts the drift. Each version gets half of the cores, and they swap halves for each pair."""
+    if not EARLIER_PYTHON:
+        return
+    cores = [str(core) for core in sorted(os.sched_getaffinity(0))]
+    size = max(1, len(cores) // 2)
+    halves = [",".join(cores[:size]), ",".join(cores[-size:])]
+    times = []
+    for _ in range(pairs):
+        run(forget, folder)
+        with ThreadPoolExecutor() as pool:
+            ours = pool.submit(run, ["taskset", "-c", halves[0], *command], folder)
+            theirs = pool.submit(run, ["taskset", "-c", halves[1], *_with_earlier_hitrun(command)], folder)
+        times.append((ours.result().seconds, theirs.result().seconds))
+        halves.reverse()
+    _show_pairs(name, times)
+
+
+def _show_pairs(name, times):
     times.sort(key=lambda pair: pair[0] / pair[1])
     low, _, high = statistics.quantiles([ours / theirs for ours, theirs in times], n=4)
-    show(f"{name} / the earlier hitrun (quartiles {low:.2f}, {high:.2f})", *times[pairs // 2], 1.05)
+    show(f"{name} / the earlier hitrun (quartiles {low:.2f}, {high:.2f})", *times[len(times) // 2], 1.05)
 
 
 def compare(folder, rounds, **commands):

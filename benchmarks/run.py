@@ -15,7 +15,18 @@ from pathlib import Path
 from batches import kernel_cases, many_kernel_cases, short_cases, uneven_batches
 from health import watcher
 from history import long_history
-from measuring import HITRUN, LIT, beside_earlier_hitrun, compare, results, run, show, write, write_spec
+from measuring import (
+    HITRUN,
+    LIT,
+    at_once_with_earlier_hitrun,
+    beside_earlier_hitrun,
+    compare,
+    results,
+    run,
+    show,
+    write,
+    write_spec,
+)
 from page import page
 
 SIM = ["--sim", "mi300x:8"]
@@ -111,7 +122,7 @@ def builds(folder):
     cmake = run(f"export HIP_PLATFORM=amd HCC_AMDGPU_TARGET=gfx90a; {configure} && cmake --build cm -j {jobs}", folder)
     build = [*HITRUN, "build", "specs", "--arch", "gfx90a"]
     show("cold build of 100 programs / CMake", run(build, folder).seconds, cmake.seconds, 0.5)
-    beside_earlier_hitrun(folder, 4, "cold build", build, forget="rm -rf hitrun-out earlier")
+    at_once_with_earlier_hitrun(folder, 4, "cold build", build, forget="rm -rf hitrun-out earlier")
     command = [*HITRUN, "specs", *SIM]
     run(command, folder)
     costs = compare(folder, 15, again=command, no_build=[*command, "--no-build"])

@@ -33,6 +33,13 @@ def test_an_id_prints_as_the_first_release_printed_it(case_id, printed, base):
         ([{"matrix": {"device": [0]}}, {"each": "device"}], {}, ["--shard", "2/2"], "a::t[device=0]"),
         ([{"name": "t[src=0,dst=1]"}, {"each": "pair"}], {}, [], "a::t[src=0,dst=1]"),
         ([{"matrix": {"repeat": [2]}, "skip": "later"}, {}], {}, ["--repeat", "2"], "a::t[repeat=2]"),
+        ([{"matrix": {"repeat": [1]}}, {}], {}, ["--repeat", "2", "--only", "a::t[repeat=1]"], "a::t[repeat=1]"),
+        (
+            [{"name": "t[device=0][repeat=2]"}, {"each": "device"}],
+            {},
+            ["--repeat", "2", "--only", "a::t[device=0][repeat=2]"],
+            "a::t[device=0][repeat=2]",
+        ),
         ([{"name": "build:p"}], {"build": BROKEN}, [], "a::build:p"),
     ],
 )
@@ -62,6 +69,8 @@ def test_a_matrix_may_have_an_axis_named_as_a_suffix_is(project, axis):
     assert project.run("--only", f"a::t[{axis}=9]").statuses == wanted
     assert project.run("--only", "a::t").statuses == {"t": "passed"}
     assert project.run("--last-failed").statuses == wanted
+    repeated = project.run("--repeat", "2", "--only", f"a::t[{axis}=9]")
+    assert list(repeated.cases) == [f"t[{axis}=9][repeat={number}]" for number in (1, 2)]
 
 
 def test_the_id_of_a_repeat_selects_its_case(project):
@@ -77,6 +86,13 @@ def test_list_and_run_agree_on_an_id(project, name):
     listed = project.hitrun("list", "specs", "--sim", "mi300x:2", "--only", f"a::{name}")
     tests = {case.get("test", case["id"]) for case in ran.report["cases"]} if ran.report else set()
     assert (listed.code, set(listed.stdout.splitlines()) if tests else set()) == (ran.code, tests)
+
+
+def test_list_and_run_refuse_an_absent_id_beside_one_that_is_there(project):
+    project.spec(shell("t", "true", each="device"), shell("u", "true"))
+    for verb in ("list", "run"):
+        result = project.hitrun(verb, "specs", *project.on_simulator(), "--only", "a::u", "--only", "a::t[device=9]")
+        assert (result.code, "no case has the id 'a::t[device=9]'" in result.stderr) == (2, True)
 
 
 @pytest.mark.parametrize("pattern", ["device=1", "device=3", "one$", "each$", "dst=0", r"\]$", "nothing"])

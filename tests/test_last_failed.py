@@ -37,6 +37,21 @@ def test_it_outlives_a_killed_run(project):
     assert project.run("--last-failed").statuses == {"bad": "failed", "slow": "passed"}
 
 
+@pytest.mark.parametrize("stop", ["--fail-fast", "terminate", "kill"])
+def test_a_failed_build_outlives_a_run_that_stops_while_others_build(project, stop):
+    slow = f"test -e {project.path}/again || sleep 60; touch slow"
+    build = {"broken": {"command": "false", "outputs": "broken"}, "slow": {"command": slow, "outputs": "slow"}}
+    project.spec(shell("t", "true", needs="slow", gpus=0), build=build)
+    process = project.start("specs", "-j", "2", *[stop] * stop.startswith("--"))
+    while "a::build:broken" not in process.stdout.readline():
+        assert process.poll() is None
+    if not stop.startswith("--"):
+        getattr(process, stop)()
+    assert process.wait(30) != 0
+    project.write("again", "")
+    assert project.hitrun("specs", "--last-failed").statuses == {"t": "passed", "build:broken": "error"}
+
+
 @pytest.mark.parametrize("only_record", ["results.json", "journal.jsonl"])
 @pytest.mark.parametrize(("word", "code"), [("--last-failed", 3), ("--frobnicate", 2)])
 def test_it_outlives_a_run_that_cannot_write(project, only_record, word, code):

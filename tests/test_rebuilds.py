@@ -243,6 +243,43 @@ def test_a_test_that_gives_the_path_of_an_output_needs_its_target(project, words
     assert list(project.run(*words).statuses.values()) == ["skipped"]
 
 
+@pytest.mark.parametrize(
+    "path",
+    ['"{{ build_dir }}"/made', "{{ build_dir }}/'made'", "{{ spec_dir }}/../built/made", "{{ build_dir }}//made"],
+)
+def test_the_path_of_an_output_counts_however_it_is_spelled(project, path):
+    build = {"m": {"command": "cp {{ spec_dir }}/source made", "inputs": "source", "outputs": "made"}}
+    project.spec({"name": "t", "run": ["sh", "-c", f"grep good {path}"], "gpus": 0}, build=build)
+    for word, status in [("good", "passed"), ("bad", "failed")]:
+        project.write("specs/source", word)
+        assert project.hitrun("specs", "--build-dir", "built", "-k", "::t").statuses == {"t": status}
+
+
+def generated(name):
+    return {"command": f"sleep 0.3; cp {{{{ spec_dir }}}}/text {name}", "inputs": "text", "outputs": name}
+
+
+@pytest.mark.parametrize("words", [[], ["-k", "::t"]])
+def test_a_target_needs_the_one_that_writes_its_source(project, words):
+    build = {"m": {"sources": ["{{ build_dir }}/made.c"], "compiler": "cc"}, "writer": generated("made.c")}
+    project.spec({"name": "t", "run": "m", "gpus": 0}, build=build)
+    for code, status in enumerate(["passed", "failed"]):
+        project.write("specs/text", f"int main(void) {{ return {code}; }}")
+        assert project.hitrun("specs", *words).statuses == {"t": status}
+
+
+def test_a_target_that_read_an_output_without_needs_is_built_again_after_it(project):
+    project.write("specs/m.c", '#include "made.h"\nint main(void) { return CODE; }')
+    build = {"m": {"sources": ["m.c"], "include_dirs": ["{{ build_dir }}"], "compiler": "cc"}}
+    project.write("specs/text", "#define CODE 0")
+    project.spec({"name": "t", "run": "true", "gpus": 0}, build={"writer": generated("made.h")})
+    assert project.hitrun("specs").code == 0
+    project.spec({"name": "t", "run": "m", "gpus": 0}, build=build | {"writer": generated("made.h")})
+    assert project.hitrun("specs").statuses == {"t": "passed"}
+    project.write("specs/text", "#define CODE 1")
+    assert project.hitrun("specs", "-j", "2").statuses == {"t": "failed"}
+
+
 def test_a_file_that_a_build_may_write_does_not_run_before_the_builds_end(project):
     command = "sleep 0.5; cp {{ spec_dir }}/source {{ spec_dir }}/program; touch stamp"
     project.spec({"name": "t", "run": "./program"}, build={"m": {"command": command, "outputs": "stamp"}})

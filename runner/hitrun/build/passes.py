@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from hitrun.build import runtime, simulation
 from hitrun.build.ledger import Ledger
 from hitrun.build.manifest import Outcome
 from hitrun.build.records import Context, RecordKeeper
+from hitrun.build.staleness import follows, stale_steps
 from hitrun.build.steps import Step, StepPlanner
 from hitrun.build.toolchain import MissingToolError
 from hitrun.build.workspace import PlanError, Workspace
@@ -18,10 +19,6 @@ from hitrun.spec.models import Target
 
 if TYPE_CHECKING:
     from hitrun.build.inputs import ChangeTimes
-
-
-def _follows(step: Step, others: Container[Step]) -> bool:
-    return any(earlier in others for earlier in step.after)
 
 
 class Pass:
@@ -37,15 +34,13 @@ class Pass:
         self._planner = StepPlanner(context.tools, self._workspace, context.simulator)
         self._records = RecordKeeper(context, self._workspace, self._planner.steps)
         self._undecided = dict.fromkeys(targets)
-        self._unsettled: dict[Step, None] = {}  # Stale, and not yet known to have succeeded or failed.
         for target in targets:
             context.supervisor.raise_if_stopped()
             if outcome := self._plan(target):
                 self._records.unplanned[target] = outcome
-        for steps in self._planner.steps.values():
-            for step in steps:
-                if _follows(step, self._unsettled) or not self._ledger.is_current(step.key, step.signature):
-                    self._unsettled[step] = None
+        steps = [step for own in self._planner.steps.values() for step in own]
+        # Stale, and not yet known to have succeeded or failed.
+        self._unsettled = stale_steps(steps, self._ledger, context.folder.path)
 
     def _plan(self, target: Target) -> Outcome | None:
         """An outcome if the target is decided without running anything."""
@@ -108,7 +103,7 @@ class Pass:
         if self._records.failed:
             # Ninja never starts a step that follows a failed one.
             for step in list(self._unsettled):
-                if _follows(step, self._records.failed):
+                if follows(step, self._records.failed):
                     self._note_ending(step, began, times)
 
     def _note_ending(self, step: Step, began: int, times: ChangeTimes) -> None:

@@ -13,7 +13,7 @@ from hitrun.machine.backend import Backend, choose_backend
 from hitrun.model.options import MachineOptions, Options
 from hitrun.model.results import CaseResult
 from hitrun.plan.requirements import quarantine
-from hitrun.plan.selection import MOST_DEVICES
+from hitrun.plan.selection import MOST_DEVICES, outlines
 from hitrun.plan.workload import NothingSelectedError, Workload, splits_by_case
 from hitrun.platforms.catalogue import PLATFORMS
 from hitrun.report.terminal import Terminal
@@ -45,6 +45,9 @@ def listed_workload(options: Options, earlier: Earlier, *, by_case: bool = True)
     simulator = backends[0].simulator
     count = simulator.count if simulator else MOST_DEVICES
     listed = [test for test in workload.tests if workload.selection.takes_test(test, count)]
+    if simulator and workload.selection.is_by_id_alone and not workload.shard:
+        cases = (case for test in listed for case in outlines(test, count))
+        workload.selection.refuse_absent(cases, workload.extra_targets)
     for test in listed:
         test.skip = test.skip or quarantined[test]
     return structs.replace(workload, tests=listed)

@@ -135,7 +135,7 @@ class Specs:
     def select(self, loaded: Loaded, *, by_case: bool = True) -> Workload:
         options = self._options.selection
         is_split = options.shard or self._options.slurm.slurm
-        selection = Selection(options, self._earlier.failed, loaded.tests)
+        selection = Selection(options, self._earlier.failed, loaded.tests, self._options.cases.repeat)
         whole = workload.select(loaded, selection, self._basis() if is_split else "")
         if not options.shard:
             # Under `hitrun_discover_tests` each test is a part, and the report judges the run as a whole.

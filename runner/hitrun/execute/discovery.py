@@ -57,7 +57,9 @@ class Discovery:
         self._undecided: set[Target] = set()
         self._waiting: dict[Target | None, list[Case]] = defaultdict(list)  # Under None, for the whole build.
         self._reported: set[Target] = set()  # Those whose failure a case reports.
-        self._own_results: dict[Target, CaseResult] = {}
+        self._places = {target: place for place, target in enumerate(plan.extra_targets)}  # Until each is settled.
+        self._needed: set[Target] = set()  # By a case, which may report the failure.
+        self._unchecked: dict[Target, CaseResult] = {}  # Their ids may turn out to be those of cases.
         self._open = 1  # The build, and the listings that have yet to end.
         # Where the plan needs all cases first, these gather until then.
         self._gathers = plan.needs_all_cases_first
@@ -74,6 +76,7 @@ class Discovery:
         needed = [need for case in plan.cases if case.runs for need in case.test.needs]
         targets = list(dict.fromkeys([*needed, *plan.extra_targets]))
         self._undecided.update(targets)
+        self._needed.update(with_needs(list(dict.fromkeys(needed))))
         for case in plan.cases:
             if targets and case.runs and may_use_any_target(case, self._builds.build_dir):
                 self._waiting[None].append(case)
@@ -85,13 +88,17 @@ class Discovery:
         except StoppedError:
             return
         self._on_outcome(None)
-        self._report_targets()
+        for target in list(self._places):
+            self._settle_target(target)
         self._end_one()
 
     def _on_outcome(self, target: Target | None) -> None:
         self._undecided.discard(target)
         for case in self._waiting.pop(target, ()):
             self._when_built(case)
+        # At once, or a run that is stopped while other targets build would lose the failure.
+        if target and target in self._places and target not in self._needed:
+            self._settle_target(target)
 
     def _when_built(self, case: Case) -> None:
         needs = case.test.needs if case.runs else ()
@@ -109,13 +116,17 @@ class Discovery:
         else:
             self._found(case)
 
-    def _report_targets(self) -> None:
+    def _settle_target(self, target: Target) -> None:
         """A failed build that no case reports has a result of its own. So has a build that was asked for by its id."""
-        is_named = not self._plan.workload.selection.is_unfiltered
-        for place, target in enumerate(self._plan.extra_targets):
-            outcome = self._builds.outcome_of(target)
-            if target not in self._reported and (is_named or outcome.status == "failed"):
-                self._own_results[target] = judge.of_target(target, outcome, place)
+        place, outcome, workload = self._places.pop(target), self._builds.outcome_of(target), self._plan.workload
+        is_named = not workload.selection.is_unfiltered
+        if target in self._reported or not (is_named or outcome.status == "failed"):
+            return
+        result = judge.of_target(target, outcome, place)
+        if any(test.id == target.case_id for test in workload.at_risk):
+            self._unchecked[target] = result
+        else:
+            self._execution.finish(None, result)
 
     def _found(self, case: Case, result: CaseResult | None = None) -> None:
         self._has_cases = True
@@ -168,7 +179,7 @@ class Discovery:
         if self._gathers:
             self._admit_gathered()
         self._settle_excusable()
-        for result in self._own_results.values():
+        for result in self._unchecked.values():
             self._execution.finish(None, result)
         unknown = [*(case.body for case in self._unlisted), *(test.body for test in self._plan.workload.left_out)]
         for place in self._plan.planner.rules.idle(unknown):
@@ -179,7 +190,7 @@ class Discovery:
         programs = sorted(self._programs, key=lambda each: (each.program.test.order, each.program.index))
         chosen = [program.with_fixtures(program.chosen) for program in programs]
         plain = [*(case for case, _ in self._plain), *(case for case, _, _ in self._excusable)]
-        self._plan.check([*plain, *(case for cases in chosen for case in cases)], list(self._own_results))
+        self._plan.check([*plain, *(case for cases in chosen for case in cases)], list(self._unchecked))
         if share := self._plan.workload.case_share:
             from hitrun.plan import listed as splitting
 

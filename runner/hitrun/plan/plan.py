@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from hitrun.errors import UsageError
 from hitrun.plan import clashes
 from hitrun.plan.cases import Case
 from hitrun.plan.planner import Planner
@@ -40,6 +39,8 @@ class Plan(Struct, frozen=True):
             # Timings and failures are remembered by the id without the repeat, so that must be free too.
             for group in (suspects, repeats):
                 clashes.refuse([*((str(case.id), case.test.location) for case in group), *builds])
-        only = self.workload.selection.only
-        if only and self.ids_must_exist and (absent := only.unreached(cases, self.workload.extra_targets)):
-            raise UsageError(f"--only: on this machine no case has the id '{absent[0]}'")
+            if only := self.workload.selection.only:
+                named = [case for case in (*suspects, *repeats) if str(case.id) in only.given]
+                clashes.refuse(dict.fromkeys((str(case.id), case.test.location) for case in named))
+        if self.ids_must_exist:
+            self.workload.selection.refuse_absent(cases, self.workload.extra_targets)

@@ -6,6 +6,9 @@ import bisect
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
+from msgspec import structs
+
+from hitrun.errors import UsageError
 from hitrun.model.ids import CaseId, node_suffix
 from hitrun.model.options import SelectionOptions
 from hitrun.plan.cases import Case, id_of
@@ -27,7 +30,7 @@ def ids_under_each(test: Test, device_count: int) -> Iterator[CaseId]:
     return (CaseId(test.id, devices) for devices in devices_under_each(test.body.each, device_count))
 
 
-def _outlines(test: Test, device_count: int) -> Iterator[Case]:
+def outlines(test: Test, device_count: int) -> Iterator[Case]:
     """Its cases, as far as their ids go."""
     has_own = test.body.each and not (test.skip or test.fault) and device_count >= len(EACH_NAMES[test.body.each])
     for case_id in ids_under_each(test, device_count) if has_own else [id_of(test)]:
@@ -73,7 +76,11 @@ class Selection:
     """`failed` are the ids for `--last-failed`. An id of one of `tests` names only it, and a case that prints alike."""
 
     def __init__(
-        self, options: SelectionOptions, failed: Sequence[str] | None = None, tests: Sequence[Test] = ()
+        self,
+        options: SelectionOptions,
+        failed: Sequence[str] | None = None,
+        tests: Sequence[Test] = (),
+        repeat: int = 1,
     ) -> None:
         self._patterns = options.patterns
         self._tags = frozenset(options.tags)
@@ -83,7 +90,7 @@ class Selection:
         only = list(options.only)
         if only and options.nodes:
             only = [each for node in options.nodes for each in ids_on_node(options.only, node, options.nodes, tests)]
-        self.only = _Ids(only, tests) if only else None
+        self.only = _Ids(only, tests, repeat) if only else None
         self.failed = None if failed is None else _Ids(failed, tests)
         self._id_sets = [ids for ids in (self.only, self.failed) if ids]
         self.is_unfiltered = not (self._patterns or self._tags or self._skip_tags or self._id_sets or self._quick)
@@ -143,7 +150,7 @@ class Selection:
             return False
         if device_count is None:
             device_count = MOST_DEVICES
-        elif self._id_sets and not any(map(self._is_named, _outlines(test, device_count))):
+        elif self._id_sets and not any(map(self._is_named, outlines(test, device_count))):
             return False
         if self.takes_whole(test):
             return True
@@ -152,6 +159,10 @@ class Selection:
         if body.lists_cases:
             return True
         return bool(body.each) and any(self.matches(str(each)) for each in ids_under_each(test, device_count))
+
+    def refuse_absent(self, cases: Iterable[Case], targets: Iterable[Target]) -> None:
+        if self.only and (absent := self.only.unreached(cases, targets)):
+            raise UsageError(f"--only: on this machine no case has the id '{absent[0]}'")
 
     def _is_named(self, case: Case) -> bool:
         return all(any(ids.reaching(case)) for ids in self._id_sets)
@@ -183,24 +194,32 @@ class Selection:
 class _Ids(SortedIds):
     """Ids as users give them: of tests, cases or failed builds."""
 
-    def __init__(self, ids: Sequence[str], tests: Iterable[Test]) -> None:
+    def __init__(self, ids: Sequence[str], tests: Iterable[Test], repeat: int = 1) -> None:
         self.given = dict.fromkeys(ids)
+        self._repeats = range(1, repeat + 1) if repeat > 1 else ()
         self._of_tests = {test.id for test in tests if test.id in self.given}
         super().__init__(self.given)
 
     def _below(self, *starts: str) -> Iterator[str]:
         return (each for each in self.starting_with(*starts) if each not in self._of_tests)
 
+    def _of_repeats(self, case_id: CaseId) -> Iterator[str]:
+        """With the id of another test only if this run has a repeat that prints alike."""
+        for each in self.starting_with(case_id.repeat_opening):
+            printed = (str(structs.replace(case_id, repeat=number)) for number in self._repeats)
+            if each not in self._of_tests or each in printed:
+                yield each
+
     def reaching_test(self, test: Test) -> Iterator[str]:
         if test.id in self.given:
             yield test.id
         yield from self.starting_with(*openings(test))
-        yield from self._below(id_of(test).repeat_opening)
+        yield from self._of_repeats(id_of(test))
 
     def reaching(self, case: Case) -> Iterator[str]:
         """The ids that name this case, or one that it stands for."""
         yield from (each for each in case.id.lineage if each in self.given)
-        yield from self._below(case.id.repeat_opening)
+        yield from self._of_repeats(case.id)
         if case.body.each and not case.id.devices:
             yield from self._below(*case.id.device_openings)
         elif case.is_program:

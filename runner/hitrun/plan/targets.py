@@ -61,8 +61,14 @@ def _all_texts(test: Test, body: Body) -> list[str]:
 
 
 @functools.lru_cache(256)
-def _paths_in(text: str) -> list[str]:
-    return [os.path.normpath(path) for path in re.findall(r"/[^\s:;,'\"|&<>()]*", text)]
+def _spellings(text: str) -> list[str]:
+    """Also as a shell reads its paths: without quotes, `..` and doubled slashes."""
+    unquoted = re.sub("['\"]", "", text)
+    return [text, *map(os.path.normpath, [unquoted, *re.findall(r"/[^\s:;,|&<>()]*", unquoted)])]
+
+
+def _naming(build_dir: str, texts: Iterable[str]) -> list[str]:
+    return [each for text in texts if "/" in text for each in _spellings(text) if build_dir in each]
 
 
 def add_named_needs(tests: Iterable[Test], targets: Sequence[Target], build_dir: str) -> None:
@@ -71,7 +77,7 @@ def add_named_needs(tests: Iterable[Test], targets: Sequence[Target], build_dir:
     by_output = {os.path.normpath(output): target for target in built_last for output in target.outputs}
     inside = lazy_regex(re.escape(build_dir) + r"/([^\s:;,'\"|&<>()]+)")
     for test in tests if by_output else ():
-        if not (texts := [text for text in _all_texts(test, test.body) if build_dir in text]):
+        if not (texts := _naming(build_dir, _all_texts(test, test.body))):
             continue
         paths = [os.path.normpath(path).split("/") for text in texts for path in inside.findall(text)]
         named = [by_output.get("/".join(parts[: end + 1])) for parts in paths for end in range(len(parts))]
@@ -86,8 +92,7 @@ def may_use_any_target(case: Case, build_dir: str) -> bool:
     run = case.body.run
     if run and "/" in run.words[0] and not case.test.needs and not run.words[0].startswith(_SYSTEM_FOLDERS):
         return True
-    texts = [*_all_texts(case.test, case.body), os.environ.get("PATH", "")]
-    return any(build_dir in text or any(build_dir in path for path in _paths_in(text)) for text in texts)
+    return bool(_naming(build_dir, [*_all_texts(case.test, case.body), os.environ.get("PATH", "")]))
 
 
 def buildable(targets: Iterable[Target], is_met: Callable[[Requires], bool]) -> list[Target]:

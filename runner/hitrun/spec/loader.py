@@ -115,6 +115,16 @@ def _carrying(node: Node, faults: tuple[str, ...]) -> Node:
     return copy
 
 
+def _add_writers_of_inputs(targets: Sequence[Target], build_dir: str) -> None:
+    """Of one spec, since a selection decides which others are loaded, and what a target needs must not vary with it."""
+    built_last = sorted(targets, key=lambda target: not target.skip)  # A skipped one may have the same output.
+    writers = {os.path.normpath(f"{build_dir}/{output}"): each for each in built_last for output in each.outputs}
+    for target in targets:
+        for writer in filter(None, (writers.get(each.path) for each in target.recipe.named_files)):
+            if writer not in with_needs(target.needs) and target not in with_needs([writer]):
+                target.needs += (writer,)
+
+
 class Loader:
     def __init__(self, platform: str, build_dir: str, trees: Trees | None = None, fixture_root: str = "") -> None:
         self.platform = platform
@@ -339,6 +349,8 @@ class Loader:
                 target.needs = self._find_needs(target.recipe.needs, file)
                 linked[target] = None
         self._refuse_cycles(list(linked))
+        for file in self._files.values():
+            _add_writers_of_inputs([target for target in file.targets.values() if target], self.build_dir)
         for target in with_needs(list(linked)):
             target.skip = target.skip or next((need.skip for need in target.needs if need.skip), "")
         self._refuse_clashes(list(linked))

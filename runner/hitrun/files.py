@@ -134,7 +134,12 @@ def try_lock(descriptor: int, mode: int = fcntl.LOCK_EX, way_out: str = "choose 
 
 
 def find_program(name: str, search_path: str | None = None) -> str | None:
-    import shutil
-
-    found = shutil.which(name, path=search_path)
-    return found and os.path.abspath(found)
+    """As `shutil.which`, whose import loads three compression libraries: a fortieth of a short run."""
+    if search_path is None:
+        search_path = os.environ.get("PATH", os.defpath)
+    folders = search_path.split(os.pathsep) if search_path else []
+    for folder in [""] if "/" in name else folders:
+        path = os.path.join(folder, name)
+        if os.path.isfile(path) and os.access(path, os.X_OK):
+            return os.path.abspath(path)
+    return None

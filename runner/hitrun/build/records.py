@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Protocol
+from functools import cached_property
+from typing import TYPE_CHECKING, Protocol
 
-from hitrun.build import mpi, runtime, simulation
-from hitrun.build.depfiles import read_trace
+from hitrun.build import runtime, simulation
 from hitrun.build.folder import BuildFolder
-from hitrun.build.inputs import OwnFiles
 from hitrun.build.launchers import is_script
 from hitrun.build.manifest import BuildRecord, Manifest, Outcome
 from hitrun.build.steps import Step
@@ -19,6 +18,9 @@ from hitrun.files import digest, read_text
 from hitrun.model.events import Emit
 from hitrun.process.supervisor import Supervisor
 from hitrun.spec.models import Target, with_needs
+
+if TYPE_CHECKING:
+    from hitrun.build.inputs import OwnFiles
 
 _BUILT = Outcome("built")
 _DETAIL_LIMIT = 32 << 10
@@ -45,9 +47,14 @@ class RecordKeeper:
         self._workspace = workspace
         self._ledger = workspace.ledger
         self._steps = steps
-        self._own_files = OwnFiles(workspace)
         self.unplanned: dict[Target, Outcome] = {}
         self.failed: dict[Step, list[str]] = {}  # With the files that each read.
+
+    @cached_property
+    def _own_files(self) -> OwnFiles:
+        from hitrun.build.inputs import OwnFiles
+
+        return OwnFiles(self._workspace)
 
     async def decide(self, target: Target) -> None:
         """All that it needs must have been decided."""
@@ -78,6 +85,9 @@ class RecordKeeper:
         steps = self._steps.get(target, [])
         library_dirs = []
         if target.recipe.mpi and steps and steps[-1].trace:
+            from hitrun.build import mpi
+            from hitrun.build.depfiles import read_trace
+
             linked, _ = read_trace(self._workspace.absolute(steps[-1].trace), self._workspace.build_dir)
             library_dirs = mpi.library_dirs(tools.mpi_flags, linked, self._workspace)
         entries = [self._ledger.entry(step.key) for each in with_needs([target]) for step in self._steps.get(each, ())]
@@ -111,6 +121,7 @@ class RecordKeeper:
 
     def _failure(self, target: Target, step: Step) -> Outcome:
         from hitrun.build import ninja
+        from hitrun.build.depfiles import read_trace
 
         while cause := next((each for each in step.after if each in self.failed), None):
             step = cause

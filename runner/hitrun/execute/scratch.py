@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from hitrun.files import remove_tree
 
@@ -18,6 +18,13 @@ class Scratch:
         self._spare: list[str] = []
         self._made = 0
         remove_tree(root)
+
+    def close(self) -> None:
+        """Removes the empty folders, so that the next run mostly has no tree to remove."""
+        with suppress(OSError):
+            while self._spare:
+                os.rmdir(self._spare.pop())
+            os.rmdir(self._root)
 
     def take(self) -> str:
         if self._spare:

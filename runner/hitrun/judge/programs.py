@@ -8,7 +8,6 @@ from collections.abc import Iterator
 
 from hitrun.judge import reports
 from hitrun.judge.attempt import ProgramRun
-from hitrun.judge.metrics import judge_metric
 from hitrun.judge.verdict import Verdict
 from hitrun.lazy_regex import lazy_regex
 from hitrun.model.results import Unmet
@@ -67,6 +66,8 @@ def judge_program(case: Case, seen: ProgramRun, verdict: Verdict) -> None:
     if expect.stdout or expect.stderr or expect.output:
         verdict.unmet += _unmet_output(body, seen)
     for name, rule in expect.metrics.items():
+        from hitrun.judge.metrics import judge_metric
+
         judge_metric(name, rule, seen, verdict)
     if code > 0 and expect.exit_code == ANY_EXIT and len(verdict.unmet) == before:
         verdict.warnings.append(f"it passed with the non-zero exit code {code}")

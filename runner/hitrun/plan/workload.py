@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from hitrun.errors import UsageError, did_you_mean
 from hitrun.model.results import Shard
-from hitrun.plan import clashes, shards
+from hitrun.plan import clashes
 from hitrun.plan.cases import id_of
 from hitrun.plan.selection import Selection, SortedIds
 from hitrun.spec.loader import Loaded
@@ -84,6 +84,8 @@ class Split:
     """A workload in shards. Each gets every program, and takes its share of the cases; without `by_case`, one does."""
 
     def __init__(self, whole: Workload, count: int, timings: Mapping[str, float], *, by_case: bool = True) -> None:
+        from hitrun.plan import shards
+
         self._whole = whole
         self._timings = timings
         dealt = [test.id for test in whole.tests if not (by_case and splits_by_case(test))]

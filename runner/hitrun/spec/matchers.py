@@ -13,7 +13,7 @@ from hitrun.errors import did_you_mean
 from hitrun.platforms import catalogue
 from hitrun.platforms.inventory import Device, Version
 from hitrun.process import patterns
-from hitrun.spec import contradictions, shapes
+from hitrun.spec import shapes
 from hitrun.spec.expressions import Scope, has_expression
 from hitrun.spec.shapes import Key, ListOf, Named, Record, Scalar, Schema, Shape
 from hitrun.spec.tree import Node
@@ -222,6 +222,8 @@ class MatcherShape(Shape):
         return result
 
     def _contradict(self, one: Matcher, other: Matcher) -> bool:
+        from hitrun.spec import contradictions
+
         if self.plain_kind == "contains":
             return contradictions.of_output(one, other)
         return contradictions.of_values(one, other, lambda matcher, value: matcher.holds(Observed(value)))

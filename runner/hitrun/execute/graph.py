@@ -204,10 +204,11 @@ class Graph:
     def _obstacle(self, case: Case) -> CaseResult | None:
         if not case.runs:
             return judge.without_running(case)
-        if set_up := self._depends.failed_set_up(case):
-            return judge.of_error(case, f"its fixture's set-up test '{set_up}' failed")
-        if set_up := self._depends.skipped_set_up(case):
-            return case.result("skipped", f"its fixture's set-up test '{set_up}' is skipped")
+        if case.imported:
+            if set_up := self._depends.failed_set_up(case):
+                return judge.of_error(case, f"its fixture's set-up test '{set_up}' failed")
+            if set_up := self._depends.skipped_set_up(case):
+                return case.result("skipped", f"its fixture's set-up test '{set_up}' is skipped")
         if self._why_retired and not self._loop.queue.can_serve(case.demand):
             reasons = (self._why_retired[each] for each in case.demand.among if each in self._why_retired)
             return judge.of_error(case, "; ".join(dict.fromkeys(reasons)))

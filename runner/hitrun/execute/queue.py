@@ -125,7 +125,8 @@ class Queue:
                     first_wait = first_wait or _Wait(node, tuple(sorted(usable)[: demand.count]))
                 reserved.update(among)
                 blocked.add(demand)
-        self._note_wait(first_wait)
+        if first_wait or self._waiter:
+            self._note_wait(first_wait)
         return started
 
     def _usable(self, among: tuple[int, ...], slots: int, reserved: set[int]) -> list[int]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +10,7 @@ from msgspec import Struct, structs
 
 from hitrun.errors import MachineError
 from hitrun.execute.launch import LaunchError
+from hitrun.execute.scratch import Loans
 from hitrun.execute.starter import Starter, printable
 from hitrun.execute.streams import Capture
 from hitrun.files import shown
@@ -79,7 +79,8 @@ class Runner:
         folder = scratch.take() if (body.run or body.call) and not body.cwd else ""
         capture = self.capture_for(case, earlier_tries)
         attempt = await self._observe(case, lease, earlier_tries, folder, capture)
-        attempt = self._with_earlier_values(case, attempt)
+        if body.expect.metrics:
+            attempt = self._with_earlier_values(case, attempt)
         result = judge.of_attempt(case, attempt, self._starter.inventory)
         if folder and scratch.give_back(folder, keep_files=result.fails):
             result.warnings += (f"the files that it left are in {shown(folder)}",)
@@ -121,8 +122,8 @@ class Runner:
                 visible = await starter.probes.visible_to(case, environment, earlier_tries)
                 can_start &= not (visible and count_fault(body, visible))
             if can_start:
-                with ExitStack() as folders:
-                    launch = self._prepare(case, environment, folder, capture, folders)
+                with Loans(starter.scratch) as loans:
+                    launch = self._prepare(case, environment, folder, capture, loans.borrow)
                     command = printable(launch.shown_command)
                     program, cut_short = await self._run(case, lease, launch, folder, capture)
             if (
@@ -139,9 +140,9 @@ class Runner:
         return Attempt(started, duration, lease.devices, command, own_variables, visible, program, error, cut_short)
 
     def _prepare(
-        self, case: Case, environment: dict[str, str], folder: str, capture: Capture, folders: ExitStack
+        self, case: Case, environment: dict[str, str], folder: str, capture: Capture, borrow: Callable[[], str]
     ) -> Launch:
-        commands, scratch = self._starter.commands, self._starter.scratch
+        commands = self._starter.commands
         launch = Launch(commands.program(case, environment), environment, capture)
         if case.imported:
             from hitrun.execute import imported
@@ -150,10 +151,10 @@ class Runner:
         elif case.inner:
             from hitrun.execute import inner
 
-            inner.prepare(case, launch, folder, folders.enter_context(scratch.borrowed()))
+            inner.prepare(case, launch, folder, borrow())
         launch.shown_command = commands.wrapped(case, launch.command, environment)
         if self._sanitizer and not case.test.is_fixture_step:
-            self._sanitizer.prepare(launch, folders.enter_context(scratch.borrowed()))
+            self._sanitizer.prepare(launch, borrow())
             launch.command = commands.wrapped(case, launch.command, environment)
         else:
             launch.command = launch.shown_command
@@ -161,11 +162,11 @@ class Runner:
             from hitrun.execute import evidence
 
             evidence.refuse_no_repeats(case.imported, launch)
-            evidence.ask_for_end(case, launch, lambda: folders.enter_context(scratch.borrowed()))
+            evidence.ask_for_end(case, launch, borrow)
         if case.body.ranks:
             from hitrun.execute.ranks import MpiJob
 
-            job = MpiJob(case.body, launch.command, launch.environment, folders.enter_context(scratch.borrowed()))
+            job = MpiJob(case.body, launch.command, launch.environment, borrow())
             launch.shown_command = [*job.launcher, *launch.shown_command]
             launch.command, launch.environment = job.command, job.environment
             launch.findings.insert(0, job.with_ranks)  # A sanitizer must know which ranks were stopped.

@@ -53,3 +53,22 @@ class Scratch:
         elif not keep_files:
             remove_tree(folder)
         return keep_files and not empty
+
+
+class Loans:
+    """Any number of folders, which all go back at the end of the block."""
+
+    def __init__(self, scratch: Scratch) -> None:
+        self._scratch = scratch
+        self._folders: list[str] = []
+
+    def __enter__(self) -> Loans:
+        return self
+
+    def borrow(self) -> str:
+        self._folders.append(self._scratch.take())
+        return self._folders[-1]
+
+    def __exit__(self, *_: object) -> None:
+        while self._folders:
+            self._scratch.give_back(self._folders.pop())

@@ -18,12 +18,12 @@ class CaseId(Struct, frozen=True, gc=False):
 
     @property
     def suffix(self) -> str:
-        suffix = self._device_suffix
+        suffix = self._device_suffix if self.devices else ""
         if self.inner is not None:
             suffix += self._inner_suffix
         if self.repeat:
             suffix += f"[repeat={self.repeat}]"
-        return suffix + node_suffix(self.node)
+        return suffix + node_suffix(self.node) if self.node else suffix
 
     @property
     def _device_suffix(self) -> str:
@@ -48,7 +48,7 @@ class CaseId(Struct, frozen=True, gc=False):
     @property
     def base(self) -> str:
         """What its repeats, and its runs on other nodes, have in common."""
-        return self.lineage[-1]
+        return self.lineage[-1] if self.devices or self.inner is not None else self.test
 
     @property
     def device_openings(self) -> tuple[str, ...]:

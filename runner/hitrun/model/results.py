@@ -164,7 +164,7 @@ class RunInfo(Struct):
         return platforms.label(self.platform, simulated=bool(self.simulated))
 
 
-class Stored(Struct, frozen=True, gc=False):
+class Stored(Struct, frozen=True, eq=False, gc=False):
     """What stays in memory of a result that is on disk."""
 
     spec: str

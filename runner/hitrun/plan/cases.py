@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 EVERYTHING = 1 << 30
 
 
-class Demand(Struct, frozen=True, order=True):
+class Demand(Struct, frozen=True, order=True, cache_hash=True):
     """The devices that a case holds: any `count` of those in `among`."""
 
     count: int = 0
@@ -97,17 +97,17 @@ class Case(Struct, frozen=True, eq=False, gc=False):
 
     def result(self, status: Status, message: str = "") -> CaseResult:
         test, suffix = self.test, self.id.suffix
-        order = (test.order, self.index)
+        order, imported = (test.order, self.index), self.imported
         result = CaseResult(test.id + suffix, test.name + suffix, test.spec.name, status, 0.0, "", order, test.location)
         result.tags, result.message = self.body.tags, message
         if self.body.ctest:
             result.name = result.name or "(the list of tests)"
         # Every shard lists each program, and runs the set-up and clean-up tests that it needs.
-        result.shared = self.is_program or bool(self.imported and self.imported.is_fixture)
+        result.shared = self.is_program or bool(imported and imported.is_fixture)
         if suffix:
             lineage = self.id.lineage
             result.test = test.id
-            result.source = self.imported.location if self.imported else ""
+            result.source = imported.location if imported else ""
             result.program = lineage[1] if len(lineage) == 3 else ""
             result.base = lineage[-1] if self.id.repeat or self.id.node else ""
         return result

@@ -36,9 +36,10 @@ class Marks:
         self._set_limit(self._users_limits[0])
 
     def _set_limit(self, soft: int) -> None:
-        # A sandbox or a hard limit may refuse, and then the other evidence must do.
-        with contextlib.suppress(ValueError, OSError):
+        try:
             resource.setrlimit(_RLIMIT_LOCKS, (soft, self._users_limits[1]))
+        except (ValueError, OSError):
+            return  # A sandbox or a hard limit may refuse, and then the other evidence must do.
 
 
 def owner_of(pid: int, run: int) -> int | None:

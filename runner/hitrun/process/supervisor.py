@@ -45,6 +45,15 @@ def _one_write_pipe() -> tuple[int, int]:
     return reader, writer
 
 
+def _next_ended() -> tuple[int, int] | None:
+    """A child's id and its wait status."""
+    try:
+        ended = os.waitpid(-1, os.WNOHANG)
+    except ChildProcessError:
+        return None
+    return ended if ended[0] else None
+
+
 class Supervisor:
     """As a context manager it owns this process's children and its stop signals."""
 
@@ -346,15 +355,14 @@ class Supervisor:
         os.close(descriptor)
 
     def _reap(self, now: float) -> None:
-        with contextlib.suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                pid, status = ended
-                self._orphans.forget(pid)
-                process = self._running.get(pid)
-                if process and process.returncode is None:
-                    process.returncode, process.exited_at = os.waitstatus_to_exitcode(status), now
-                    if process.terminated_at is None and not process.is_open:
-                        process.deadline = now + LINGER
+        while ended := _next_ended():
+            pid, status = ended
+            self._orphans.forget(pid)
+            process = self._running.get(pid)
+            if process and process.returncode is None:
+                process.returncode, process.exited_at = os.waitstatus_to_exitcode(status), now
+                if process.terminated_at is None and not process.is_open:
+                    process.deadline = now + LINGER
         self._orphans.assign()
 
     def _let_live(self, process: Process, exit_: Future) -> None:

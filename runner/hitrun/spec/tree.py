@@ -136,7 +136,11 @@ class _Builder:
     def scalar(self, event: Any, depth: int) -> Node:
         text, mark = event.value, event.start_mark
         node = Node(text, self.path, mark.line + 1, mark.column + 1, not event.style)
-        self.grow(node, 1, depth)
+        self.nodes += 1
+        if self.nodes > MAX_NODES:
+            raise node.fault(_TOO_MANY)
+        if depth > self.deepest:
+            self.grow(node, 0, depth)
         self.characters += len(text)
         if "\0" in text:
             raise node.fault("text cannot hold a NUL character")

@@ -53,8 +53,8 @@ def _details(case: CaseResult) -> str:
 
 
 def _output(case: CaseResult) -> list[tuple[str, str]]:
-    notes = [*text.measured(case), *case.warnings, *(f"{name}={value}" for name, value in case.environment.items())]
-    stdout = "".join(f"[hitrun] {note}\n" for note in notes) + case.stdout
+    notes = [*text.measured(case), *case.warnings, *[f"{name}={value}" for name, value in case.environment.items()]]
+    stdout = "".join([f"[hitrun] {note}\n" for note in notes]) + case.stdout
     return [(tag, content) for tag, content in (("system-out", stdout), ("system-err", case.stderr)) if content]
 
 
@@ -63,7 +63,7 @@ def _earlier_try(case: CaseResult) -> list[tuple[str, str]]:
 
 
 def _elements(contents: list[tuple[str, str]], room: int | None) -> str:
-    return "".join(f"<{tag}>{_within(content, room)}</{tag}>" for tag, content in contents)
+    return "".join([f"<{tag}>{_within(content, room)}</{tag}>" for tag, content in contents])
 
 
 def _test_case(case: CaseResult, name: str, classname: str, room: int | None) -> str:

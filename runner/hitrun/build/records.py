@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
-from hitrun.build import runtime, simulation
+from hitrun.build import mpi, runtime, simulation
 from hitrun.build.folder import BuildFolder
 from hitrun.build.launchers import is_script
 from hitrun.build.manifest import BuildRecord, Manifest, Outcome
@@ -85,7 +85,6 @@ class RecordKeeper:
         steps = self._steps.get(target, [])
         library_dirs = []
         if target.recipe.mpi and steps and steps[-1].trace:
-            from hitrun.build import mpi
             from hitrun.build.depfiles import read_trace
 
             linked, _ = read_trace(self._workspace.absolute(steps[-1].trace), self._workspace.build_dir)

@@ -45,7 +45,7 @@ def listed_workload(options: Options, earlier: Earlier, *, by_case: bool = True)
     simulator = backends[0].simulator
     count = simulator.count if simulator else MOST_DEVICES
     listed = [test for test in workload.tests if workload.selection.takes_test(test, count)]
-    if simulator and workload.selection.is_by_id_alone and not workload.shard:
+    if simulator and workload.ids_must_exist:
         cases = (case for test in listed for case in outlines(test, count))
         workload.selection.refuse_absent(cases, workload.extra_targets)
     for test in listed:

@@ -102,8 +102,7 @@ def make_plan(suite: LoadedSuite, machine: Machine, devices: Devices) -> Plan:
     planner = Planner(inventory, devices.space, workload.selection, options.cases, tools, simulated=simulated)
     is_met = partial(targets.met_by_devices, inventory=inventory, simulated=simulated)
     extra_targets = targets.buildable(workload.extra_targets, is_met)
-    ids_must_exist = workload.selection.is_by_id_alone and not workload.shard
-    plan = Plan(planner, workload, planner.expand(workload.tests), extra_targets, ids_must_exist)
+    plan = Plan(planner, workload, planner.expand(workload.tests), extra_targets, workload.ids_must_exist)
     plan.check(plan.cases)
     return plan
 

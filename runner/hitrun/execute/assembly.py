@@ -49,13 +49,13 @@ class Programs:
         self._remembered, self._emit = remembered or Remembered(), emit
         self.start_ups = StartUps(on_hardware=bool(devices.inventory.devices) and not devices.simulated)
         self._may_advise = not (options.batch or options.sanitize)
-        self._scratch = Scratch(os.path.join(out, STATE_DIR, "scratch"))
+        scratch = Scratch(os.path.join(out, STATE_DIR, "scratch"))
         sanitizer = None
         if options.sanitize:
             from hitrun.execute.sanitizer import Sanitizer
 
             sanitizer = Sanitizer(options.sanitize, machine.tools)
-        self.starter = Starter(machine, devices, options, self._scratch, os.path.join(out, "logs"), emit)
+        self.starter = Starter(machine, devices, options, scratch, os.path.join(out, "logs"), emit)
         self.lister = Lister(self.starter, options.ctest_config)
         self.runner = Runner(self.starter, self.lister, sanitizer, self._remembered.values)
         self.list_cases = self.lister.list_cases
@@ -100,7 +100,7 @@ class Programs:
         tasks = Tasks(supervisor.poll)
         tasks.start(take_down())
         supervisor.finish(tasks)
-        self._scratch.close()
+        self.starter.scratch.close()
 
 
 def _room(plan: Plan, machine: Machine, device_count: int, card_count: int, slots: int) -> int:

@@ -11,6 +11,7 @@ from msgspec import structs
 
 from hitrun.discover.errors import ListingError
 from hitrun.execute.launch import LaunchError
+from hitrun.execute.scratch import Loans
 from hitrun.execute.starter import Starter
 from hitrun.judge.programs import load_failure
 from hitrun.machine.leases import Lease
@@ -84,7 +85,8 @@ class Lister:
             await process
             return _exit_code(process, output), output.stdout_bytes
 
-        with starter.scratch.borrowed() as folder:
+        with Loans(starter.scratch) as loans:
+            folder = loans.borrow()
             try:
                 return await framework.named(name).list_cases(
                     program_of(case, command, environment, folder), ask, folder

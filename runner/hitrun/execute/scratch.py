@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from hitrun.files import remove_tree
 
@@ -33,14 +32,6 @@ class Scratch:
         folder = f"{self._root}/{os.getpid()}-{self._made}"
         os.makedirs(folder)
         return folder
-
-    @contextmanager
-    def borrowed(self) -> Iterator[str]:
-        folder = self.take()
-        try:
-            yield folder
-        finally:
-            self.give_back(folder)
 
     def give_back(self, folder: str, *, keep_files: bool = False) -> bool:
         """True if it holds files, and is kept for the user to look at."""

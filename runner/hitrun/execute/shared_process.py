@@ -14,6 +14,7 @@ from hitrun.execute import imported
 from hitrun.execute.batch_pools import Member, Pool
 from hitrun.execute.lister import program_of
 from hitrun.execute.runner import attach_log, program_run
+from hitrun.execute.scratch import Loans
 from hitrun.execute.starter import Starter, printable
 from hitrun.execute.streams import Capture
 from hitrun.files import shown
@@ -104,7 +105,8 @@ class SharedProcess:
         own_command = printable(starter.commands.wrapped(case, words, environment))
         self._attempt = Attempt(held=lease.devices, command=own_command, environment=own_variables)
         folder = "" if case.body.cwd else starter.scratch.take()
-        with starter.scratch.borrowed() as own_folder:
+        with Loans(starter.scratch) as loans:
+            own_folder = loans.borrow()
             program = program_of(case, [words[0], *(self.pool.program or words)[1:]], environment, folder)
             chosen = framework.named(self.pool.framework).choose(
                 program, [*self.left], own_folder, stop_at_failure=True

@@ -29,7 +29,7 @@ class CaseId(Struct, frozen=True, gc=False):
     def _device_suffix(self) -> str:
         if len(self.devices) == 2:
             return f"[src={self.devices[0]},dst={self.devices[1]}]"
-        return f"[device={self.devices[0]}]" if self.devices else ""
+        return f"[device={self.devices[0]}]"
 
     @property
     def _inner_suffix(self) -> str:

@@ -34,6 +34,11 @@ class Workload(Struct, frozen=True):
     left_out: Sequence[Test] = ()  # The programs with rules that are not selected, or not in this shard.
     has_tests_elsewhere: bool = False  # In another shard, or in another part of CTest's run.
 
+    @property
+    def ids_must_exist(self) -> bool:
+        """Whether an id of `--only` that names no case is a fault. Another shard may have it."""
+        return self.selection.is_by_id_alone and not self.shard
+
 
 class NothingSelectedError(UsageError):
     """`tests` were selected, but none of their cases."""

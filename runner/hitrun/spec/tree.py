@@ -137,9 +137,7 @@ class _Builder:
         text, mark = event.value, event.start_mark
         node = Node(text, self.path, mark.line + 1, mark.column + 1, not event.style)
         self.nodes += 1
-        if self.nodes > MAX_NODES:
-            raise node.fault(_TOO_MANY)
-        if depth > self.deepest:
+        if self.nodes > MAX_NODES or depth > self.deepest:  # Most scalars are spared the call.
             self.grow(node, 0, depth)
         self.characters += len(text)
         if "\0" in text:

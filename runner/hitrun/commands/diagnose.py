@@ -152,7 +152,8 @@ class Examiner:
 
 
 def _extended(report: Report, journal: Journal, findings: Iterable[CaseResult]) -> Report:
-    journal.write(*(Line(result=each) for each in findings))
+    for finding in findings:
+        journal.write(Line(result=finding))
     return journal.report(report.run)
 
 

@@ -6,6 +6,7 @@ import heapq
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import cache
 
 from msgspec import Struct
 
@@ -42,6 +43,7 @@ class Queue:
         self._emit = emit
         self._slots = slots
         self._jobs = self._free_jobs = jobs
+        self._share = cache(self._jobs_and_slots)
         self.changes = 0  # Counts arrivals and endings.
         self._free = dict.fromkeys(range(device_count), slots)
         self.paused: list[int] = []  # These devices take only trials.
@@ -69,14 +71,19 @@ class Queue:
     def can_serve(self, demand: Demand) -> bool:
         return sum(device in self._free for device in demand.among) >= demand.count
 
+    def _jobs_and_slots(self, demand: Demand) -> tuple[int, int]:
+        """Whoever asks for more than there are gets all."""
+        return min(demand.jobs, self._jobs), min(demand.slots, self._slots)
+
     def lanes(self, case: Case) -> int:
         """How many like it can run at once."""
         demand = case.demand
-        by_jobs = 1 if case.body.lock else self._jobs // min(demand.jobs, self._jobs)
+        jobs, slots = self._share(demand)
+        by_jobs = 1 if case.body.lock else self._jobs // jobs
         if not demand.count:
             return by_jobs
         devices = sum(device in self._free for device in demand.among)
-        return max(1, min(by_jobs, devices * (self._slots // min(demand.slots, self._slots)) // demand.count))
+        return max(1, min(by_jobs, devices * (self._slots // slots) // demand.count))
 
     def add(self, node: Node, demand: Demand | None = None) -> None:
         """`demand` is its case's, among fewer devices."""
@@ -104,12 +111,12 @@ class Queue:
                 if len(among) < demand.count:
                     blocked.add(demand)  # It keeps nobody off the others meanwhile.
                     continue
-            if taken := next((lock for lock in locks if lock in self._held_locks), None):
-                self._park(demand, taken)
+            if not self._held_locks.isdisjoint(locks):
+                self._park(demand, next(lock for lock in locks if lock in self._held_locks))
                 continue
-            if min(demand.jobs, self._jobs) > self._free_jobs:
+            jobs, slots = self._share(demand)
+            if jobs > self._free_jobs:
                 break  # The jobs that come free are kept for it.
-            slots = min(demand.slots, self._slots)
             usable = self._usable(among, slots, reserved)
             fits = len(usable) >= demand.count
             answer = self._leases.take(demand.count, usable, dict.fromkeys(locks), slots) if fits else None
@@ -131,10 +138,9 @@ class Queue:
 
     def _usable(self, among: tuple[int, ...], slots: int, reserved: set[int]) -> list[int]:
         """The emptiest first."""
-        if slots == 1 and not reserved:
-            fit = list(filter(self._free.get, among))
-        else:
-            fit = [each for each in among if self._free.get(each, 0) >= slots and each not in reserved]
+        if slots == self._slots == 1 and not reserved:
+            return list(filter(self._free.get, among))
+        fit = [each for each in among if self._free.get(each, 0) >= slots and each not in reserved]
         return sorted(fit, key=self._free.__getitem__, reverse=True)
 
     def _first(self, blocked: set[Demand]) -> Entry | None:
@@ -148,11 +154,11 @@ class Queue:
         self._count(node, lease, -1)
 
     def _count(self, node: Node, lease: Lease, sign: int) -> None:
-        demand = node.case.demand
-        self._free_jobs += sign * min(demand.jobs, self._jobs)
+        jobs, slots = self._share(node.case.demand)
+        self._free_jobs += sign * jobs
         for device in lease.devices:
             if device in self._free:
-                self._free[device] += sign * min(demand.slots, self._slots)
+                self._free[device] += sign * slots
 
     def _park(self, demand: Demand, lock: str) -> None:
         entry = heapq.heappop(self._ready[demand])

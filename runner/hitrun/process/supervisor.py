@@ -45,6 +45,14 @@ def _one_write_pipe() -> tuple[int, int]:
     return reader, writer
 
 
+# What makes the pipe of stdout, and that of stderr.
+_PIPES: dict[Streams, tuple[Callable[[], tuple[int, int]], ...]] = {
+    Streams.APART: (os.pipe, os.pipe),
+    Streams.MERGED: (os.pipe,),
+    Streams.IN_STEP: (_one_write_pipe, os.pipe),
+}
+
+
 def _next_ended() -> tuple[int, int] | None:
     """A child's id and its wait status."""
     try:
@@ -167,8 +175,8 @@ class Supervisor:
         readers: list[int] = []
         writers: list[int] = []
         try:
-            for stream in (STDOUT,) if streams is Streams.MERGED else (STDOUT, STDERR):
-                reader, writer = _one_write_pipe() if (streams, stream) == (Streams.IN_STEP, STDOUT) else os.pipe()
+            for make_pipe in _PIPES[streams]:
+                reader, writer = make_pipe()
                 readers.append(reader)
                 writers.append(writer)
                 self._poller.register(reader, select.EPOLLIN)
@@ -286,7 +294,10 @@ class Supervisor:
         """Wait for something to happen, and return the processes that are done because of it."""
         while self.idle_work and self._running and not self._poller.poll(0):
             self.idle_work.pop(0)()
-        nearest = min([process.deadline for process in self._running.values()], default=NEVER)
+        nearest = NEVER
+        for process in self._running.values():
+            if process.deadline < nearest:
+                nearest = process.deadline
         signalled = self._wait(min(self.clock() + at_most, nearest))
         now = self.clock()
         if not signalled and now < nearest:
@@ -314,7 +325,7 @@ class Supervisor:
         signalled = has_output = False
         while True:
             left = until - self.clock()
-            for descriptor, events in self._poller.poll(max(0.0, min(left, TICK))):
+            for descriptor, events in self._poller.poll(TICK if left > TICK else max(0.0, left)):
                 if descriptor == self._wakeup:
                     os.read(descriptor, 4096)
                     signalled = True
@@ -348,7 +359,7 @@ class Supervisor:
 
     def _close(self, descriptor: int) -> None:
         process, _ = self._readers.pop(descriptor)
-        if process.is_open and process.returncode is not None and len(process.pipes) == 1:
+        if process.returncode is not None and process.is_open and len(process.pipes) == 1:
             process.deadline = self.clock() + LINGER
         process.pipes.remove(descriptor)
         self._poller.unregister(descriptor)

@@ -116,24 +116,28 @@ class Journal(_Index):
     def __exit__(self, *_: object) -> None:
         self._file.close()
 
-    def write(self, *lines: Line) -> None:
+    def _append(self, data: bytes) -> None:
         """After one failure every write fails, since the file ends in half a line."""
-        encoded = [_encode(line) + b"\n" for line in lines]
-        rest = memoryview(b"".join(encoded))
         try:
-            while rest and not self._failure:
-                rest = rest[self._file.write(rest) :]
+            while data and not self._failure:
+                data = data[self._file.write(data) :]
         except OSError as error:
             self._failure = OSError(error.errno, error.strerror, self._file.name)
         if self._failure:
             raise self._failure
-        for line, data in zip(lines, encoded, strict=True):
-            self.apply(line, len(data))
+
+    def write(self, line: Line) -> None:
+        data = _encode(line) + b"\n"
+        self._append(data)
+        self.apply(line, len(data))
 
     def add_pending(self, pending: Iterable[CaseResult]) -> None:
         lines = (Line(pending=case) for case in pending)
         while some := list(itertools.islice(lines, _LINES_AT_ONCE)):
-            self.write(*some)
+            encoded = [_encode(line) + b"\n" for line in some]
+            self._append(b"".join(encoded))
+            for line, data in zip(some, encoded, strict=True):
+                self.apply(line, len(data))
 
     def replay(self) -> Iterator[CaseResult]:
         return self.read_from(self._file)

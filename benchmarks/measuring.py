@@ -23,16 +23,16 @@ class Cost:
     megabytes: float
 
 
-def run(command, folder, *, expected=(0,)):
+def run(command, folder, *, expected=(0,), log_name="last.log"):
     """A list is run as it is, and a string by the shell. The memory is that of its largest process."""
-    with open(folder / "last.log", "w") as log:
+    with open(folder / log_name, "w") as log:
         began = time.perf_counter()
         process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log, shell=isinstance(command, str))
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - began
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode not in expected:
-        sys.exit(f"{command} exited with {process.returncode}:\n{(folder / 'last.log').read_text()[-2000:]}")
+        sys.exit(f"{command} exited with {process.returncode}:\n{(folder / log_name).read_text()[-2000:]}")
     return Cost(seconds, usage.ru_maxrss / 1024)
 
 
@@ -83,7 +83,8 @@ def at_once_with_earlier_hitrun(folder, pairs, name, command, forget):
         run(forget, folder)
         with ThreadPoolExecutor() as pool:
             ours = pool.submit(run, ["taskset", "-c", halves[0], *command], folder)
-            theirs = pool.submit(run, ["taskset", "-c", halves[1], *_with_earlier_hitrun(command)], folder)
+            earlier = ["taskset", "-c", halves[1], *_with_earlier_hitrun(command)]
+            theirs = pool.submit(run, earlier, folder, log_name="earlier.log")
         times.append((ours.result().seconds, theirs.result().seconds))
         halves.reverse()
     _show_pairs(name, times)

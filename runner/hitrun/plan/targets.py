@@ -13,7 +13,7 @@ from hitrun.plan.cases import Case
 from hitrun.plan.inner import with_settings
 from hitrun.platforms import processors_for
 from hitrun.platforms.inventory import Inventory
-from hitrun.spec.models import Body, Requires, Target, Test, with_needs
+from hitrun.spec.models import Body, Requires, Target, Test, with_needs, writers
 
 _SYSTEM_FOLDERS = ("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/")
 
@@ -73,8 +73,7 @@ def _naming(build_dir: str, texts: Iterable[str]) -> list[str]:
 
 def add_named_needs(tests: Iterable[Test], targets: Sequence[Target], build_dir: str) -> None:
     """A test that gives the path of a target's output needs that target, whether it says so or not."""
-    built_last = sorted(targets, key=lambda target: not target.skip)  # A skipped one may have the same output.
-    by_output = {os.path.normpath(output): target for target in built_last for output in target.outputs}
+    by_output = writers(targets)
     inside = lazy_regex(re.escape(build_dir) + r"/([^\s:;,'\"|&<>()]+)")
     for test in tests if by_output else ():
         if not (texts := _naming(build_dir, _all_texts(test, test.body))):

@@ -18,7 +18,7 @@ from hitrun.spec.expressions import Scope
 from hitrun.spec.fixtures import read_fixture
 from hitrun.spec.items import Reading, TestDraft, may_be_meant_to_skip, read_target
 from hitrun.spec.matrix import MAX_CASES
-from hitrun.spec.models import Fixture, Reference, Spec, Suite, Target, Test, with_needs
+from hitrun.spec.models import Fixture, Reference, Spec, Suite, Target, Test, with_needs, writers
 from hitrun.spec.shapes import Record
 from hitrun.spec.tree import Node, read_tree
 
@@ -117,10 +117,9 @@ def _carrying(node: Node, faults: tuple[str, ...]) -> Node:
 
 def _add_writers_of_inputs(targets: Sequence[Target], build_dir: str) -> None:
     """Of one spec, since a selection decides which others are loaded, and what a target needs must not vary with it."""
-    built_last = sorted(targets, key=lambda target: not target.skip)  # A skipped one may have the same output.
-    writers = {os.path.normpath(f"{build_dir}/{output}"): each for each in built_last for output in each.outputs}
+    by_path = writers(targets, f"{build_dir}/")
     for target in targets:
-        for writer in filter(None, (writers.get(each.path) for each in target.recipe.named_files)):
+        for writer in filter(None, (by_path.get(each.path) for each in target.recipe.named_files)):
             if writer not in with_needs(target.needs) and target not in with_needs([writer]):
                 target.needs += (writer,)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -227,6 +228,12 @@ class Fixture(Struct, eq=False):
     steps: dict[str, Test]  # Those of setup, service and teardown that it has.
     ready: str = ""
     fault: str = ""
+
+
+def writers(targets: Sequence[Target], prefix: str = "") -> dict[str, Target]:
+    """By the path of each output, after `prefix`."""
+    built_last = sorted(targets, key=lambda target: not target.skip)  # A skipped one may have the same output.
+    return {os.path.normpath(prefix + output): target for target in built_last for output in target.outputs}
 
 
 def with_needs(targets: Sequence[Target]) -> list[Target]:

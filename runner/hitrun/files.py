@@ -51,6 +51,11 @@ def shown(path: str) -> str:
     return path.removeprefix(os.path.join(os.getcwd(), ""))
 
 
+def paths_in(command: str) -> list[str]:
+    """All that may be a path in a shell command or a flag."""
+    return re.findall(r"(?:-[IL])?([^\s:;,='\"|&<>()]+)", command)
+
+
 def tidy(path: str) -> str:
     """An absolute path as `normpath` gives it, except that `..` stays after a link, where it leads somewhere else."""
     if ".." not in path:

@@ -9,6 +9,7 @@ from graphlib import TopologicalSorter
 
 from hitrun.build.ledger import Ledger
 from hitrun.build.steps import Step
+from hitrun.files import paths_in
 
 
 def stale_steps(steps: Sequence[Step], ledger: Ledger, build_dir: str) -> dict[Step, None]:
@@ -31,17 +32,24 @@ def follows(step: Step, others: Container[Step]) -> bool:
 
 
 def _follow_writers(steps: Sequence[Step], ledger: Ledger, build_dir: str) -> bool:
-    """Puts a step after those whose outputs it read last time without `needs`. Tells whether there was any."""
+    """Puts a step after those whose outputs it names, or read last time, without `needs`. True if there was any."""
 
-    @cache
     def absolute(path: str) -> str:
         return os.path.normpath(os.path.join(build_dir, path))
+
+    @cache
+    def writer_of(path: str) -> Step | None:
+        path = absolute(path)
+        while path not in writers and path.startswith(f"{build_dir}/"):  # An output may be a folder.
+            path = os.path.dirname(path)
+        return writers.get(path)
 
     writers = {absolute(path): step for step in steps for path in step.outputs}
     is_changed = False
     for step in steps:
         entry = ledger.entry(step.key)
-        for writer in filter(None, (writers.get(absolute(path)) for path in (entry.paths if entry else ()))):
+        named = [*step.inputs, *step.arguments, *paths_in(" ".join(step.arguments))]
+        for writer in filter(None, map(writer_of, [*(entry.paths if entry else ()), *named])):
             if writer not in step.after and not _leads_to(step, writer):
                 step.after = [*step.after, writer]
                 is_changed = True

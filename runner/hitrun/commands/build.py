@@ -36,7 +36,7 @@ def build_everything(workload: Workload, machine: Machine) -> list[Target]:
         # A run with `--no-build` shows the devices if it has the probe, and goes on without.
         with contextlib.suppress(MachineError):
             machine.build_and_wait([probe])
-    machine.build_and_wait(targets)
+    machine.build_and_wait([*targets, *buildable(workload.maybe_read(machine.build_dir), is_met)])
     return targets
 
 

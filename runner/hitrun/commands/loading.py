@@ -17,7 +17,7 @@ from hitrun.model.options import Options, SelectionOptions
 from hitrun.plan import workload
 from hitrun.plan.needs import needs_a_device
 from hitrun.plan.selection import Selection, devices_under_each
-from hitrun.plan.targets import add_named_needs
+from hitrun.plan.undeclared import add_named_needs
 from hitrun.plan.workload import Workload
 from hitrun.platforms.catalogue import PLATFORMS
 from hitrun.report import text

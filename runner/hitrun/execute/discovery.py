@@ -16,7 +16,7 @@ from hitrun.plan.cases import Case
 from hitrun.plan.plan import Plan
 from hitrun.plan.planner import refuse_too_many
 from hitrun.plan.selection import SortedIds
-from hitrun.plan.targets import may_use_any_target
+from hitrun.plan.undeclared import may_use_any_target
 from hitrun.process.supervisor import StoppedError
 from hitrun.spec.models import Target, with_needs
 
@@ -74,7 +74,7 @@ class Discovery:
         """The loop starts no node before this first waits, and by then the stale programs are gone."""
         plan = self._plan
         needed = [need for case in plan.cases if case.runs for need in case.test.needs]
-        targets = list(dict.fromkeys([*needed, *plan.extra_targets]))
+        targets = list(dict.fromkeys([*needed, *plan.extra_targets, *plan.maybe_read]))
         self._undecided.update(targets)
         self._needed.update(with_needs(list(dict.fromkeys(needed))))
         for case in plan.cases:

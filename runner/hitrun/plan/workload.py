@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from hitrun.errors import UsageError, did_you_mean
 from hitrun.model.results import Shard
-from hitrun.plan import clashes
+from hitrun.plan import clashes, undeclared
 from hitrun.plan.cases import id_of
 from hitrun.plan.selection import Selection, SortedIds
 from hitrun.spec.loader import Loaded
@@ -33,11 +33,20 @@ class Workload(Struct, frozen=True):
     case_share: CaseShare | None = None
     left_out: Sequence[Test] = ()  # The programs with rules that are not selected, or not in this shard.
     has_tests_elsewhere: bool = False  # In another shard, or in another part of CTest's run.
+    every_target: Sequence[Target] = ()  # Of the specs that were loaded.
 
     @property
     def ids_must_exist(self) -> bool:
         """Whether an id of `--only` that names no case is a fault. Another shard may have it."""
         return self.selection.is_by_id_alone and not self.shard
+
+    def maybe_read(self, build_dir: str) -> list[Target]:
+        """The targets that a filter or a shard leaves out, although what is run may read their outputs."""
+        if len(self.extra_targets) == len(self.every_target):
+            return []
+        tests = [test for test in self.tests if not test.skip]
+        built = [*(need for test in tests for need in test.needs), *self.extra_targets]
+        return undeclared.maybe_read(tests, built, self.every_target, build_dir)
 
 
 class NothingSelectedError(UsageError):
@@ -70,7 +79,8 @@ def select(loaded: Loaded, selection: Selection, basis: str) -> Workload:
         raise NothingSelectedError(filtered=not selection.is_unfiltered)
     chosen = set(tests) if len(tests) < len(loaded.tests) else None
     left_out = [test for test in loaded.tests if chosen is not None and test.body.cases and test not in chosen]
-    return Workload(selection, tests, targets, clashes.tests_at_risk(tests, targets), basis, left_out=left_out)
+    at_risk = clashes.tests_at_risk(tests, targets)
+    return Workload(selection, tests, targets, at_risk, basis, left_out=left_out, every_target=loaded.targets)
 
 
 def splits_by_case(test: Test) -> bool:

@@ -182,3 +182,43 @@ def test_no_build_refuses_an_old_output_that_a_test_may_find(project):
     assert (refused.code, "is older than its source text" in refused.stderr) == (3, True)
     assert project.hitrun("build", "specs", "-k", "::t").code == 0
     assert project.hitrun("specs", "-k", "::t", "--no-build").statuses == {"t": "failed"}
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"run": ["grep", "good", "{{ build_dir }}/my, gen/a b.txt"]},
+        {"run": ["sh", "-c", "grep good '{{ build_dir }}/my, gen/a b.txt' && true"]},
+        {"run": "grep -r good .", "cwd": "{{ build_dir }}/my, gen"},
+        {"run": ["sh", "-c", "grep good {{ build_dir }}/*/*.txt"]},
+        {"run": ["sh", "-c", 'f=$(echo my, gen); grep -r good "{{ build_dir }}/$f"']},
+    ],
+)
+def test_a_path_may_have_spaces_wildcards_and_variables(project, keys):
+    writer = generated("'my, gen/a b.txt'") | {"outputs": ["my, gen/a b.txt"]}
+    project.spec({"name": "t", "gpus": 0, **keys}, build={"writer": writer})
+    assert status_after(project, "good") == {"t": "passed"}
+    assert status_after(project, "bad", "-k", "::t") == {"t": "failed"}
+
+
+@pytest.mark.parametrize(("command", "status"), [("echo making data >copy", "passed"), ("cp data copy", "error")])
+def test_a_failed_build_stops_a_command_that_reads_its_output_but_not_one_that_mentions_it(project, command, status):
+    build = {
+        "last": {"command": "cp copy last", "outputs": "last", "needs": "reader"},
+        "reader": {"command": command, "outputs": "copy"},
+        "writer": {"command": "grep good {{ spec_dir }}/text >kept; mv kept data", "inputs": "text", "outputs": "data"},
+    }
+    project.spec({"name": "t", "run": "true", "needs": "last", "gpus": 0}, build=build)
+    assert status_after(project, "good") == {"t": "passed"}
+    project.write("specs/text", "bad")
+    filtered = project.hitrun("specs", "-k", "::t")
+    assert filtered.statuses == {"t": status}
+    assert "warning: the build of a::writer failed" in filtered.stdout
+    assert project.hitrun("specs").statuses == {"t": status, "build:writer": "error"}
+
+
+def test_a_run_without_a_gpu_does_not_guess_at_a_target_that_needs_one(project):
+    project.write("specs/m.cpp", "int main() {}")
+    project.write("specs/check", "#!/bin/sh").chmod(0o755)
+    project.spec({"name": "t", "run": "./check", "gpus": 0}, build={"kernel": {"sources": ["m.cpp"], "kind": "object"}})
+    assert project.hitrun("specs", "-k", "::t").statuses == {"t": "passed"}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
@@ -41,6 +42,7 @@ class Pass:
         steps = [step for own in self._planner.steps.values() for step in own]
         # Stale, and not yet known to have succeeded or failed.
         self._unsettled = stale_steps(steps, self._ledger, context.folder.path)
+        self._needs_another_round = False
 
     def _plan(self, target: Target) -> Outcome | None:
         """An outcome if the target is decided without running anything."""
@@ -71,7 +73,7 @@ class Pass:
         for target, steps in self._planner.steps.items():
             if steps[-1] in self._unsettled:
                 self._context.manifest.begin_build(target)
-        if self._unsettled:
+        while self._unsettled:
             await self._run_steps(lock, on_outcome)
         await self._decide_settled_targets(on_outcome)
 
@@ -81,7 +83,7 @@ class Pass:
         context = self._context
         for step in self._unsettled:
             self._ledger.forget(step.key)
-        began = time.time_ns()
+        began, self._needs_another_round, goes_on = time.time_ns(), False, False
         running = ninja.Ninja(list(self._unsettled), self._workspace, context.emit)
         running.start(context.supervisor, context.tools.build_environment(), context.jobs, lock)
         try:
@@ -89,9 +91,10 @@ class Pass:
             while ended := await running.next_ended():
                 self._settle(ended, began)
                 await self._decide_settled_targets(on_outcome)
+            goes_on = self._needs_another_round
         finally:
-            # Also when stopped, so that the next build goes on from here.
-            self._settle(list(self._unsettled), began)
+            if not goes_on:  # Also when stopped, so that the next build goes on from here.
+                self._settle(list(self._unsettled), began)
 
     def _settle(self, steps: list[Step], began: int) -> None:
         self._ledger.files_changed()
@@ -103,8 +106,19 @@ class Pass:
         if self._records.failed:
             # Ninja never starts a step that follows a failed one.
             for step in list(self._unsettled):
+                self._drop_failed_guesses(step)
                 if follows(step, self._records.failed):
                     self._note_ending(step, began, times)
+
+    def _drop_failed_guesses(self, step: Step) -> None:
+        """It may only have mentioned their outputs. Where those are gone, it fails by itself if it does read them."""
+        for writer in step.guessed:
+            if writer in self._records.failed and writer in step.after and not self._has_outputs(writer):
+                step.after = [each for each in step.after if each is not writer]
+                self._needs_another_round = True
+
+    def _has_outputs(self, step: Step) -> bool:
+        return any(os.path.exists(self._workspace.absolute(path)) for path in step.outputs)
 
     def _note_ending(self, step: Step, began: int, times: ChangeTimes) -> None:
         del self._unsettled[step]

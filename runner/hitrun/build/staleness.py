@@ -51,7 +51,7 @@ def _follow_writers(steps: Sequence[Step], ledger: Ledger, build_dir: str) -> bo
         named = [*step.inputs, *step.arguments, *paths_in(" ".join(step.arguments))]
         for writer in filter(None, map(writer_of, [*(entry.paths if entry else ()), *named])):
             if writer not in step.after and not _leads_to(step, writer):
-                step.after = [*step.after, writer]
+                step.after, step.guessed = [*step.after, writer], [*step.guessed, writer]
                 is_changed = True
     return is_changed
 

@@ -14,7 +14,7 @@ from hitrun.build.ledger import STEPS_DIR
 from hitrun.build.toolchain import Compiler, Toolchain, ToolNames
 from hitrun.build.workspace import PlanError, Workspace, is_tame
 from hitrun.errors import SpecError
-from hitrun.files import STATE_DIR, digest, readable, shown, slug
+from hitrun.files import STATE_DIR, digest, readable, shell_words, shown, slug
 from hitrun.spec.models import Recipe, Target, with_needs
 
 _LINKED_AS_IS = (".o", ".a", ".so")
@@ -36,6 +36,7 @@ class Step(Struct, eq=False):
     programs: Sequence[str] = ()  # Its compilers and launchers.
     depfile: str = ""
     trace: str = ""  # Where the linker lists the files that it read.
+    guessed: Sequence[Step] = ()  # Those of `after` that no `needs` gives.
 
     @property
     def signature(self) -> str:
@@ -114,10 +115,6 @@ class StepPlanner:
         key = slug(target.id)
         script = self.workspace.write(f"{STEPS_DIR}/{key}.sh", recipe.command + "\n")
         inputs = [script, *(each.path for each in recipe.inputs)]
-        try:
-            words = shlex.split(recipe.command, comments=True)
-        except ValueError:
-            words = []
         tools = sorted(target.tools)
         arches = self.tools.arches if "hipcc" in tools else ()
         return Step(
@@ -129,7 +126,7 @@ class StepPlanner:
             outputs=list(target.outputs),
             after=self._last_steps(target.needs),
             kind="command",
-            arguments=words,
+            arguments=shell_words(recipe.command),
             programs=[path for tool in tools for path in self.tools.programs_of(tool)],
         )
 

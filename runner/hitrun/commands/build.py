@@ -36,7 +36,8 @@ def build_everything(workload: Workload, machine: Machine) -> list[Target]:
         # A run with `--no-build` shows the devices if it has the probe, and goes on without.
         with contextlib.suppress(MachineError):
             machine.build_and_wait([probe])
-    machine.build_and_wait([*targets, *buildable(workload.maybe_read(machine.build_dir), is_met)])
+    maybe_read = workload.maybe_read(machine.build_dir, for_gpus=machine.builds_for_gpus)
+    machine.build_and_wait([*targets, *buildable(maybe_read, is_met)])
     return targets
 
 

@@ -102,7 +102,7 @@ def make_plan(suite: LoadedSuite, machine: Machine, devices: Devices) -> Plan:
     planner = Planner(inventory, devices.space, workload.selection, options.cases, tools, simulated=simulated)
     is_met = partial(targets.met_by_devices, inventory=inventory, simulated=simulated)
     extra_targets = targets.buildable(workload.extra_targets, is_met)
-    maybe_read = targets.buildable(workload.maybe_read(machine.build_dir), is_met)
+    maybe_read = targets.buildable(workload.maybe_read(machine.build_dir, for_gpus=machine.builds_for_gpus), is_met)
     if options.build.no_build:
         maybe_read = [target for target in maybe_read if os.path.exists(machine.builder.path_of(target))]
     plan = Plan(planner, workload, planner.expand(workload.tests), extra_targets, workload.ids_must_exist, maybe_read)

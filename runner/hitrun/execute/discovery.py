@@ -87,10 +87,17 @@ class Discovery:
                 await self._builds.build(targets, self._on_outcome)
         except StoppedError:
             return
+        self._warn_of_failed_guesses()
         self._on_outcome(None)
         for target in list(self._places):
             self._settle_target(target)
         self._end_one()
+
+    def _warn_of_failed_guesses(self) -> None:
+        outcomes = map(self._builds.outcome_of, self._plan.maybe_read)
+        for outcome in dict.fromkeys(each for each in outcomes if each.status == "failed"):
+            log = f"; see {outcome.log}" if outcome.log else ""
+            self._warn(f"warning: {outcome.message}, and a test may read its output{log}")
 
     def _on_outcome(self, target: Target | None) -> None:
         self._undecided.discard(target)

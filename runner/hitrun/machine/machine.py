@@ -100,6 +100,10 @@ class Machine:
         for target in with_needs(targets):
             on_outcome(target)
 
+    @property
+    def builds_for_gpus(self) -> bool:
+        return bool(self.tools.arches or self.backend.simulated)
+
     def build_and_wait(self, targets: Sequence[Target]) -> None:
         self.supervisor.run_task(self.build(targets, lambda _target: None))
 

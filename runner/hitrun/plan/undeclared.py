@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from hitrun.files import paths_in
+from hitrun.files import paths_in, shell_words
 from hitrun.plan.cases import Case
 from hitrun.plan.inner import with_settings
 from hitrun.spec.models import Body, Recipe, Target, Test, with_needs, writers
@@ -44,7 +44,8 @@ def _all_texts(test: Test, body: Body) -> list[str]:
 def _spellings(text: str) -> list[str]:
     """Also as a shell reads its paths: without quotes, `..` and doubled slashes."""
     unquoted = re.sub("['\"]", "", text)
-    return [text, *map(os.path.normpath, [unquoted, *re.findall(r"/[^\s:;,|&<>()]*", unquoted)])]
+    quoted = shell_words(text) if unquoted != text else []
+    return [text, *map(os.path.normpath, [unquoted, *quoted, *re.findall(r"/[^\s:;,|&<>()]*", unquoted)])]
 
 
 def _naming(build_dir: str, texts: Iterable[str]) -> list[str]:
@@ -54,7 +55,18 @@ def _naming(build_dir: str, texts: Iterable[str]) -> list[str]:
 def _paths_inside(build_dir: str, texts: Iterable[str]) -> list[str]:
     """Those that the texts name in the build folder, from there. The folder itself is a dot."""
     inside = re.escape(build_dir) + r"(?:/([^\s:;,'\"|&<>()]*)|(?![\w.-]))"
-    return [os.path.normpath(path) for text in _naming(build_dir, texts) for path in re.findall(inside, text)]
+    paths = []
+    for text in _naming(build_dir, texts):
+        paths += re.findall(inside, text)
+        if rest := text.partition(f"{build_dir}/")[2]:  # The text may be one path, with spaces in it.
+            paths.append(rest)
+    return [*map(os.path.normpath, paths), *_folders_of_patterns(paths)]
+
+
+def _folders_of_patterns(paths: Iterable[str]) -> list[str]:
+    """Where the shell would look for what has a wildcard or a variable in it."""
+    starts = (re.match(r"[^*?\[{$`\s]*(?=[*?\[{$`])", path) for path in paths)
+    return [os.path.normpath(os.path.dirname(start[0])) for start in starts if start]
 
 
 def _writers_of(path: str, by_output: dict[str, Target]) -> list[Target]:
@@ -89,9 +101,11 @@ def may_use_any_target(case: Case, build_dir: str) -> bool:
 def _paths_in_recipe(recipe: Recipe, build_dir: str) -> list[str]:
     """From the build folder, which is where its commands run."""
     texts = [recipe.command, *recipe.flags, *recipe.link_flags]
-    relative = [os.path.normpath(path) for text in texts for path in paths_in(text)]
+    words = [*recipe.flags, *recipe.link_flags, *shell_words(recipe.command)]
+    relative = [*words, *(path for text in texts for path in paths_in(text))]
+    folders = [folder for folder in _folders_of_patterns(relative) if folder != "."]  # Not for each variable.
     texts += [each.path for each in (*recipe.named_files, *recipe.include_dirs)]
-    return [*relative, *_paths_inside(build_dir, texts)]
+    return [*map(os.path.normpath, filter(None, relative)), *folders, *_paths_inside(build_dir, texts)]
 
 
 def maybe_read(tests: Sequence[Test], built: Iterable[Target], every: Sequence[Target], build_dir: str) -> list[Target]:

@@ -10,6 +10,7 @@ from hitrun.errors import UsageError, did_you_mean
 from hitrun.model.results import Shard
 from hitrun.plan import clashes, undeclared
 from hitrun.plan.cases import id_of
+from hitrun.plan.needs import needs_a_device
 from hitrun.plan.selection import Selection, SortedIds
 from hitrun.spec.loader import Loaded
 from hitrun.spec.models import Target, Test, with_needs
@@ -40,13 +41,14 @@ class Workload(Struct, frozen=True):
         """Whether an id of `--only` that names no case is a fault. Another shard may have it."""
         return self.selection.is_by_id_alone and not self.shard
 
-    def maybe_read(self, build_dir: str) -> list[Target]:
+    def maybe_read(self, build_dir: str, *, for_gpus: bool) -> list[Target]:
         """The targets that a filter or a shard leaves out, although what is run may read their outputs."""
         if len(self.extra_targets) == len(self.every_target):
             return []
         tests = [test for test in self.tests if not test.skip]
         built = [*(need for test in tests for need in test.needs), *self.extra_targets]
-        return undeclared.maybe_read(tests, built, self.every_target, build_dir)
+        targets = undeclared.maybe_read(tests, built, self.every_target, build_dir)
+        return [target for target in targets if for_gpus or not needs_a_device([], [target])]
 
 
 class NothingSelectedError(UsageError):

@@ -94,7 +94,7 @@ class Discovery:
         self._end_one()
 
     def _warn_of_failed_guesses(self) -> None:
-        outcomes = map(self._builds.outcome_of, self._plan.maybe_read)
+        outcomes = [self._builds.outcome_of(target) for target in self._plan.maybe_read]
         for outcome in dict.fromkeys(each for each in outcomes if each.status == "failed"):
             log = f"; see {outcome.log}" if outcome.log else ""
             self._warn(f"warning: {outcome.message}, and a test may read its output{log}")

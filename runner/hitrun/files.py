@@ -8,7 +8,6 @@ import fcntl
 import hashlib
 import os
 import re
-import shlex
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -50,14 +49,6 @@ def slug(text: str) -> str:
 def shown(path: str) -> str:
     """A path as messages give it: relative if it lies below the current folder."""
     return path.removeprefix(os.path.join(os.getcwd(), ""))
-
-
-def shell_words(command: str) -> list[str]:
-    """None if its quotes do not pair up, as in a here-document."""
-    try:
-        return shlex.split(command, comments=True)
-    except ValueError:
-        return []
 
 
 def paths_in(command: str) -> list[str]:

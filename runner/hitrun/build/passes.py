@@ -83,7 +83,8 @@ class Pass:
         context = self._context
         for step in self._unsettled:
             self._ledger.forget(step.key)
-        began, self._needs_another_round, goes_on = time.time_ns(), False, False
+        began = time.time_ns()
+        self._needs_another_round = goes_on = False
         running = ninja.Ninja(list(self._unsettled), self._workspace, context.emit)
         running.start(context.supervisor, context.tools.build_environment(), context.jobs, lock)
         try:

@@ -14,7 +14,7 @@ from hitrun.build.ledger import STEPS_DIR
 from hitrun.build.toolchain import Compiler, Toolchain, ToolNames
 from hitrun.build.workspace import PlanError, Workspace, is_tame
 from hitrun.errors import SpecError
-from hitrun.files import STATE_DIR, digest, readable, shell_words, shown, slug
+from hitrun.files import STATE_DIR, digest, readable, shown, slug
 from hitrun.spec.models import Recipe, Target, with_needs
 
 _LINKED_AS_IS = (".o", ".a", ".so")
@@ -115,6 +115,10 @@ class StepPlanner:
         key = slug(target.id)
         script = self.workspace.write(f"{STEPS_DIR}/{key}.sh", recipe.command + "\n")
         inputs = [script, *(each.path for each in recipe.inputs)]
+        try:
+            words = shlex.split(recipe.command, comments=True)
+        except ValueError:
+            words = []
         tools = sorted(target.tools)
         arches = self.tools.arches if "hipcc" in tools else ()
         return Step(
@@ -126,7 +130,7 @@ class StepPlanner:
             outputs=list(target.outputs),
             after=self._last_steps(target.needs),
             kind="command",
-            arguments=shell_words(recipe.command),
+            arguments=words,
             programs=[path for tool in tools for path in self.tools.programs_of(tool)],
         )
 

@@ -8,9 +8,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from hitrun.files import paths_in, shell_words
+from hitrun.files import paths_in
 from hitrun.plan.cases import Case
 from hitrun.plan.inner import with_settings
+from hitrun.spec import shell
 from hitrun.spec.models import Body, Recipe, Target, Test, with_needs, writers
 
 _SYSTEM_FOLDERS = ("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/")
@@ -40,11 +41,18 @@ def _all_texts(test: Test, body: Body) -> list[str]:
     return [text for each in bodies for text in _texts_of(each) if text]
 
 
+def _words(text: str) -> list[str]:
+    try:
+        return shell.split(text)
+    except ValueError:  # Its quotes do not pair up, as in a here-document.
+        return []
+
+
 @functools.lru_cache(256)
 def _spellings(text: str) -> list[str]:
     """Also as a shell reads its paths: without quotes, `..` and doubled slashes."""
     unquoted = re.sub("['\"]", "", text)
-    quoted = shell_words(text) if unquoted != text else []
+    quoted = _words(text) if unquoted != text else []
     return [text, *map(os.path.normpath, [unquoted, *quoted, *re.findall(r"/[^\s:;,|&<>()]*", unquoted)])]
 
 
@@ -101,7 +109,7 @@ def may_use_any_target(case: Case, build_dir: str) -> bool:
 def _paths_in_recipe(recipe: Recipe, build_dir: str) -> list[str]:
     """From the build folder, which is where its commands run."""
     texts = [recipe.command, *recipe.flags, *recipe.link_flags]
-    words = [*recipe.flags, *recipe.link_flags, *shell_words(recipe.command)]
+    words = [*recipe.flags, *recipe.link_flags, *_words(recipe.command)]
     relative = [*words, *(path for text in texts for path in paths_in(text))]
     folders = [folder for folder in _folders_of_patterns(relative) if folder != "."]  # Not for each variable.
     texts += [each.path for each in (*recipe.named_files, *recipe.include_dirs)]
@@ -127,20 +135,23 @@ def maybe_read(tests: Sequence[Test], built: Iterable[Target], every: Sequence[T
             found += (target for target in in_folder if programs or not _is_program(target))
         return found
 
+    def read_by(target: Target) -> list[Target]:
+        return reached(target.spec.path, _paths_in_recipe(target.recipe, build_dir), programs=False)
+
     pending = []
     for test in tests:
         if by_spec[test.spec.path]:
             paths = ["."] if _runs_own_file(test, test.body) else _paths_inside(build_dir, _all_texts(test, test.body))
             pending += reached(test.spec.path, paths, programs=not test.program)
     for target in taken:
-        pending += reached(target.spec.path, _paths_in_recipe(target.recipe, build_dir), programs=False)
+        pending += read_by(target)
     added = []
     while pending:
         if (target := pending.pop()) not in taken:
             taken[target] = None
             added.append(target)
             pending += target.needs
-            pending += reached(target.spec.path, _paths_in_recipe(target.recipe, build_dir), programs=False)
+            pending += read_by(target)
     return added
 
 

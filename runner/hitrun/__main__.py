@@ -1,21 +1,10 @@
 import contextlib
 import gc
-import importlib
 import os
 import sys
 
 from hitrun import main
-
-
-def _prepare() -> None:
-    from hitrun.lazy_regex import lazy_regexes
-    from hitrun.process import inherited
-
-    inherited.unblock_signals()
-    # Much of these imports goes into regexes that hitrun never uses, such as those of PyYAML's parser in Python.
-    with lazy_regexes():
-        importlib.import_module("msgspec")
-        importlib.import_module("yaml")
+from hitrun.process import inherited
 
 
 def console() -> None:
@@ -23,7 +12,7 @@ def console() -> None:
     # A run makes few cycles and keeps most of what it makes, so frequent collections only cost time.
     gc.set_threshold(200_000)
     try:
-        _prepare()
+        inherited.unblock_signals()
         code = main()
     except KeyboardInterrupt:  # Still among the imports.
         code = 130

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Iterable
+
+from hitrun.kinds import Kind
 
 EXIT_PASSED = 0
 EXIT_FAILED = 1
@@ -27,6 +30,10 @@ class MachineError(HitrunError):
 
     exit_code = EXIT_MACHINE
 
+    def __init__(self, message: str, kind: Kind = Kind.OTHER) -> None:
+        super().__init__(message)
+        self.kind = kind
+
 
 class SpecError(HitrunError):
     """Faults in the user's files, each as `file:line:column: message`."""
@@ -38,8 +45,6 @@ class SpecError(HitrunError):
 
 def did_you_mean(name: str, valid: Iterable[str], *, or_list: bool = True) -> str:
     """The end of a message about an unknown name: a valid one that is close, or else all of a few."""
-    import difflib
-
     by_lower = {choice.lower(): choice for choice in valid}
     typed = name.lower()[:200]
     for choice in difflib.get_close_matches(typed, by_lower, n=5, cutoff=0.5):
@@ -52,8 +57,6 @@ def did_you_mean(name: str, valid: Iterable[str], *, or_list: bool = True) -> st
 
 def _is_slip_for(typed: str, choice: str) -> bool:
     """A few letters are added, lost, changed or out of order. The longer the name, the more may be."""
-    import difflib
-
     if sorted(typed) == sorted(choice):
         return True
     changes = difflib.SequenceMatcher(None, typed, choice).get_opcodes()

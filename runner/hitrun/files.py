@@ -8,6 +8,7 @@ import fcntl
 import hashlib
 import os
 import re
+import shutil
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -117,10 +118,7 @@ def remove(path: str) -> None:
 
 
 def remove_tree(path: str) -> None:
-    if os.path.lexists(path):
-        import shutil
-
-        shutil.rmtree(path, ignore_errors=True)
+    shutil.rmtree(path, ignore_errors=True)
 
 
 def try_lock(descriptor: int, mode: int = fcntl.LOCK_EX, way_out: str = "choose a folder on a local disk") -> bool:
@@ -139,12 +137,6 @@ def try_lock(descriptor: int, mode: int = fcntl.LOCK_EX, way_out: str = "choose 
 
 
 def find_program(name: str, search_path: str | None = None) -> str | None:
-    """As `shutil.which`, whose import loads three compression libraries: a fortieth of a short run."""
-    if search_path is None:
-        search_path = os.environ.get("PATH", os.defpath)
-    folders = search_path.split(os.pathsep) if search_path else []
-    for folder in [""] if "/" in name else folders:
-        path = os.path.join(folder, name)
-        if os.path.isfile(path) and os.access(path, os.X_OK):
-            return os.path.abspath(path)
-    return None
+    """By its whole path, since tests start in other folders."""
+    found = shutil.which(name, path=search_path)
+    return found and os.path.abspath(found)

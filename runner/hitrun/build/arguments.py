@@ -7,22 +7,21 @@ import re
 from collections.abc import Iterator, Sequence
 
 from hitrun.files import read_bytes
-from hitrun.lazy_regex import lazy_regex
 from hitrun.spec.includes import flag_values
 
-_WORD = lazy_regex(r"""(?:\\.|"(?:\\.|[^"\\])*"?|'(?:\\.|[^'\\])*'?|[^\s\\"'])+""", re.DOTALL | re.ASCII)
+_WORD = re.compile(r"""(?:\\.|"(?:\\.|[^"\\])*"?|'(?:\\.|[^'\\])*'?|[^\s\\"'])+""", re.DOTALL | re.ASCII)
 _OPTIONS_FILE = ("--options-file", "-optf")
 # These hand a list of arguments to another tool.
-_PASSES_ON = lazy_regex(r"(?:-W[lpa],|-X(?:compiler|linker|ptxas|nvlink)=|--(?:compiler|linker)-options=)(.*)")
+_PASSES_ON = re.compile(r"(?:-W[lpa],|-X(?:compiler|linker|ptxas|nvlink)=|--(?:compiler|linker)-options=)(.*)")
 _PASSES_NEXT_ON = ("-Xcompiler", "-Xlinker", "-Xptxas", "-Xnvlink", "--compiler-options", "--linker-options")
 _TAKES_AN_INPUT = ("-include", "-imacros", "-specs", "-T", "--script", "--version-script", "--dynamic-list", "--config")
 # The value of these is text, or a file that the tool writes.
 _NEXT_IS_NO_INPUT = ("-D", "-o", "-MF", "-MJ", "-Map", "--Map", "-soname", "--dependency-file", "--time", "-time")
-_HOLDS_NO_INPUT = lazy_regex(
+_HOLDS_NO_INPUT = re.compile(
     r"-D|--?(?:Map|soname|dependency-file|time|print-[\w-]+|why-extract)="
     r"|-f(?:opt-info|dump-|time-trace|optimization-record|profile-(?:instr-)?generate)"
 )
-_SCRIPT_INCLUDE = lazy_regex(rb'(?:\bINCLUDE|%include\w*)\s+[<"]?([^>"\s\0;]+)')
+_SCRIPT_INCLUDE = re.compile(rb'(?:\bINCLUDE|%include\w*)\s+[<"]?([^>"\s\0;]+)')
 _LARGEST_SCRIPT = 1 << 20
 
 

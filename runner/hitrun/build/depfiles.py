@@ -6,11 +6,10 @@ import os
 import re
 
 from hitrun.files import read_bytes
-from hitrun.lazy_regex import lazy_regex
 
-_WORD = lazy_regex(r"(?:\\[ \t]|[^ \t])+")
+_WORD = re.compile(r"(?:\\[ \t]|[^ \t])+")
 # gold and lld print `ARCHIVE(MEMBER)`. GNU ld before 2.32 prints `(ARCHIVE)MEMBER` and `-lNAME (FILE)`.
-_TRACED_FORMS = [lazy_regex(form) for form in (r"(.+)", r"(.+)\([^/]*\)", r"\((.+)\)[^/]*", r"-l\S+ \((.+)\)")]
+_TRACED_FORMS = [re.compile(form) for form in (r"(.+)", r"(.+)\([^/]*\)", r"\((.+)\)[^/]*", r"-l\S+ \((.+)\)")]
 
 
 def _text(path: str) -> str:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 
 from hitrun.build.workspace import Workspace
 from hitrun.files import STATE_DIR, digest
-from hitrun.lazy_regex import lazy_regex
 from hitrun.spec.includes import flag_values
 
-_SYSTEM_FOLDER = lazy_regex(r"(/usr)?/lib(64)?(/[\w-]+-linux-\w+)?")
+_SYSTEM_FOLDER = re.compile(r"(/usr)?/lib(64)?(/[\w-]+-linux-\w+)?")
 # Open MPI loads these itself, and two installs give them the same names.
 _COMPANIONS = ("libopen-pal.so", "libopen-rte.so", "libpmix.so")
 

@@ -13,13 +13,12 @@ from hitrun.build.steps import Step
 from hitrun.build.workspace import Workspace
 from hitrun.errors import MachineError
 from hitrun.files import STATE_DIR, find_program, remove, write_atomically
-from hitrun.lazy_regex import lazy_regex
 from hitrun.model.events import BuildProgress, CommandStarted, Emit
 from hitrun.process.supervisor import StoppedError, Supervisor
 from hitrun.process.tasks import Future
 
 _NINJA_FILE = f"{STATE_DIR}/build.ninja"
-_PROGRESS = lazy_regex(rb"^hitrun-step (\S+)$", re.MULTILINE)
+_PROGRESS = re.compile(rb"^hitrun-step (\S+)$", re.MULTILINE)
 
 
 def done_mark(step: Step) -> str:

@@ -11,12 +11,11 @@ from hitrun.build.manifest import Manifest
 from hitrun.build.runtime import SIM_ROOT
 from hitrun.build.toolchain import MissingToolError, Toolchain
 from hitrun.files import find_program
-from hitrun.lazy_regex import lazy_regex
 from hitrun.process.supervisor import Output, StoppedError, Supervisor
 from hitrun.spec.models import Target, with_needs
 
-_LACKING = lazy_regex(r"undefined symbol: ((?:__)?hip\w+)|version `(hip_[\d.]+)' not found")
-_RUNTIME = lazy_regex(r"^\s*lib(?:amdhip64|cudart|cuda)\.so\S* => (.*?)(?: \(0x\w+\))?$", re.MULTILINE)
+_LACKING = re.compile(r"undefined symbol: ((?:__)?hip\w+)|version `(hip_[\d.]+)' not found")
+_RUNTIME = re.compile(r"^\s*lib(?:amdhip64|cudart|cuda)\.so\S* => (.*?)(?: \(0x\w+\))?$", re.MULTILINE)
 
 
 def has_device_code(target: Target) -> bool:

@@ -17,13 +17,12 @@ from hitrun.build.launchers import is_script, programs_in
 from hitrun.build.ledger import state_of
 from hitrun.errors import MachineError
 from hitrun.files import STATE_DIR, digest, find_program, read_state, write_atomically
-from hitrun.lazy_regex import lazy_regex
 from hitrun.platforms.amd import COMMON_ARCH
 from hitrun.platforms.base import DEFAULT_ROCM, Platform
 from hitrun.process.supervisor import Supervisor
 from hitrun.spec.expressions import TOOL_STAND_INS
 
-_AFFECTS_BUILDS = lazy_regex(
+_AFFECTS_BUILDS = re.compile(
     r"HIP_(CLANG|PATH|COMPILE)|HIPCC_|ROCM_PATH|NVCC_|CUDA_PATH|CPATH|LIBRARY_PATH|.*INCLUDE_PATH"
     r"|COMPILER_PATH|GCC_EXEC_PREFIX|CCC_OVERRIDE|CCACHE_(COMPILER|CC|PATH|PREFIX)$|LD_RUN_PATH"
     r"|(OMPI|MPICH)_(CC|CXX|\w+FLAGS|LIBS)$"

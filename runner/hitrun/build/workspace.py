@@ -11,10 +11,9 @@ from typing import Any
 from hitrun import __version__
 from hitrun.build.ledger import Ledger
 from hitrun.files import STATE_DIR, digest, read_bytes, remove, slug, stamp, write_atomically
-from hitrun.lazy_regex import lazy_regex
 
 # nvcc hands its arguments to a shell, and splits some at commas.
-_SURVIVES_A_SHELL = lazy_regex(r"[\w@%+=./-]*", re.ASCII)
+_SURVIVES_A_SHELL = re.compile(r"[\w@%+=./-]*", re.ASCII)
 _LINKS = f"{STATE_DIR}/links/"
 
 

@@ -35,7 +35,7 @@ def _take_ctest_folder(given: Namespace) -> None:
 
 
 def _refuse_junit_over_own_files(output: groups.OutputOptions) -> None:
-    from hitrun.report.page_helper import PAGE
+    from hitrun.report.files import PAGE
     from hitrun.store.journal import JOURNAL
     from hitrun.store.results_file import RESULTS
 
@@ -72,10 +72,10 @@ def options_from(given: Namespace) -> Options:
     return options
 
 
-def _run(given: Namespace, options: Options, terminal: Terminal) -> int:
+def _run(_given: Namespace, options: Options, terminal: Terminal) -> int:
     from hitrun.commands.run import run
 
-    return run(options, terminal, helper=given.page_helper)
+    return run(options, terminal)
 
 
 def _diagnose(_given: Namespace, options: Options, terminal: Terminal) -> int:

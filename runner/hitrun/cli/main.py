@@ -29,7 +29,6 @@ from hitrun.files import data_path, shown
 from hitrun.model.options import OutputOptions
 from hitrun.process.inherited import open_closed_streams
 from hitrun.report import text
-from hitrun.report.page_helper import PageHelper, page_helper
 from hitrun.report.terminal import Terminal, defused, is_under_github
 from hitrun.words import counted
 
@@ -118,12 +117,10 @@ def _carry_out(words: list[str], terminal: Terminal) -> int:
         terminal.say(f"{parsers.OVERVIEW}\n{parsers.parser_for('run').format_help()}".rstrip())
         return EXIT_PASSED if words else EXIT_USAGE
     command = words.pop(0) if words[0] in commands.BY_NAME else "run"
-    # Before most imports, so that its own go on beside them. A part of a run has no page.
-    with page_helper() if command == "run" and "--part" not in words else contextlib.nullcontext() as helper:
-        return _parse_and_call(command, words, terminal, helper)
+    return _parse_and_call(command, words, terminal)
 
 
-def _parse_and_call(command: str, words: list[str], terminal: Terminal, helper: PageHelper | None) -> int:
+def _parse_and_call(command: str, words: list[str], terminal: Terminal) -> int:
     from hitrun.cli import parsers
 
     parser = parsers.parser_for(command)
@@ -139,7 +136,6 @@ def _parse_and_call(command: str, words: list[str], terminal: Terminal, helper: 
             _remove_old_reports(words)
         raise
     terminal.verbose, terminal.quiet = options.execution.verbose, options.output.quiet
-    given.page_helper = helper
     return commands.BY_NAME[command](given, options, terminal)
 
 

@@ -46,7 +46,7 @@ def whole_cases(options: Options, earlier: Earlier) -> tuple[Workload, list[Case
         suite = load_suite(structs.replace(options, output=structs.replace(options.output, out=folder)), earlier)
         with Machine(suite.backend, options.machine, options.build, supervisor, on_event) as machine:
             devices = machine.find_devices(are_needed=suite.needs_a_device)
-            plan = structs.replace(steps.make_plan(suite, machine, devices), extra_targets=[], maybe_read=[])
+            plan = structs.replace(steps.make_plan(suite, machine, devices), extra_targets=[])
             for case in plan.cases:
                 if not case.is_program:
                     case.test.needs = ()

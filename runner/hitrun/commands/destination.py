@@ -10,15 +10,13 @@ from hitrun.errors import HitrunError
 from hitrun.model.options import OutputOptions
 from hitrun.model.results import Report
 from hitrun.report.files import ReportFiles
-from hitrun.report.page_helper import PageHelper
-from hitrun.store.journal import line_decoder
 from hitrun.store.output import OutputFolder, UnwritableError
 
 
 class Destination:
-    def __init__(self, options: OutputOptions, helper: PageHelper | None = None) -> None:
+    def __init__(self, options: OutputOptions) -> None:
         self.folder = OutputFolder(options.out)
-        self._reports = ReportFiles(options, helper)
+        self._reports = ReportFiles(options)
         self.options = options
 
     def __enter__(self) -> Destination:
@@ -49,11 +47,6 @@ class Destination:
         self.remove_reports()
         self.folder.clear()
         self._reports.make_folders()
-
-    def prepare(self) -> None:
-        """Loads what publishing takes."""
-        self._reports.load_formats()
-        line_decoder()
 
     def publish(self, report: Report, built: Iterable[str] = ()) -> list[str]:
         """Gives the paths to show."""

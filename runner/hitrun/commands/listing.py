@@ -37,7 +37,7 @@ def listed_workload(options: Options, earlier: Earlier, *, by_case: bool = True)
         loaded = specs.load(backend)
         targets.update((target.id, target) for target in loaded.targets if not target.skip)
         for test in loaded.tests:
-            quarantined[test], _ = quarantine(test.spec.suite, [test.id], backend.platform, options.machine.arch)
+            quarantined[test] = quarantine(test.spec.suite, [test.id], backend.platform, options.machine.arch)
             known = tests.setdefault(test.id, test)
             if (known.skip or quarantined[known]) and not (test.skip or quarantined[test]):
                 tests[test.id] = test

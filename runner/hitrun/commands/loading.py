@@ -218,13 +218,11 @@ def load_suite(
     options: Options,
     earlier: Earlier,
     count_devices: Callable[[Backend], int] = lambda _: 1,
-    on_backend: Callable[[Backend], None] = lambda _: None,
     *,
     by_case: bool = True,
 ) -> LoadedSuite:
     specs = Specs(options, earlier, loads_once=True)
     backend = specs.choose_backend()
-    on_backend(backend)
     chosen = specs.select(specs.load(backend, lambda: count_devices(backend)), by_case=by_case)
     add_call_programs(chosen.tests)
     if backend.simulator:

@@ -89,7 +89,7 @@ class Recorder:
                 self._failed_devices = FailedDevices(self._suite.backend, self._host.inventory, self._watcher)
             self._failed_devices.name(result)
 
-    def start_watcher(self, platform: str) -> None:
+    def _start_watcher(self, platform: str) -> None:
         """Before the probe, so that it listens by the time of the first test. The run can do without it."""
         if not os.environ.get(NO_WATCH_VARIABLE):
             from hitrun.machine.watcher import Watcher
@@ -110,9 +110,8 @@ class Recorder:
 
     def loaded(self, suite: LoadedSuite, supervisor: Supervisor) -> None:
         self._suite = suite
-        if self._watcher and not suite.needs_a_device:
-            self._watcher.kill()
-            self._watcher = None
+        if suite.needs_a_device and not suite.backend.simulated:
+            self._start_watcher(suite.backend.platform)
         if not suite.options.output.part:
             self._commit = origin.Commit(suite.options.selection, supervisor)
         self.run.paths = origin.whole_paths(suite)

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
-from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec import structs
@@ -13,12 +11,10 @@ from hitrun.commands import endings, steps
 from hitrun.commands.destination import Destination
 from hitrun.commands.loading import Earlier, LoadedSuite, load_suite
 from hitrun.commands.recorder import Recorder
-from hitrun.machine.early_probe import EarlyProbe
 from hitrun.machine.machine import Devices, Machine
 from hitrun.model.options import Options
 from hitrun.model.remembered import Remembered
 from hitrun.process.supervisor import Supervisor
-from hitrun.report.page_helper import PageHelper
 from hitrun.report.terminal import Terminal
 from hitrun.store.journal import Journal
 from hitrun.store.output import OutputFolder
@@ -26,14 +22,10 @@ from hitrun.store.output import OutputFolder
 if TYPE_CHECKING:
     from hitrun.commands.diagnose import Examiner
 
-_NEEDED_LATER = ("hitrun.execute.assembly", "hitrun.commands.conclusion")
 
-
-def run(
-    options: Options, terminal: Terminal, examiner: Examiner | None = None, helper: PageHelper | None = None
-) -> int:
-    destination = Destination(options.output, helper)
-    with destination, steps.supervising(destination, helper.pid if helper else 0) as supervisor:
+def run(options: Options, terminal: Terminal, examiner: Examiner | None = None) -> int:
+    destination = Destination(options.output)
+    with destination, steps.supervising(destination) as supervisor:
         endings.stop_when_unread(terminal, supervisor)
         earlier = steps.recall_and_clear(options.selection, destination)
         if earlier.failed == []:
@@ -62,16 +54,12 @@ def _run_here(
         recorder = Recorder(options, journal, terminal)
         watching = examiner.noting_a_sick_runtime(recorder) if examiner else contextlib.nullcontext()
         with recorder.noting_the_ending(supervisor), watching:
-            early = EarlyProbe(options, supervisor)
             count_devices = steps.device_counter(options, supervisor, recorder)
-            suite = load_suite(options, earlier, count_devices, partial(steps.start_early, early, recorder))
+            suite = load_suite(options, earlier, count_devices)
             suite.check_history_is_given()
             recorder.loaded(suite, supervisor)
-            # Most of a short run is Python's imports and the probes, so the two overlap.
-            supervisor.idle_work += [partial(importlib.import_module, name) for name in _NEEDED_LATER]
-            supervisor.idle_work.append(destination.prepare)
             with Machine(suite.backend, options.machine, options.build, supervisor, recorder) as machine:
-                devices = machine.find_devices(early, are_needed=suite.needs_a_device)
+                devices = machine.find_devices(are_needed=suite.needs_a_device)
                 _plan_and_execute(suite, machine, devices, destination.folder, recorder)
                 built = machine.built_ids()
         report = recorder.report()

@@ -10,10 +10,8 @@ from functools import partial
 from hitrun.build.toolchain import ToolNames
 from hitrun.commands.destination import Destination
 from hitrun.commands.loading import Earlier, LoadedSuite, recall
-from hitrun.commands.recorder import Recorder
 from hitrun.errors import EXIT_PASSED, MachineError, UsageError
 from hitrun.machine.backend import Backend
-from hitrun.machine.early_probe import EarlyProbe
 from hitrun.machine.machine import Devices, Machine
 from hitrun.model.events import Emit
 from hitrun.model.options import Options, SelectionOptions
@@ -29,11 +27,11 @@ from hitrun.store.journal import JOURNAL
 
 
 @contextlib.contextmanager
-def supervising(destination: Destination, helper: int = 0) -> Iterator[Supervisor]:
+def supervising(destination: Destination) -> Iterator[Supervisor]:
     """A machine that is out of processes or descriptors must not leave the last run's reports."""
     with contextlib.ExitStack() as stack:
         try:
-            supervisor = stack.enter_context(Supervisor(helper))
+            supervisor = stack.enter_context(Supervisor())
         except (OSError, MachineError):
             destination.remove_reports()
             raise
@@ -80,13 +78,6 @@ def explaining_absence(options: SelectionOptions, earlier: Earlier, destination:
         raise
 
 
-def start_early(probe: EarlyProbe, recorder: Recorder, backend: Backend) -> None:
-    """What takes long on hardware goes on while the specs are read."""
-    if not (backend.simulated or backend.is_bare_host):
-        recorder.start_watcher(backend.platform)
-        probe.start(backend)
-
-
 def device_counter(options: Options, supervisor: Supervisor, emit: Emit) -> Callable[[Backend], int]:
     def count(backend: Backend) -> int:
         with Machine(backend, options.machine, options.build, supervisor, emit) as machine:
@@ -102,10 +93,7 @@ def make_plan(suite: LoadedSuite, machine: Machine, devices: Devices) -> Plan:
     planner = Planner(inventory, devices.space, workload.selection, options.cases, tools, simulated=simulated)
     is_met = partial(targets.met_by_devices, inventory=inventory, simulated=simulated)
     extra_targets = targets.buildable(workload.extra_targets, is_met)
-    maybe_read = targets.buildable(workload.maybe_read(machine.build_dir, for_gpus=machine.builds_for_gpus), is_met)
-    if options.build.no_build:
-        maybe_read = [target for target in maybe_read if os.path.exists(machine.builder.path_of(target))]
-    plan = Plan(planner, workload, planner.expand(workload.tests), extra_targets, workload.ids_must_exist, maybe_read)
+    plan = Plan(planner, workload, planner.expand(workload.tests), extra_targets, workload.ids_must_exist)
     plan.check(plan.cases)
     return plan
 

@@ -74,7 +74,7 @@ class Discovery:
         """The loop starts no node before this first waits, and by then the stale programs are gone."""
         plan = self._plan
         needed = [need for case in plan.cases if case.runs for need in case.test.needs]
-        targets = list(dict.fromkeys([*needed, *plan.extra_targets, *plan.maybe_read]))
+        targets = list(dict.fromkeys([*needed, *plan.extra_targets]))
         self._undecided.update(targets)
         self._needed.update(with_needs(list(dict.fromkeys(needed))))
         for case in plan.cases:
@@ -87,17 +87,10 @@ class Discovery:
                 await self._builds.build(targets, self._on_outcome)
         except StoppedError:
             return
-        self._warn_of_failed_guesses()
         self._on_outcome(None)
         for target in list(self._places):
             self._settle_target(target)
         self._end_one()
-
-    def _warn_of_failed_guesses(self) -> None:
-        outcomes = [self._builds.outcome_of(target) for target in self._plan.maybe_read]
-        for outcome in dict.fromkeys(each for each in outcomes if each.status == "failed"):
-            log = f"; see {outcome.log}" if outcome.log else ""
-            self._warn(f"warning: {outcome.message}, and a test may read its output{log}")
 
     def _on_outcome(self, target: Target | None) -> None:
         self._undecided.discard(target)

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from hitrun.errors import MachineError
+from hitrun.kinds import Kind
 from hitrun.machine.machine import Devices, Machine
 from hitrun.machine.probe import Probe, probe_timeout
 from hitrun.plan.cases import Case
@@ -26,7 +27,7 @@ def _identities(inventory: Inventory) -> list[str]:
 def _disobeyed(variables: dict[str, str], seen: Inventory) -> MachineError:
     masks = " ".join(f"{name}={value}" for name, value in variables.items())
     actual = ", ".join(device.pci for device in seen.devices) or "no device"
-    return MachineError(f"the runtime does not keep to {masks}: it shows {actual}")
+    return MachineError(f"the runtime does not keep to {masks}: it shows {actual}", Kind.MASK_IGNORED)
 
 
 class Probes:

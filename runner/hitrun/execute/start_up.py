@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 
-from hitrun.lazy_regex import lazy_regex
 from hitrun.model.results import CaseResult
 from hitrun.plan.cases import Case
 
@@ -12,7 +12,7 @@ ADVICE = "most of the time went into starting a process for each case; --batch l
 _LONGEST_CONTEXT = 1.0  # A case makes its GPU context in its own time, so GoogleTest counts that as the case's.
 _FEWEST_CASES = 10
 _LEAST_SECONDS = 2.0
-_OWN_TIME = lazy_regex(r"\[       OK \] .* \((\d+) ms\)")
+_OWN_TIME = re.compile(r"\[       OK \] .* \((\d+) ms\)")
 
 
 class StartUps:

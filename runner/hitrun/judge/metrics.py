@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from statistics import median
 
 from hitrun.judge.attempt import ProgramRun, Readings
-from hitrun.judge.trends import median
 from hitrun.judge.verdict import Verdict
 from hitrun.model.results import WITHIN_OF, Metric, Unmet
 from hitrun.spec.models import MetricRule

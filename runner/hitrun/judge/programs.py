@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from hitrun.judge import reports
 from hitrun.judge.attempt import ProgramRun
 from hitrun.judge.verdict import Verdict
-from hitrun.lazy_regex import lazy_regex
 from hitrun.model.results import Unmet
 from hitrun.plan.cases import Case
 from hitrun.platforms import catalogue
@@ -19,8 +18,8 @@ from hitrun.spec.models import ANY_EXIT, Body
 from hitrun.words import describe_exit
 
 ZERO = Matcher("equals", 0)
-CALL_ANSWER = lazy_regex(r'\nhitrun-call: \{"error": (-?\d+), "value": (-?\d+)\}\n')
-_LOADER_ERROR = lazy_regex(
+CALL_ANSWER = re.compile(r'\nhitrun-call: \{"error": (-?\d+), "value": (-?\d+)\}\n')
+_LOADER_ERROR = re.compile(
     r"^.*(: error while loading shared libraries: |: symbol lookup error: |' not found \(required by ).*", re.MULTILINE
 )
 

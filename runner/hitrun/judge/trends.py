@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from statistics import median
 
 from hitrun.model.past import Drift
 
@@ -10,12 +11,6 @@ WINDOW = 30
 _FEWEST, _MOST_AT_EACH_END = 6, 5
 _DRIFT = 0.05
 _SLOWER_BY, _SLOWER_BY_SECONDS = 1.5, 0.1
-
-
-def median(values: Sequence[float]) -> float:
-    """`statistics` takes longer to import than a short run can spare."""
-    ordered = sorted(values)
-    return ordered[len(ordered) // 2] / 2 + ordered[(len(ordered) - 1) // 2] / 2
 
 
 def _shift(values: Sequence[float]) -> Drift | None:

@@ -9,6 +9,7 @@ from msgspec import Struct, structs
 
 from hitrun import platforms
 from hitrun.errors import MachineError, UsageError
+from hitrun.kinds import Kind
 from hitrun.machine import detection
 from hitrun.machine.machine_files import MACHINE_VARIABLE, SimulatedMachine, load_machine
 from hitrun.model.options import MachineOptions
@@ -56,7 +57,9 @@ def _fallback(fallbacks: Sequence[str]) -> str:
         return fallbacks[0]
     ignored = ", and in CI the suite's fallback_sim is not used" if any(fallbacks) and detection.in_ci() else ""
     elsewhere = "To build for other machines, give --arch, such as gfx90a or sm_90"
-    raise MachineError(f"no device: this machine has no GPU driver{ignored}. {detection.SIM_HINT}. {elsewhere}")
+    raise MachineError(
+        f"no device: this machine has no GPU driver{ignored}. {detection.SIM_HINT}. {elsewhere}", Kind.NO_DEVICE
+    )
 
 
 def choose_backend(options: MachineOptions, fallbacks: Sequence[str] = ()) -> Backend:

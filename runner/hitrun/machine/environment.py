@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import fnmatch
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 from hitrun.build.runtime import SIM_ROOT
 from hitrun.build.simulation import library_dirs
-from hitrun.lazy_regex import lazy_regex
 from hitrun.machine.machine_files import MACHINE_VARIABLE
 from hitrun.plan import variable_changes
 from hitrun.platforms import BY_NAME, masks
@@ -26,11 +26,11 @@ _USUAL = (
     MACHINE_VARIABLE,
 )
 # KEY and PASS count only as words: NCCL_IB_PKEY and GPU_BYPASS are settings.
-_SECRET = lazy_regex(
+_SECRET = re.compile(
     r"TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|JWT|_KEY|(API|ACCESS|PRIVATE|LICEN[CS]E|SSH)KEY"
     r"|(^|_)(PASS|PWD|AUTH|CREDS?|COOKIE)(_|$)"
 )
-_PASSWORD_IN_URL = lazy_regex(r"://[^/@\s]+@")
+_PASSWORD_IN_URL = re.compile(r"://[^/@\s]+@")
 # hitrun sets the masks itself, and the rank of the job that hitrun runs in is not a test's rank.
 _NEVER_INHERITED = (*masks.VISIBILITY_VARIABLES, "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
 

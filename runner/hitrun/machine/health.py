@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from hitrun.errors import MachineError
+from hitrun.kinds import Kind
 from hitrun.machine.backend import Backend
 from hitrun.machine.health_messages import Lost, Question, Sample, messages
 from hitrun.machine.probe import ProbeCutShortError
@@ -29,6 +30,10 @@ def _simulated_losses(backend: Backend) -> LostCards:
     if not backend.simulator:
         return LostCards(unread=_NOT_OURS)
     return LostCards({each.pci: "the runtime does not show it" for each in backend.simulator.devices if each.is_lost})
+
+
+def _kind_of_silence(process: Process) -> Kind:
+    return Kind.RUNTIME_HUNG if process.timed_out else Kind.OTHER
 
 
 class Inquiry:
@@ -69,7 +74,7 @@ class Inquiry:
         for message in messages(self._output.stdout_bytes.splitlines()):
             if isinstance(message, Sample) and message.device == device:
                 return message.health
-        return Health(fault=self._silence(self.process))
+        return Health(fault=self._silence(self.process), fault_kind=_kind_of_silence(self.process))
 
     def lost(self) -> LostCards:
         if not self.process:
@@ -77,4 +82,4 @@ class Inquiry:
         for message in messages(self._output.stdout_bytes.splitlines()):
             if isinstance(message, Lost):
                 return message.cards
-        return LostCards(fault=self._silence(self.process))
+        return LostCards(fault=self._silence(self.process), fault_kind=_kind_of_silence(self.process))

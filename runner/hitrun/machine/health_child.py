@@ -12,6 +12,7 @@ from queue import SimpleQueue
 
 import msgspec
 
+from hitrun.kinds import Kind
 from hitrun.machine import other_processes
 from hitrun.machine.health_messages import Lost, Message, Question, Sample, Xid
 from hitrun.platforms import lost_cards
@@ -81,7 +82,7 @@ class _Driver:
         except UnreadableError as error:
             health = Health(unread=str(error))
         except LostError as error:
-            health = Health(fault=str(error))
+            health = Health(fault=str(error), fault_kind=Kind.RUNTIME_FAULT)
         _say(Sample(began, device, health))
 
     def lost(self) -> LostCards:

@@ -17,9 +17,9 @@ from hitrun.build.manifest import Outcome
 from hitrun.build.toolchain import MissingToolError, Toolchain
 from hitrun.errors import MachineError
 from hitrun.files import STATE_DIR, digest, shown, write_atomically
+from hitrun.kinds import Kind
 from hitrun.machine import detection
 from hitrun.machine.backend import Backend
-from hitrun.machine.early_probe import EarlyProbe
 from hitrun.machine.environment import Environments
 from hitrun.machine.probe import HIP_PYTHON_COMMAND, Probe, ctest_devices, probe_timeout
 from hitrun.model.events import Emit
@@ -64,7 +64,8 @@ def require_a_device(inventory: Inventory, inherited: Mapping[str, str], *, simu
         said = catalogue.describe_error(inventory.error, inventory.platform)
         denial = "" if simulated else platforms.BY_NAME[inventory.platform].why_no_access()
         hint = denial or display.stacked_masks_warning(inventory.platform, inherited) or detection.SIM_HINT
-        raise MachineError(f"no device: the {inventory.platform} runtime answers {said}{under}. {hint}")
+        kind = Kind.OLD_DRIVER if inventory.error == catalogue.INSUFFICIENT_DRIVER else Kind.NO_DEVICE
+        raise MachineError(f"no device: the {inventory.platform} runtime answers {said}{under}. {hint}", kind)
 
 
 class Machine:
@@ -145,30 +146,29 @@ class Machine:
         lacking = f"this machine has no driver for {self.backend.platform}"
         return f"\nThere is no device either: {lacking}. {detection.SIM_HINT}"
 
-    def probe(self, visibility: Mapping[str, str], early: EarlyProbe | None = None) -> Inventory:
+    def probe(self, visibility: Mapping[str, str]) -> Inventory:
         command = self.probe_command
         environment, _ = self.environments.make(Body(), (), visibility)
-        probe = early.take(command, environment) if early else None
-        probe = probe or Probe.start(self.supervisor, command, environment, probe_timeout(self._options.timeout))
+        probe = Probe.start(self.supervisor, command, environment, probe_timeout(self._options.timeout))
         self.supervisor.wait_for(probe.process)
         try:
             return probe.inventory()
         except MachineError as error:
-            raise MachineError(f"{error}{self._driver_hint()}") from None
+            raise MachineError(f"{error}{self._driver_hint()}", error.kind) from None
 
-    def find_devices(self, early: EarlyProbe | None = None, *, are_needed: bool = True) -> Devices:
+    def find_devices(self, *, are_needed: bool = True) -> Devices:
         """A run that needs none goes on with none, if they cannot be found."""
         if are_needed or self._options.min_devices:
-            return self._find_devices(early)
+            return self._find_devices()
         if not self.backend.is_bare_host:
             with contextlib.suppress(MachineError):
-                return self._find_devices(early)
+                return self._find_devices()
         platform = self.backend.platform
         return Devices(Inventory(platform), DeviceSpace(platform, (), (), False), bool(self.backend.simulated))
 
-    def _find_devices(self, early: EarlyProbe | None) -> Devices:
+    def _find_devices(self) -> Devices:
         inherited = masks.to_inherit(self.backend.platform, os.environ)
-        inventory = self.probe(inherited, early)
+        inventory = self.probe(inherited)
         require_a_device(inventory, inherited, simulated=bool(self.backend.simulated))
         try:
             space = DeviceSpace.inherited(self.backend.platform, inherited, inventory.devices, self.probe)
@@ -176,7 +176,9 @@ class Machine:
             raise MachineError(f"cannot keep tests within the inherited mask: {error}") from None
         count, least = len(inventory.devices), self._options.min_devices
         if count < least:
-            raise MachineError(f"too few devices: --min-devices is {least}, and the run has {count}")
+            raise MachineError(
+                f"too few devices: --min-devices is {least}, and the run has {count}", Kind.TOO_FEW_DEVICES
+            )
         if granted := ctest_devices(count):
             inventory, space = inventory.narrowed(granted), space.narrowed(granted)
         devices = Devices(inventory, space, bool(self.backend.simulated))

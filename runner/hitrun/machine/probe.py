@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from hitrun.errors import MachineError
+from hitrun.kinds import Kind
 from hitrun.platforms.inventory import Inventory
 from hitrun.process.supervisor import Output, Process, Supervisor
 from hitrun.words import describe_exit
@@ -62,7 +63,8 @@ class Probe(Struct, dict=True):
             raise ProbeCutShortError("the run ended before the device check did")
         if self.process.timed_out:
             raise MachineError(
-                f"the GPU runtime did not answer a device query within {self.timeout:g} s: its driver may hang"
+                f"the GPU runtime did not answer a device query within {self.timeout:g} s: its driver may hang",
+                Kind.RUNTIME_HUNG,
             )
         found = re.search(rf"^{MARK}(.*)$", self.output.stdout, re.MULTILINE)
         if self.process.returncode != 0 or not found:

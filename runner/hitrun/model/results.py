@@ -10,6 +10,7 @@ from msgspec import Meta, Struct, structs
 
 from hitrun import platforms
 from hitrun.errors import EXIT_ALL_SKIPPED, EXIT_FAILED, EXIT_PASSED
+from hitrun.kinds import Kind
 from hitrun.model.ids import node_suffix
 from hitrun.model.past import Past
 from hitrun.platforms.inventory import Inventory
@@ -88,6 +89,8 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     disturbed: bool = False  # It passes alone, and fails behind certain others.
     used_by: str = ""  # For a fixture's failure: a case that `--last-failed` runs to try the fixture again.
     change: Change | None = None  # Against the history file.
+    kind: Kind | None = None  # Of a failure or an error.
+    within_unchecked: bool = False  # A metric had too few earlier runs for its `within`.
 
     @property
     def fails(self) -> bool:
@@ -234,6 +237,7 @@ def exit_code_for(summary: dict[str, int], cases: Iterable[CaseResult]) -> int:
     return EXIT_PASSED if has_run else EXIT_ALL_SKIPPED
 
 
-def problem(name: str, message: str) -> CaseResult:
+def problem(name: str, message: str, kind: Kind = Kind.OTHER) -> CaseResult:
     """An error that belongs to no test, such as a missing shard."""
-    return CaseResult(f"hitrun::{name}", name, "hitrun", "error", 0.0, order=(_PROBLEM_ORDER, 0), message=message)
+    order = (_PROBLEM_ORDER, 0)
+    return CaseResult(f"hitrun::{name}", name, "hitrun", "error", 0.0, order=order, message=message, kind=kind)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable
 
-from hitrun.lazy_regex import lazy_regex
 from hitrun.plan.cases import Case
 from hitrun.plan.imported import Imported
 from hitrun.spec.models import Body
 
 # A framework's totals come once for a process, so a pattern that is about them needs one of its own.
-_TOTALS = lazy_regex(r"assertions|test.cases?|tests?.(ran|from)|tests.passed|PASSED")
+_TOTALS = re.compile(r"assertions|test.cases?|tests?.(ran|from)|tests.passed|PASSED")
 
 
 def _expects_a_plain_pass(body: Body) -> bool:

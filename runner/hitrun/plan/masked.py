@@ -7,12 +7,11 @@ import re
 from collections.abc import Mapping
 from functools import partial
 
-from hitrun.lazy_regex import lazy_regex
 from hitrun.platforms.masks import DeviceSpace, in_force
 from hitrun.platforms.variables import is_uuid
 from hitrun.spec.models import ALL_GPUS, Body
 
-_LEADING_NUMBER = lazy_regex(r"\s*[-+]?\d{1,12}", re.ASCII)
+_LEADING_NUMBER = re.compile(r"\s*[-+]?\d{1,12}", re.ASCII)
 
 
 def _may_name_device(space: DeviceSpace, count: int, entry: str) -> bool:

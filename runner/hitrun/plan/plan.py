@@ -19,7 +19,6 @@ class Plan(Struct, frozen=True):
     cases: list[Case]
     extra_targets: list[Target]  # Those of the workload that this machine can use.
     ids_must_exist: bool  # Nothing but `--only` narrows the run, so each of its ids must name a case.
-    maybe_read: Sequence[Target] = ()  # Built so that no old output is left. Their failures are not this run's.
 
     @property
     def needs_all_cases_first(self) -> bool:

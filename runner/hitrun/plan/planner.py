@@ -99,10 +99,10 @@ class Planner:
         case = Case(
             structs.replace(program.id, inner=inner.name), test, body, program.index * MAX_CASES + place, inner=inner
         )
-        quarantined, doubt = self._quarantine(test, case.id)
+        quarantined = self._quarantine(test, case.id)
         if skip := inner.skip or quarantined or body.skip:
             return structs.replace(case, skip=skip)
-        if error := doubt or (inner.imported and inner.imported.fault) or _devices_fault(program, body):
+        if error := (inner.imported and inner.imported.fault) or _devices_fault(program, body):
             return structs.replace(case, error=error)
         return self.placed(case)
 
@@ -132,9 +132,6 @@ class Planner:
     def cases_of(self, test: Test) -> list[Case]:
         if test.skip:
             return [Case(id_of(test), test, test.body, skip=test.skip)]
-        if test.fault:
-            skip, _ = self._quarantine(test, id_of(test))
-            return [Case(id_of(test), test, test.body, skip=skip, error="" if skip else test.fault)]
         if not test.body.each:
             return [self._case(test, id_of(test), 0)]
         count = len(self._inventory.devices)
@@ -153,11 +150,11 @@ class Planner:
             except MachineError as error:
                 lacking = str(error)  # A compiler that it names. That matters only if it can run here.
         body = self._overridden(body)
-        quarantined, doubt = self._quarantine(test, case_id)
+        quarantined = self._quarantine(test, case_id)
         if quarantined:
             return Case(case_id, test, body, index, skip=quarantined)
-        if fault or doubt:
-            return Case(case_id, test, body, index, error=fault or doubt)
+        if fault:
+            return Case(case_id, test, body, index, error=fault)
         if body.skip and not lacking:
             return Case(case_id, test, body, index, skip=body.skip)
         case = self.placed(Case(case_id, test, body, index))
@@ -171,10 +168,10 @@ class Planner:
             body = structs.replace(body, env=env, timeout=body.timeout + self._burn)
         return body
 
-    def _quarantine(self, test: Test, case_id: CaseId) -> tuple[str, str]:
+    def _quarantine(self, test: Test, case_id: CaseId) -> str:
         suite, devices = test.spec.suite, self._inventory.devices
         if not suite.quarantine:
-            return "", ""
+            return ""
         arches = [devices[ordinal].arch for ordinal in case_id.devices or range(len(devices))]
         ids = self._selection.with_nodes(str(case_id), test.id)
         return requirements.quarantine(suite, ids, self._inventory.platform, arches)

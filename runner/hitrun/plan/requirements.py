@@ -65,15 +65,11 @@ def lacks_on_device(requires: Requires, device: Device) -> str:
     return ""
 
 
-def quarantine(suite: Suite, ids: Sequence[str], platform: str, arches: Sequence[str]) -> tuple[str, str]:
-    """The reason to skip a case with one of these ids; or else the fault of an entry that may be meant for it."""
-    fault = ""
+def quarantine(suite: Suite, ids: Sequence[str], platform: str, arches: Sequence[str]) -> str:
+    """The reason to skip a case with one of these ids, if there is one."""
     for entry in suite.quarantine:
-        if entry.platform and platform not in entry.platform:
-            continue
+        is_on_platform = not entry.platform or platform in entry.platform
         is_on_arch = not entry.arch or any(arch_is_among(arch, entry.arch) for arch in arches)
-        if (is_on_arch or entry.fault) and any(patterns.is_found(entry.match.name, each) for each in ids):
-            if not entry.fault:
-                return f"quarantined: {entry.reason}", ""
-            fault = fault or entry.fault
-    return "", fault
+        if is_on_platform and is_on_arch and any(patterns.is_found(entry.match.name, each) for each in ids):
+            return f"quarantined: {entry.reason}"
+    return ""

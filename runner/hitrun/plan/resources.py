@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from hitrun import platforms
-from hitrun.lazy_regex import lazy_regex
 from hitrun.plan.cases import Demand
 from hitrun.platforms.inventory import Device
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from hitrun.plan.imported import Imported, Requirement
 
 Pool = Mapping[str, Mapping[str, int]]  # A resource file: by kind and id, the slots.
-_GPU_WORDS = lazy_regex(r"gpu|^(cuda|hip|rocm|devices?|accelerators?)(_|$)")
+_GPU_WORDS = re.compile(r"gpu|^(cuda|hip|rocm|devices?|accelerators?)(_|$)")
 
 
 class InsufficientError(Exception):

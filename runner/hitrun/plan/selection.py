@@ -32,9 +32,9 @@ def ids_under_each(test: Test, device_count: int) -> Iterator[CaseId]:
 
 def outlines(test: Test, device_count: int) -> Iterator[Case]:
     """Its cases, as far as their ids go."""
-    has_own = test.body.each and not (test.skip or test.fault) and device_count >= len(EACH_NAMES[test.body.each])
+    has_own = test.body.each and not test.skip and device_count >= len(EACH_NAMES[test.body.each])
     for case_id in ids_under_each(test, device_count) if has_own else [id_of(test)]:
-        yield Case(case_id, test, test.body, skip=test.skip, error=test.fault)
+        yield Case(case_id, test, test.body, skip=test.skip)
 
 
 def openings(test: Test) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from hitrun.files import data_path, read_text
 from hitrun.platforms import BY_NAME
 
 PLATFORMS = tuple(BY_NAME)
-NO_DEVICE = 100
+INSUFFICIENT_DRIVER, NO_DEVICE = 35, 100
 INT_MAX = 2**31 - 1
 TEXT_PROPERTIES = ("name", "arch", "gcnArchName", "uuid", "pci")
 _PREFIXES = ("hipdeviceattribute", "cudadevattr", "hipdevp2pattr", "cudadevp2pattr")

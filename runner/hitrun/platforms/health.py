@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
 
+from hitrun.kinds import Kind
 from hitrun.platforms.inventory import Device, Inventory
 
 
@@ -24,6 +25,7 @@ class Health(Struct, frozen=True, omit_defaults=True):
     details: dict[str, str] = {}  # What lies behind a value, or why there is none.
     unread: str = ""  # Why there are no values at all.
     fault: str = ""  # The driver hangs, or says that the device is lost.
+    fault_kind: Kind = Kind.OTHER
 
     def why_not(self, name: str) -> str:
         return self.details.get(name) or self.fault or self.unread
@@ -37,6 +39,7 @@ class LostCards(Struct, frozen=True, omit_defaults=True):
     reasons: dict[str, str] = {}  # By PCI address.
     unread: str = ""
     fault: str = ""
+    fault_kind: Kind = Kind.OTHER
 
 
 class Examined(Inventory, frozen=True):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from hitrun.lazy_regex import lazy_regex
 from hitrun.platforms import BY_NAME
 from hitrun.platforms.inventory import Device, Inventory
 from hitrun.platforms.variables import CUDA, HIP, ORDINAL, ROCR, UnsafeMaskError, is_uuid
@@ -19,8 +19,8 @@ VARIABLES = {"hip": HIP, "rocr": ROCR, "cuda": CUDA}
 # OpenCL's is listed too: HIP ignores it, but users set it in the belief that it works.
 VISIBILITY_VARIABLES = (ROCR, HIP, CUDA, "GPU_DEVICE_ORDINAL")
 
-_NAMES_NO_DEVICE = lazy_regex(r"-[1-9][0-9]{0,8}|[A-Za-z ]*")
-_WHOLE_NUMBER = lazy_regex(r"0|-?[1-9][0-9]{0,8}")
+_NAMES_NO_DEVICE = re.compile(r"-[1-9][0-9]{0,8}|[A-Za-z ]*")
+_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,8}")
 _PAST_EVERY_MACHINE = 1000
 
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
-
-from hitrun.lazy_regex import lazy_regex
 
 if TYPE_CHECKING:
     from hitrun.platforms.inventory import Device
@@ -12,7 +11,7 @@ if TYPE_CHECKING:
 ROCR = "ROCR_VISIBLE_DEVICES"
 HIP = "HIP_VISIBLE_DEVICES"
 CUDA = "CUDA_VISIBLE_DEVICES"
-ORDINAL = lazy_regex(r"0|[1-9][0-9]{0,8}")
+ORDINAL = re.compile(r"0|[1-9][0-9]{0,8}")
 
 
 class UnsafeMaskError(Exception):

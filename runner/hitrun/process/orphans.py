@@ -12,14 +12,14 @@ from hitrun.process.command import FIRST_KEPT, NEVER, Process
 class Orphans:
     """Make it before starting anything. `running` is the live table of commands, by process id."""
 
-    def __init__(self, running: Mapping[int, Process], run: int, helper: int = 0) -> None:
+    def __init__(self, running: Mapping[int, Process], run: int) -> None:
         self._running = running
         self._run = run
         self._children = family.Children()
         # A shell that execs hitrun hands over its children, which are nobody's.
         self._suspects: dict[int, list[Process]] = {pid: [] for pid in self._children.read()}
         # Their orphans come to us as well, and so does every orphan of a container whose first process we are.
-        self._strangers_may_come = bool(self._suspects.keys() - {helper}) or os.getpid() == 1
+        self._strangers_may_come = bool(self._suspects) or os.getpid() == 1
         self._assigned: list[Process] = []
 
     def close(self) -> None:

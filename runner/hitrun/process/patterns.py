@@ -12,14 +12,13 @@ from functools import cache
 from typing import NoReturn, TypeVar
 
 from hitrun.errors import UsageError
-from hitrun.lazy_regex import lazy_regex
 
 LIMIT = 2.0
 _LIMIT_ONCE_SLOW = 0.05  # So that many cases with one slow pattern do not each hold up the run.
 _MEMORY = 512 << 20
 # `re` looks for signals only between its inner loops, which on longer text can run for minutes.
 _INTERRUPTIBLE_TEXT = 16 << 10
-_LEADING_ANYTHING = lazy_regex(r"\A(?:\.\*\??(?![*+?{]))+")
+_LEADING_ANYTHING = re.compile(r"\A(?:\.\*\??(?![*+?{]))+")
 
 Found = TypeVar("Found")
 _slow: set[str] = set()

@@ -65,16 +65,11 @@ def _next_ended() -> tuple[int, int] | None:
 class Supervisor:
     """As a context manager it owns this process's children and its stop signals."""
 
-    def __init__(self, helper: int = 0) -> None:
-        """`helper` is a child that hitrun has already, and that starts nothing."""
-        self._helper = helper
-
     def __enter__(self) -> Supervisor:
         self.stop_signal = 0
         self.is_forced = False
         self._stopped_at = NEVER
         self.clock = Clock().read  # Monotonic seconds, less those in which hitrun was suspended or blocked.
-        self.idle_work: list[Callable[[], object]] = []  # Done when there is nothing to do but wait for a command.
         self._running: dict[int, Process] = {}
         self._readers: dict[int, tuple[Process, int]] = {}
         self._awaited: dict[int, Future] = {}
@@ -96,7 +91,7 @@ class Supervisor:
         self._home = os.open(".", os.O_PATH)
         undo.callback(os.close, self._home)
         self._poller = undo.enter_context(select.epoll())
-        self._orphans = Orphans(self._running, self._marks.run, self._helper)
+        self._orphans = Orphans(self._running, self._marks.run)
         undo.callback(self._orphans.close)
         # Before the first child: while SIGCHLD is ignored, the kernel discards exit codes.
         self._take_signals(undo)
@@ -292,8 +287,6 @@ class Supervisor:
 
     def poll(self, at_most: float = 1.0) -> list[Process]:
         """Wait for something to happen, and return the processes that are done because of it."""
-        while self.idle_work and self._running and not self._poller.poll(0):
-            self.idle_work.pop(0)()
         nearest = NEVER
         for process in self._running.values():
             if process.deadline < nearest:

@@ -1,4 +1,8 @@
-"""Coroutines that take turns on one thread. asyncio would do, but importing it adds a fifth to a short run."""
+"""Coroutines that take turns on one thread.
+
+asyncio would contend with the supervisor for signals and exit codes. It also cancels tasks, whereas a test that is
+stopped must still give its result.
+"""
 
 from __future__ import annotations
 

@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
+import re
+
 from msgspec import Struct
 
-from hitrun.lazy_regex import lazy_regex
 from hitrun.model.results import CaseResult, Entry, Report, Unmet
 from hitrun.report.text import readable
 
 _LONGEST = 300
 _STREAMS = ("stdout", "stderr", "output")
-_COMPLAINT = lazy_regex(
+_COMPLAINT = re.compile(
     r"(?i)error|fail|(?<!de)fault|assert|abort|exception|fatal|panic|mismatch|illegal|invalid|cannot|out of memory"
 )
 # The frameworks' own frames and totals, and counts of nothing, are alike in failures of every cause.
-_FRAME = lazy_regex(
+_FRAME = re.compile(
     r"(?i)^(\[ *(run|ok|failed|passed|skipped|-+|=+) *\]|note: google test|running main\(\)|filters:|test cases:"
     r"|assertions:|\d+ failed tests?$|\W*$)|\b(0|no) (errors?|failures?|failed)\b"
 )
-_OPENS_A_FAILURE = lazy_regex(r"(: Failure|: FAILED:)$")
-_VARYING = lazy_regex(
+_OPENS_A_FAILURE = re.compile(r"(: Failure|: FAILED:)$")
+_VARYING = re.compile(
     r"(?i)-?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{4,8}(:[0-9a-f]{2}){2}\.\d"  # A UUID or a PCI address.
     r"|[^\s/'\"(]*/[^\s'\")]+|[\w.+-]+\.[a-z]+[:(]\d+\)?"  # A path, or a place in a source.
     r"|[-+]?\w*\d[\w.]*(e[-+]\d+)?|(?<!\w)-?(nan|inf)\b"
 )
-_RUN_OF_NUMBERS = lazy_regex(r"#([\s,:;.+-]*#)+")
+_RUN_OF_NUMBERS = re.compile(r"#([\s,:;.+-]*#)+")
 
 
 class Failure(Struct, frozen=True, gc=False):

@@ -12,8 +12,9 @@ from hitrun.files import remove, shown, write_atomically
 from hitrun.model.options import OutputOptions
 from hitrun.model.results import Report
 from hitrun.report import formats
-from hitrun.report.page_helper import PAGE, PageHelper
 from hitrun.store.results_file import RESULTS
+
+PAGE = "report.html"
 
 
 def _modules_by_file_name() -> dict[str, str]:
@@ -24,8 +25,7 @@ def _modules_by_file_name() -> dict[str, str]:
 
 
 class ReportFiles:
-    def __init__(self, options: OutputOptions, helper: PageHelper | None = None) -> None:
-        self._helper = helper
+    def __init__(self, options: OutputOptions) -> None:
         self._modules = _modules_by_file_name()
         self._usual = {name: os.path.abspath(os.path.join(options.out, name)) for name in self._modules}
         self._paths = self._usual.copy()
@@ -54,33 +54,17 @@ class ReportFiles:
     def _format(self, name: str) -> ModuleType:
         return importlib.import_module(f"{formats.__name__}.{self._modules[name]}")
 
-    def load_formats(self) -> None:
-        for name in self._wanted:
-            if not (self._helper and name == PAGE):
-                self._format(name)
-
     def _document(self, name: str, report: Report) -> Iterable[bytes]:
         document: Iterable[bytes] = self._format(name).document(report, os.path.dirname(self._paths[name]))
         return document
-
-    def _write(self, name: str, report: Report, made: bytes | None = None) -> None:
-        write_atomically(self._paths[name], made or self._document(name, report))
 
     def write(self, report: Report, after_results: Callable[[], None]) -> list[str]:
         """Gives their paths. `junit.xml` comes last, as CI takes it for the end of the run."""
         others = [name for name in reversed(self._wanted) if name != RESULTS]
         try:
-            if self._helper and self._helper.ask(report, os.path.dirname(self._paths[PAGE])):
-                self._write(RESULTS, report)
-                after_results()
-                made = {name: b"".join(self._document(name, report)) for name in others if name != PAGE}
-                page = self._helper.page()
-                for name in others:
-                    self._write(name, report, made.get(name, page))
-            else:
-                for name in (RESULTS, *others):
-                    self._write(name, report)
-                after_results()  # Last, to use the memory that the page has given back.
+            for name in (RESULTS, *others):
+                write_atomically(self._paths[name], self._document(name, report))
+            after_results()  # Last, to use the memory that the page has given back.
         except OSError:
             with contextlib.suppress(OSError):
                 self.remove()

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from hitrun.lazy_regex import lazy_regex
 from hitrun.model.events import BuildProgress, CaseFinished, CaseReopened, CasesPlanned, CommandStarted, Event, Notice
 from hitrun.model.results import CaseResult
 from hitrun.report import text
@@ -27,7 +27,7 @@ LABELS = {
 }
 _COLOURS = {"passed": 32, "flaky": 33, "failed": 31, "error": 31, "skipped": 33, "xfailed": 33}
 # GitHub's runner ends a line at a carriage return too, and drops a byte order mark at the start of a stream.
-_COMMAND_START = lazy_regex(r"(?<![^\r\n])(\ufeff?[^\S\r\n]*)::")
+_COMMAND_START = re.compile(r"(?<![^\r\n])(\ufeff?[^\S\r\n]*)::")
 
 
 def is_under_github() -> bool:

@@ -7,12 +7,11 @@ import shlex
 from collections.abc import Mapping
 
 from hitrun.errors import EXIT_FAILED, EXIT_PASSED
-from hitrun.lazy_regex import lazy_regex
 from hitrun.model.results import CaseResult, Report, RunInfo, UsedDevice
 from hitrun.words import counted, joined
 
-_ESCAPE_SEQUENCE = lazy_regex(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
-_UNPRINTABLE = lazy_regex("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
 def readable(text: str) -> str:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
-
-from hitrun.lazy_regex import lazy_regex
 
 if TYPE_CHECKING:
     from hitrun.spec.matchers import Matcher
 
-_REGEX_SYNTAX = lazy_regex(r"[\\.^$*+?{}\[\]|()]")
+_REGEX_SYNTAX = re.compile(r"[\\.^$*+?{}\[\]|()]")
 
 
 def of_values(one: Matcher, other: Matcher, holds: Callable[[Matcher, float | str], bool | None]) -> bool:

@@ -9,7 +9,6 @@ from functools import lru_cache
 from typing import Any
 
 from hitrun.errors import SpecError, did_you_mean
-from hitrun.lazy_regex import lazy_regex
 from hitrun.spec import shell, truth
 from hitrun.spec.budget import Budget
 from hitrun.spec.tree import Node
@@ -26,11 +25,11 @@ FIXED_NAMES = ("platform", "spec_dir", "build_dir")
 
 MAX_TEXT = 1 << 20
 _LONGEST_SEARCH = 8192  # For an expression's end. It is twice the limit on one, which leaves room for spaces.
-_NAME = lazy_regex(r"(?!(?:true|false|none|True|False|None)$)[A-Za-z_]\w*", re.ASCII)
-_TOKEN = lazy_regex(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[{}]""", re.DOTALL)
-_UNFIT_ESCAPE = lazy_regex(r"\\x00|\\ud[89a-f]")
-_RESULT_MARK = lazy_regex(r"\0(\d+)\0")
-_STATEMENT = lazy_regex(r"\{%[-+]?\s*(if|for|set|raw|include|import|macro|with)\b")
+_NAME = re.compile(r"(?!(?:true|false|none|True|False|None)$)[A-Za-z_]\w*", re.ASCII)
+_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[{}]""", re.DOTALL)
+_UNFIT_ESCAPE = re.compile(r"\\x00|\\ud[89a-f]")
+_RESULT_MARK = re.compile(r"\0(\d+)\0")
+_STATEMENT = re.compile(r"\{%[-+]?\s*(if|for|set|raw|include|import|macro|with)\b")
 
 
 class Scope:

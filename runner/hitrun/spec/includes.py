@@ -7,10 +7,9 @@ import re
 from collections.abc import Iterable, Sequence
 
 from hitrun.files import read_bytes, tidy
-from hitrun.lazy_regex import lazy_regex
 
 C_FAMILY = (".c", ".cc", ".cpp", ".cxx", ".c++", ".cu", ".hip", ".h", ".hh", ".hpp", ".cuh", ".inc", ".inl")
-_INCLUDE = lazy_regex(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n\0]+)[">]', re.MULTILINE)
+_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n\0]+)[">]', re.MULTILINE)
 
 
 def with_included(sources: Iterable[str], include_dirs: Sequence[str]) -> list[str]:

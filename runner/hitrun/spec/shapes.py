@@ -12,7 +12,6 @@ from msgspec import Struct
 
 from hitrun.errors import SpecError, did_you_mean
 from hitrun.files import tidy
-from hitrun.lazy_regex import lazy_regex
 from hitrun.process import patterns
 from hitrun.spec import expressions
 from hitrun.spec.expressions import Scope, expand
@@ -26,7 +25,7 @@ _UNITS = {
     for power, prefix in enumerate("kmgt", start=1)
     for suffix, base in (("ib", 1024), ("b", 1000))
 }
-_NUMBER = lazy_regex(r"([-+]?(?:\d{1,40}(?:\.\d*)?|\.\d+)(?:e[-+]?\d{1,2})?)\s*([kmgt]i?b)?", re.ASCII)
+_NUMBER = re.compile(r"([-+]?(?:\d{1,40}(?:\.\d*)?|\.\d+)(?:e[-+]?\d{1,2})?)\s*([kmgt]i?b)?", re.ASCII)
 
 
 class Shape:

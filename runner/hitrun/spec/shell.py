@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import re
 
-from hitrun.lazy_regex import lazy_regex
-
 _QUOTED = r"""'[^']*'|"[^"\\]*(?:\\.[^"\\]*)*"|\\."""
-_PART = lazy_regex(rf"""{_QUOTED}|[ \t\r\n]+|[^ \t\r\n'"\\]+|.""", re.DOTALL)
-_QUOTED_PART = lazy_regex(_QUOTED, re.DOTALL)
-_HAS_QUOTING = lazy_regex(r"""['"\\]""")
-_BARE_WORD = lazy_regex(r"[^ \t\r\n]+")
+_PART = re.compile(rf"""{_QUOTED}|[ \t\r\n]+|[^ \t\r\n'"\\]+|.""", re.DOTALL)
+_QUOTED_PART = re.compile(_QUOTED, re.DOTALL)
+_HAS_QUOTING = re.compile(r"""['"\\]""")
+_BARE_WORD = re.compile(r"[^ \t\r\n]+")
 
 # Stands for text that a shell leaves alone. No spec can hold this character.
 OPAQUE = "\0"
-_MAY_BE_SYNTAX = lazy_regex(r"[\n|&;<>()`$#~*?{!]|^\s*\w+\+?=")
-_OPERATOR = lazy_regex(r"[|&;<>]+|[()`]|\$(?:\w+|[{(\0@*#?$!-])")
-_FIRST_WORD = lazy_regex(r"[A-Za-z_]\w*\+?=|!$")
-_COMMENT_OR_HOME = lazy_regex(r"#|~$|~[\w.-]*/")
-_BRACES = lazy_regex(r"\{[^{}]*\}")
-_PATH_START = lazy_regex(r"(\.{0,2}|\0)/")
-_EXTENSION = lazy_regex(r"\.[a-z][a-z0-9]{0,4}$")
+_MAY_BE_SYNTAX = re.compile(r"[\n|&;<>()`$#~*?{!]|^\s*\w+\+?=")
+_OPERATOR = re.compile(r"[|&;<>]+|[()`]|\$(?:\w+|[{(\0@*#?$!-])")
+_FIRST_WORD = re.compile(r"[A-Za-z_]\w*\+?=|!$")
+_COMMENT_OR_HOME = re.compile(r"#|~$|~[\w.-]*/")
+_BRACES = re.compile(r"\{[^{}]*\}")
+_PATH_START = re.compile(r"(\.{0,2}|\0)/")
+_EXTENSION = re.compile(r"\.[a-z][a-z0-9]{0,4}$")
 
 
 def split(text: str) -> list[str]:

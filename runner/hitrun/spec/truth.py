@@ -6,10 +6,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from hitrun.lazy_regex import lazy_regex
-
 BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_OFF = lazy_regex(r"|false|no|n|off|none|null|~|0+(\.0*)?", re.IGNORECASE)
+_OFF = re.compile(r"|false|no|n|off|none|null|~|0+(\.0*)?", re.IGNORECASE)
 
 
 def is_off(text: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
@@ -10,13 +11,12 @@ import msgspec
 
 from hitrun.errors import MachineError, UsageError
 from hitrun.files import STATE_DIR, NoLocksError, read_state, remove, shown, stamp, try_lock, write_atomically
-from hitrun.lazy_regex import lazy_regex
 from hitrun.model.results import CaseResult, Report
 from hitrun.store.journal import JOURNAL
 from hitrun.store.last_runs import LastRuns
 from hitrun.store.results_file import RESULTS
 
-_OWN_LOG = lazy_regex(r".*-[0-9a-f]{10}(\.try\d+)?\.log")
+_OWN_LOG = re.compile(r".*-[0-9a-f]{10}(\.try\d+)?\.log")
 LAST_RUNS = f"{STATE_DIR}/history.json"
 
 

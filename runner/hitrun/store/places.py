@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from hitrun.lazy_regex import lazy_regex
+import re
+
 from hitrun.model.results import CaseResult, RunInfo, UsedDevice, used_devices
 
-_DEVICES = lazy_regex(r"\[device=(\d+)\]|\[src=(\d+),dst=(\d+)\]")
+_DEVICES = re.compile(r"\[device=(\d+)\]|\[src=(\d+),dst=(\d+)\]")
 
 
 def named_ordinals(case: CaseResult) -> tuple[int, ...]:

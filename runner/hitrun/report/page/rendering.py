@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import time
 
 import jinja2
@@ -11,7 +12,6 @@ from jinja2.bccache import Bucket
 from markupsafe import Markup, escape
 
 from hitrun.files import digest, read_bytes, read_text
-from hitrun.lazy_regex import lazy_regex
 from hitrun.machine import display
 from hitrun.platforms.inventory import attribute_report
 from hitrun.report import text
@@ -20,8 +20,8 @@ from hitrun.report.triage import drift_of, run_name
 from hitrun.words import counted
 
 _FOLDER = os.path.join(os.path.dirname(__file__), "templates")
-_LONG_WORD = lazy_regex(r"[^\s-]{30,}")
-_PART_OF_A_WORD = lazy_regex(r".{1,20}$|.{4,19}[/:,_]|.{20}")
+_LONG_WORD = re.compile(r"[^\s-]{30,}")
+_PART_OF_A_WORD = re.compile(r".{1,20}$|.{4,19}[/:,_]|.{20}")
 
 
 class _Cache(jinja2.FileSystemBytecodeCache):

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from statistics import median
 
 from msgspec import Struct
 
 from hitrun.judge import changes
-from hitrun.judge.trends import median
 from hitrun.model.past import RunName
 from hitrun.model.results import CaseResult, Host, RunInfo
 from hitrun.store import places

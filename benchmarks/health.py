@@ -6,7 +6,7 @@ from pathlib import Path
 
 from measuring import HITRUN, compare, run, show, write, write_spec
 
-STAND_INS = Path(__file__).resolve().parent.parent / "tests" / "nvidia"
+STAND_INS = Path(__file__).resolve().parent.parent / "tests" / "support" / "nvidia"
 UUID, PCI = "GPU-00000000-aaaa-bbbb-cccc-dddddddddddd", "0000:1B:00.0"
 
 

@@ -5,11 +5,11 @@ import re
 from html.parser import HTMLParser
 
 import pytest
+from test_slurm_output import stand_ins
 
 from framework_programs import built, framework_of
 from github_runner import commands_in, enter_step, errors_of
 from harness import DATA, ROOT, shell
-from test_slurm_output import stand_ins
 
 GREEN, AMBER, RED = "\u2705", "\u26a0", "\u274c"
 MIB = 1024 * 1024

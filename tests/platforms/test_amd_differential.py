@@ -96,7 +96,7 @@ class Twins:
 
     @staticmethod
     def _answers(tool, library, sessions, env=None):
-        command = (sys.executable, "-IS", ROOT / "tests/hip_caller.py", library)
+        command = (sys.executable, "-IS", ROOT / "tests/support/hip_caller.py", library)
         done = tool(*command, input=json.dumps(sessions), env=env)
         assert done.returncode == 0, done.stderr
         return list(map(json.loads, done.stdout.splitlines()))

@@ -10,6 +10,8 @@ class Kind(enum.Enum):
 
     OTHER = "other"
     TIMEOUT = "timeout"
+    NO_CASES = "no_cases"  # A program listed none.
+    FIXTURE = "fixture"  # A fixture of the test failed.
     SANITIZER = "sanitizer"  # It reported a fault.
     PASSED_UNDER_XFAIL = "passed_under_xfail"
     SKIP_AS_FAILURE = "skip_as_failure"  # Under `--fail-on-skip`.

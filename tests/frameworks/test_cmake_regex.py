@@ -7,7 +7,7 @@ import re
 import pytest
 
 from ctest_folders import each_ctest, quoted, use_ctest
-from hitrun.discover.cmake_regex import translate
+from hitrun.frameworks.ctest.regex import translate
 from hitrun.process.patterns import without_leading_anything
 
 PIECES = [

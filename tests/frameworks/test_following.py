@@ -12,10 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from framework_programs import CATCH2S, GTESTS, built, framework_of
-from hitrun.discover import framework
-from hitrun.discover.errors import NoCasesError
-from hitrun.discover.following import Ended, Printed, Started
-from hitrun.discover.unchanged import console_fault, console_marks, discovered_gtest_case
+from hitrun.frameworks.base import Answer, NoCasesError, Program
+from hitrun.frameworks.following import Ended, Printed, Started
+from hitrun.frameworks.gtest.flags import discovered_case
+from hitrun.frameworks.registry import FRAMEWORKS
 from hitrun.plan.cases import InnerCase
 
 pytestmark = pytest.mark.xdist_group("frameworks")
@@ -43,15 +43,15 @@ CATCH2_CASES = {
 
 class Subject:
     def __init__(self, path, folder, *arguments):
-        self.folder, self.framework = folder, framework.named(framework_of(path))
-        self.program = framework.Program(path, arguments, dict(os.environ), str(folder))
+        self.folder, self.framework = folder, FRAMEWORKS[framework_of(path)]
+        self.program = Program(path, arguments, dict(os.environ), str(folder))
         self.expected = GTEST_CASES if framework_of(path) == "gtest" else CATCH2_CASES
         listing = self.framework.list_cases(self.program, self.ask, tempfile.mkdtemp(dir=folder))
         self.cases = {case.name: case for case in asyncio.run(listing)}
 
     async def ask(self, arguments, environment):
         done = subprocess.run([self.program.path, *arguments], env=environment, cwd=self.folder, capture_output=True)
-        return done.returncode, done.stdout
+        return Answer(done.returncode, done.stdout, "")
 
     def choose(self, names, **how):
         return self.framework.choose(self.program, [self.cases[name] for name in names], str(self.folder), **how)
@@ -202,6 +202,6 @@ def test_an_unchanged_catch2_command_is_read(shared_builds, kind, colour):
 
 def test_a_discovered_gtest_command_gives_its_case():
     also = "--gtest_also_run_disabled_tests"
-    assert discovered_gtest_case(["--gtest_filter=Some/P.Even/0", also, "--own"]) == "Some/P.Even/0"
-    assert discovered_gtest_case(["--gtest_filter=A.*", also]) is None
-    assert discovered_gtest_case(["--gtest_filter=A.B"]) is None
+    assert discovered_case(["--gtest_filter=Some/P.Even/0", also, "--own"]) == "Some/P.Even/0"
+    assert discovered_case(["--gtest_filter=A.*", also]) is None
+    assert discovered_case(["--gtest_filter=A.B"]) is None

@@ -2,9 +2,9 @@
 
 import pytest
 
-from hitrun.judge.attempt import ProgramRun, Rank
+from hitrun.judge.seen import Rank, Seen
 from hitrun.judge.ranks import StrandedRank, ending_of_job, judge_ranks
-from hitrun.judge.verdict import Verdict
+from hitrun.judge.findings import Findings
 from hitrun.plan.cases import Case
 from hitrun.spec.discovery import find_specs
 from hitrun.spec.loader import Loader, Trees
@@ -34,7 +34,7 @@ STRANDED = StrandedRank(1, -15, was_stopped=True)
 def test_a_verdict_from_each_ranks_ending(project, expect, ranks, launcher, status, said):
     path = project.spec({"name": "t", "run": "true", "ranks": 2, **({"expect": expect} if expect else {})})
     (test,) = Loader("amd", str(project.path), Trees()).load(find_specs([str(path)])).tests
-    seen, verdict = ProgramRun(ending_of_job(test.body, ranks, launcher), ranks=tuple(ranks)), Verdict()
-    judge_ranks(Case.for_test(test, ""), seen, verdict)
-    found, message = verdict.conclusion("")
+    seen, findings = Seen(ending_of_job(test.body, ranks, launcher), ranks=tuple(ranks)), Findings()
+    judge_ranks(Case.for_test(test, ""), seen, findings)
+    found, message, _ = findings.gravest()
     assert (found, said in message) == (status, True), message

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from framework_programs import built
 from harness import HAS_NVIDIA, is_running, need, read_pids, shell
-from hitrun.execute.sanitizer_reports import in_log, in_xml
+from hitrun.launch.sanitizer_reports import in_log, in_xml
 
 # Like the real one, it logs a finding at once, waits for every descendant, and only then writes its XML. A program
 # stands for a faulty kernel by running `overrun`, and for a fault of the sanitizer's own by writing to $MISHAP.

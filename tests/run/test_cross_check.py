@@ -9,7 +9,7 @@ from msgspec import structs
 
 from harness import shell
 from hitrun.judge.sick_devices import Tally, cross_check, is_suspect, most_trusted
-from hitrun.model.results import CaseResult
+from hitrun.model.attempt import Attempt
 from made_up_runs import Run, bad_code, devices_of
 from planning import plan_of
 
@@ -58,7 +58,7 @@ def verdict(suspects, witnesses, status_of):
     try:
         while True:
             taken.append(step := steps.send(result))
-            result = CaseResult("", "", "", status_of(step, len(taken)), 0.0)
+            result = Attempt(status_of(step, len(taken)))
     except StopIteration as end:
         return end.value, taken
 

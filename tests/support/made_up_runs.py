@@ -7,13 +7,16 @@ from collections import Counter
 
 from msgspec import structs
 
-from hitrun.execute.graph import Graph
-from hitrun.execute.loop import Loop
-from hitrun.execute.order import Order
-from hitrun.execute.queue import Queue
+from hitrun.kinds import Kind
 from hitrun.machine.leases import Lease
+from hitrun.model.attempt import Attempt
 from hitrun.model.events import CaseFinished, CaseReopened, CasesPlanned
 from hitrun.model.options import ExecutionOptions
+from hitrun.run.discovery import Discovery
+from hitrun.run.engine import device_policies
+from hitrun.run.loop import Loop
+from hitrun.run.queue import Order, Queue
+from hitrun.run.scheduler import Scheduler
 from hitrun.process.tasks import Future
 from planning import inventory_of
 
@@ -34,10 +37,18 @@ def devices_of(*arches):
     ]
 
 
+def run_in(world, plan, queue, devices, options, emit):
+    """`world` stands in for the supervisor, the builder and the launcher."""
+    scheduler = Scheduler(Loop(world, queue), world, world.provide, options, emit)
+    scheduler.policies = device_policies(scheduler, plan, devices, options)
+    scheduler.loop.tasks.start(Discovery(plan, world, world.list_cases, scheduler).build())
+    scheduler.run()
+
+
 class Run:
     """`outcome(run, name, held)` gives a status, or "hangs"."""
 
-    build_dir, is_forced, stop_signal = "/build", False, 0
+    build_dir, is_forced, stop_signal, list_cases = "/build", False, 0, None
 
     def __init__(self, plan, outcome, devices=None, seed=0, jobs=8, slots=1, **options):
         self.outcome, self.chance = outcome, random.Random(seed)
@@ -46,8 +57,7 @@ class Run:
         self._retired = []
         devices = devices or devices_of(*["gfx942"] * 4)
         queue = Queue(Order(plan.cases, {}, len(devices)).rank, len(devices), slots, jobs, SoleLeases(), self.emit)
-        options = ExecutionOptions(**options)
-        Graph(plan, Loop(self, queue), self, self, options, self.emit, (), devices).run()
+        run_in(self, plan, queue, devices, ExecutionOptions(**options), self.emit)
 
     def emit(self, event):
         if isinstance(event, CaseFinished):
@@ -88,9 +98,8 @@ class Run:
         seconds = {"hangs": case.body.timeout, "failed": 0.01}.get(status) or self.chance.uniform(0.5, 1.5)
         heapq.heappush(self.due, (started + seconds, next(self.numbers), future := Future()))
         await future
-        result = case.result("failed" if status == "hangs" else status, "it is made up")
-        result.held, result.started, result.duration = lease.devices, started, seconds
-        return result
+        outcome, kind = ("failed", Kind.TIMEOUT) if status == "hangs" else (status, Kind.OTHER)
+        return Attempt(outcome, "it is made up", kind, held=lease.devices, started=started, duration=seconds)
 
     def provide(self, fixture, _user):
         return _Fixture(fixture.id, self.fixture_steps)

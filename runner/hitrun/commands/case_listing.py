@@ -10,11 +10,11 @@ from msgspec import structs
 
 from hitrun.commands import steps
 from hitrun.commands.loading import Earlier, load_suite
-from hitrun.discover import ctest
-from hitrun.discover.errors import ListingError
 from hitrun.errors import UsageError
-from hitrun.execute.assembly import execute
-from hitrun.judge.cases import without_running
+from hitrun.frameworks.base import Answer, ListingError
+from hitrun.frameworks.ctest import listing as ctest
+from hitrun.judge.attempts import without_running
+from hitrun.judge.verdict import Facts, decide
 from hitrun.machine.machine import Machine
 from hitrun.model.events import CaseFinished, Event, Notice
 from hitrun.model.options import Options
@@ -26,10 +26,11 @@ from hitrun.plan.listed import Listed
 from hitrun.plan.workload import Workload
 from hitrun.process.supervisor import Output, Supervisor
 from hitrun.report.text import readable
+from hitrun.run.engine import Engine
 
 
 def _as_planned(case: Case) -> CaseResult:
-    return case.unfinished() if case.runs else without_running(case)
+    return case.unfinished() if case.runs else decide(case, [without_running(case)], Facts())
 
 
 def whole_cases(options: Options, earlier: Earlier) -> tuple[Workload, list[CaseResult]]:
@@ -47,19 +48,8 @@ def whole_cases(options: Options, earlier: Earlier) -> tuple[Workload, list[Case
         with Machine(suite.backend, options.machine, options.build, supervisor, on_event) as machine:
             devices = machine.find_devices(are_needed=suite.needs_a_device)
             plan = structs.replace(steps.make_plan(suite, machine, devices), extra_targets=[])
-            for case in plan.cases:
-                if not case.is_program:
-                    case.test.needs = ()
-            execute(
-                plan,
-                machine,
-                devices,
-                options.execution,
-                Remembered(),
-                folder,
-                on_event,
-                lambda case: results.append(_as_planned(case)),
-            )
+            engine = Engine(machine, devices, options.execution, Remembered(), folder, on_event)
+            engine.run(plan, on_case=lambda case: results.append(_as_planned(case)))
         supervisor.raise_if_stopped()
     return suite.workload, sorted(results, key=lambda result: result.order)
 
@@ -71,10 +61,12 @@ def ctest_cases(workload: Workload, config: str) -> list[CaseResult]:
         return []
     folder, output = program.body.ctest.path, Output()
     try:
-        with ctest.query(folder, config) as query, Supervisor() as supervisor:
-            process = supervisor.start(query.command, os.environ, output, cwd=folder, timeout=ctest.LISTING_TIMEOUT)
+        with tempfile.TemporaryDirectory(prefix="hitrun-") as own, Supervisor() as supervisor:
+            query = ctest.Query(folder, config, f"{own}/log")
+            command = [*ctest.lister(folder), *query.arguments]
+            process = supervisor.start(command, os.environ, output, timeout=ctest.LISTING_TIMEOUT)
             supervisor.wait_for(process)
-            inners = query.cases(process.returncode or 0, output.stdout_bytes, output.stderr)
+            inners = query.cases(Answer(process.returncode or 0, output.stdout_bytes, output.stderr))
     except ListingError as error:
         raise UsageError(f"{error}\n{output.stderr[-4000:]}".rstrip()) from None
     cases = [
@@ -84,7 +76,8 @@ def ctest_cases(workload: Workload, config: str) -> list[CaseResult]:
             structs.replace(program.body, tags=inner.tags),
             inner=inner,
             skip=inner.skip,
-            error=inner.imported.fault if inner.imported and not inner.skip else "",
+            error=inner.declared.error if inner.declared and not inner.skip else "",
+            declared=inner.declared or program.declared,
         )
         for inner in inners
     ]

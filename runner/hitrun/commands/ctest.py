@@ -21,10 +21,12 @@ from hitrun.errors import EXIT_FAILED, EXIT_PASSED, MachineError, SpecError
 from hitrun.files import read_state, remove_tree, write_atomically
 from hitrun.integrations import ctest
 from hitrun.integrations.ctest_resources import binary_folders, find_resource_file, slots_of_gpus
-from hitrun.judge.cases import of_target
+from hitrun.judge.attempts import of_builds
+from hitrun.judge.verdict import Facts, decide
 from hitrun.machine.machine import Machine
 from hitrun.model.options import Options
 from hitrun.model.results import CaseResult, RunInfo, count_statuses
+from hitrun.plan.cases import Case
 from hitrun.plan.workload import Workload, needed_by
 from hitrun.report.terminal import Terminal
 from hitrun.store import results_file
@@ -83,7 +85,7 @@ def _build(suite: LoadedSuite, machine: Machine) -> list[CaseResult]:
     results = []
     for place, target in enumerate(plan.extra_targets):
         if target in built:
-            result = of_target(target, machine.outcome_of(target), place)
+            result = decide(Case.for_target(target, place), [of_builds([machine.outcome_of(target)])], Facts())
             is_listed = target not in reported_by_tests if result.fails else is_named
             if is_listed:
                 results.append(result)

@@ -14,15 +14,16 @@ from msgspec import structs
 
 from hitrun.commands.loading import LoadedSuite
 from hitrun.errors import MachineError
-from hitrun.execute import holding
-from hitrun.execute.assembly import Programs
 from hitrun.files import remove, shown, try_lock, write_atomically
 from hitrun.integrations import ctest
 from hitrun.machine.machine import Machine
+from hitrun.model.remembered import Remembered
 from hitrun.model.results import CaseResult, RunInfo, count_statuses, problem
 from hitrun.process.detached import detach
 from hitrun.process.supervisor import Supervisor
 from hitrun.report.terminal import Terminal
+from hitrun.run import holding
+from hitrun.run.engine import Engine
 from hitrun.store import results_file
 
 
@@ -71,10 +72,10 @@ def _hold(suite: LoadedSuite, listener: socket.socket, runner: psutil.Process) -
     out, build = options.output.out, structs.replace(options.build, no_build=True)
     with Supervisor() as supervisor, Machine(suite.backend, options.machine, build, supervisor, terminal) as machine:
         devices = machine.find_devices(are_needed=suite.needs_a_device)
-        programs = Programs(machine, devices, options.execution, _part(out), terminal)
+        engine = Engine(machine, devices, options.execution, Remembered(), _part(out), terminal)
         fixtures = (fixture for test in suite.workload.tests for fixture in test.fixtures)
-        holder = holding.Holder(fixtures, programs.local_fixture, supervisor)
-        with contextlib.closing(programs):
+        holder = holding.Holder(fixtures, engine.local_fixture, supervisor)
+        with contextlib.closing(engine):
             failures = holder.serve(listener, partial(_is_alive, runner))
     remove(_socket(out))
     _write_results(suite, failures)

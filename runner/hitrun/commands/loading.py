@@ -155,7 +155,7 @@ class Specs:
 
 def _ctest_test(options: SelectionOptions, files: Sequence[SpecFile]) -> Test:
     """For `--ctest`. It has no name, so that the ids of its cases are `ctest::` and CTest's names."""
-    from hitrun.discover import ctest
+    from hitrun.frameworks.ctest import listing as ctest
 
     folder = os.path.abspath(options.ctest)
     if fault := ctest.folder_fault(folder):

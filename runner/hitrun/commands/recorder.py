@@ -67,9 +67,6 @@ class Recorder:
         self._terminal(event)
 
     def _record(self, result: CaseResult) -> None:
-        known = self._journal.entries.get(result.id)
-        if known and not known.unfinished:
-            result.status, result.message = "error", "two cases have this id; rename one of them"
         if result.fails and self._suite and not result.is_problem:
             from hitrun.integrations import command_lines
 

@@ -16,6 +16,7 @@ from hitrun.model.options import Options
 from hitrun.model.remembered import Remembered
 from hitrun.process.supervisor import Supervisor
 from hitrun.report.terminal import Terminal
+from hitrun.run.engine import Engine
 from hitrun.store.journal import Journal
 from hitrun.store.output import OutputFolder
 
@@ -72,11 +73,9 @@ def _run_here(
 def _plan_and_execute(
     suite: LoadedSuite, machine: Machine, devices: Devices, folder: OutputFolder, recorder: Recorder
 ) -> None:
-    from hitrun.execute.assembly import execute
-
     plan = steps.make_plan(suite, machine, devices)
     recorder.planned(plan, devices)
     last = folder.last_runs
     remembered = Remembered(last.timings, last.disturbed, last.failed, steps.earlier_values(suite, recorder.run))
-    execute(plan, machine, devices, suite.options.execution, remembered, folder.path, recorder)
+    Engine(machine, devices, suite.options.execution, remembered, folder.path, recorder).run(plan)
     recorder.used_compilers(machine.builder.compilers)

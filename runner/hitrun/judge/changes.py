@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
-from hitrun.judge.verdict import PASSED_UNDER_XFAIL, SKIP_AS_FAILURE
+PASSED_UNDER_XFAIL, SKIP_AS_FAILURE = "it passed, but xfail", "skipped, under --fail-on-skip"
 from hitrun.model.results import CaseResult, Change, Status
 
 ABSENT = "\0"

@@ -1,11 +1,13 @@
-"""From what the probe saw and what a spec expects of the devices, to a verdict."""
+"""From what the probe saw and what a spec expects of the devices, to findings."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from hitrun.judge.findings import Findings
+from hitrun.judge.health import judge_health, judge_lost
 from hitrun.judge.programs import unmet_error
-from hitrun.judge.verdict import Verdict
+from hitrun.kinds import Kind
 from hitrun.model.results import Unmet
 from hitrun.plan.cases import Case
 from hitrun.plan.requirements import observe_attribute, observe_property
@@ -23,46 +25,42 @@ def count_fault(body: Body, seen: Inventory) -> str:
     return f"the runtime could not count the devices: {catalogue.describe_error(seen.error, seen.platform)}"
 
 
-def judge_devices(case: Case, seen: Inventory, run: Inventory, verdict: Verdict) -> None:
+def judge_devices(case: Case, seen: Inventory, run: Inventory, found: Findings) -> None:
     """`seen` is what the case's environment shows; `run` has the run's devices, whose numbers messages use."""
     expect = case.body.expect
     if fault := count_fault(case.body, seen):
-        verdict.error = fault
+        found.set_error(fault, Kind.RUNTIME_FAULT)
         return
     if expect.error and not case.body.call:
-        verdict.unmet += unmet_error(expect.error, seen.error)
+        found.unmet += unmet_error(expect.error, seen.error)
     ordinals = _ordinals(seen, run, expect.devices or case.id.devices)
     if expect.device_count and not expect.device_count.holds(Observed(len(ordinals))):
-        verdict.unmet.append(_unmet_count(expect.device_count.describe(), seen, expect.usual_addresses))
+        found.unmet.append(_unmet_count(expect.device_count.describe(), seen, expect.usual_addresses))
     if expect.devices is not None and list(expect.devices) != ordinals:
-        verdict.unmet.append(Unmet("devices", str(list(expect.devices)), f"[{', '.join(map(str, ordinals))}]"))
+        found.unmet.append(Unmet("devices", str(list(expect.devices)), f"[{', '.join(map(str, ordinals))}]"))
     elif expect.devices and (twin := next(filter(run.has_twin, seen.devices), None)):
-        verdict.skip = f"cannot tell which device this is: {seen.runtime_name} calls several {twin.identity}"
+        found.skip = f"cannot tell which device this is: {seen.runtime_name} calls several {twin.identity}"
     if expect.runtime and not expect.runtime.holds(seen.runtime):
-        verdict.unmet.append(Unmet("runtime", expect.runtime.text, dotted(seen.runtime)))
+        found.unmet.append(Unmet("runtime", expect.runtime.text, dotted(seen.runtime)))
     if expect.driver:
-        _judge_driver(expect.driver, seen, verdict)
+        _judge_driver(expect.driver, seen, found)
     if expect.asks_for_lost_cards(len(ordinals)):
-        from hitrun.judge.health import judge_lost
-
-        judge_lost(expect.lost_devices, seen, verdict)
+        judge_lost(expect.lost_devices, seen, found)
     is_of_each = expect.attributes or expect.properties or expect.health
     if not (is_of_each or expect.p2p or case.body.report):
         return
     if hidden := [device for device in case.id.devices if device not in ordinals]:
-        verdict.unmet.append(Unmet(f"device {hidden[0]}", "to be visible", "hidden"))
+        found.unmet.append(Unmet(f"device {hidden[0]}", "to be visible", "hidden"))
         return
     places = [ordinals.index(device) for device in case.id.devices] or range(len(ordinals))
     if not places and (is_of_each or not expect.p2p):
-        verdict.unmet.append(Unmet("visible devices", "at least 1", "0"))
+        found.unmet.append(Unmet("visible devices", "at least 1", "0"))
     for place in places:
-        _judge_device(expect, seen.devices[place], f"device {ordinals[place]}", seen.platform, verdict)
+        _judge_device(expect, seen.devices[place], f"device {ordinals[place]}", seen.platform, found)
     if expect.health:
-        from hitrun.judge.health import judge_health
-
-        judge_health(expect.health, seen, [(ordinals[place], seen.devices[place]) for place in places], verdict)
+        judge_health(expect.health, seen, [(ordinals[place], seen.devices[place]) for place in places], found)
     if expect.p2p:
-        verdict.unmet += _unmet_links(expect, seen, ordinals, case.id.devices)
+        found.unmet += _unmet_links(expect, seen, ordinals, case.id.devices)
 
 
 def _unmet_count(expected: str, seen: Inventory, usual_addresses: tuple[str, ...]) -> Unmet:
@@ -73,12 +71,12 @@ def _unmet_count(expected: str, seen: Inventory, usual_addresses: tuple[str, ...
     return Unmet("device_count", expected, actual, " ".join(absent))
 
 
-def _judge_driver(rule: VersionRule, seen: Inventory, verdict: Verdict) -> None:
+def _judge_driver(rule: VersionRule, seen: Inventory, found: Findings) -> None:
     version = BY_NAME[seen.platform].decode_version(seen.driver_number)
     if not seen.driver_number:
-        verdict.skip = "cannot read driver: the runtime does not tell its version"
+        found.skip = "cannot read driver: the runtime does not tell its version"
     elif not rule.holds(version):
-        verdict.unmet.append(Unmet("driver", rule.text, dotted(version)))
+        found.unmet.append(Unmet("driver", rule.text, dotted(version)))
 
 
 def _ordinals(seen: Inventory, run: Inventory, meant: Sequence[int]) -> list[int | str]:
@@ -95,7 +93,7 @@ def _actual(source: Device | Link, name: str, value: object) -> str:
     return f"unsupported: {catalogue.describe_error(source.refused[name])}" if name in source.refused else "unsupported"
 
 
-def _judge_device(expect: Expect, device: Device, which: str, platform: str, verdict: Verdict) -> None:
+def _judge_device(expect: Expect, device: Device, which: str, platform: str, found: Findings) -> None:
     for wanted, observe in ((expect.attributes, observe_attribute), (expect.properties, observe_property)):
         for name, matcher in wanted.items():
             observed = observe(device, name)
@@ -103,12 +101,12 @@ def _judge_device(expect: Expect, device: Device, which: str, platform: str, ver
             if holds is None:
                 fields = [leaf.operand for leaf in matcher.leaves() if leaf.kind == "property"]
                 lacking = f"property {fields[0]}" if observed.in_headers else name
-                verdict.skip = verdict.skip or f"this runtime's headers have no {lacking}"
+                found.skip = found.skip or f"this runtime's headers have no {lacking}"
             elif not holds:
                 actual = _actual(device, name, observed.value)
                 if not observed.in_headers and BY_NAME[platform].hip_is_native:
                     actual += ": the HIP headers or hip-python here lack it, so the runtime was not asked"
-                verdict.unmet.append(Unmet(f"{name} of {which}", matcher.describe(device), actual, device.pci))
+                found.unmet.append(Unmet(f"{name} of {which}", matcher.describe(device), actual, device.pci))
 
 
 def _unmet_links(expect: Expect, seen: Inventory, ordinals: list[int | str], own: tuple[int, ...]) -> Iterator[Unmet]:

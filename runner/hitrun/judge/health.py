@@ -1,10 +1,11 @@
-"""From health readings and what a spec expects of them, to a verdict."""
+"""From health readings and what a spec expects of them, to findings."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from hitrun.judge.verdict import Verdict
+from hitrun.judge.findings import Findings
+from hitrun.kinds import Kind
 from hitrun.model.results import Unmet
 from hitrun.platforms.health import Address, Examined, Health, LostCards
 from hitrun.platforms.inventory import Device, Inventory
@@ -33,11 +34,11 @@ def _unmet(name: str, matcher: Matcher, health: Health, which: str, pci: str) ->
 
 
 def judge_health(
-    expected: Mapping[str, Matcher], seen: Inventory, devices: Sequence[tuple[int | str, Device]], verdict: Verdict
+    expected: Mapping[str, Matcher], seen: Inventory, devices: Sequence[tuple[int | str, Device]], found: Findings
 ) -> None:
     """`devices` are those to judge, each with its number in the run."""
     if not isinstance(seen, Examined):
-        verdict.error = _NOT_READ
+        found.error = _NOT_READ
         return
     unread: dict[tuple[str, str], list[str]] = {}
     faults: dict[str, list[str]] = {}
@@ -46,6 +47,9 @@ def judge_health(
         which = f"device {ordinal} at {device.pci}" if isinstance(ordinal, int) else f"device {ordinal}"
         if health.fault:
             faults.setdefault(health.fault, []).append(which)
+            found.about.append(device.pci)
+            if health.fault_kind is not Kind.OTHER:
+                found.error_kind = health.fault_kind
             continue
         lacking: dict[str, list[str]] = {}
         for name, matcher in expected.items():
@@ -56,23 +60,23 @@ def judge_health(
                     if each not in health.values:
                         lacking.setdefault(health.why_not(each), []).append(each)
             elif not holds:
-                verdict.unmet.append(_unmet(name, matcher, health, which, device.pci))
+                found.unmet.append(_unmet(name, matcher, health, which, device.pci))
         for why, names in lacking.items():
             unread.setdefault((", ".join(dict.fromkeys(names)), why), []).append(which)
-    verdict.error = joined([verdict.error, *(f"{', '.join(where)}: {fault}" for fault, where in faults.items())])
+    found.error = joined([found.error, *(f"{', '.join(where)}: {fault}" for fault, where in faults.items())])
     skips = (f"cannot read {names} of {', '.join(where)}: {why}" for (names, why), where in unread.items())
-    verdict.skip = joined([verdict.skip, *skips])
+    found.skip = joined([found.skip, *skips])
 
 
-def judge_lost(expected: Matcher | None, seen: Inventory, verdict: Verdict) -> None:
+def judge_lost(expected: Matcher | None, seen: Inventory, found: Findings) -> None:
     """With nothing expected, it only explains a wrong count of devices."""
     lost = seen.lost if isinstance(seen, Examined) and seen.lost else LostCards(fault=_NOT_READ)
     cards = [Unmet(f"card {pci}", "to be there", f"lost: {why}", pci) for pci, why in lost.reasons.items()]
     if not expected:
-        verdict.unmet += cards
+        found.unmet += cards
     elif lost.fault:
-        verdict.error = lost.fault
+        found.set_error(lost.fault, lost.fault_kind)
     elif lost.unread:
-        verdict.skip = joined([verdict.skip, f"cannot read lost_devices: {lost.unread}"])
+        found.skip = joined([found.skip, f"cannot read lost_devices: {lost.unread}"])
     elif not expected.holds(Observed(len(lost.reasons))):
-        verdict.unmet += [*cards, Unmet("lost_devices", expected.describe(), str(len(cards)))]
+        found.unmet += [*cards, Unmet("lost_devices", expected.describe(), str(len(cards)))]

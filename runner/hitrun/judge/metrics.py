@@ -5,33 +5,34 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from statistics import median
 
-from hitrun.judge.attempt import ProgramRun, Readings
-from hitrun.judge.verdict import Verdict
-from hitrun.model.results import WITHIN_OF, Metric, Unmet
+from hitrun.judge.findings import Findings
+from hitrun.judge.seen import Readings, Seen
+from hitrun.model.results import Metric, Unmet
 from hitrun.spec.models import MetricRule
 
 FEWEST_RUNS, MOST_RUNS = 5, 20  # For `within`.
 
 
-def judge_metric(name: str, rule: MetricRule, seen: ProgramRun, verdict: Verdict) -> None:
+def judge_metric(name: str, rule: MetricRule, seen: Seen, found: Findings) -> None:
     """It records the first value that is out of bounds, or else the last match."""
     what, readings = f"metric {name}", seen.readings[name]
     earlier = seen.earlier_values.get(name, ())
     if readings.unreadable is not None:
-        verdict.unmet.append(Unmet(what, "a number", repr(readings.unreadable)))
+        found.unmet.append(Unmet(what, "a number", repr(readings.unreadable)))
     elif readings.last is None:
-        verdict.unmet.append(Unmet(what, f"output to match /{rule.pattern}/", "no match"))
+        found.unmet.append(Unmet(what, f"output to match /{rule.pattern}/", "no match"))
     if readings.last is None:
         return
     broken = list(_broken_bounds(rule, readings, earlier))
-    verdict.unmet += (Unmet(what, bound, _with_unit(value, rule)) for bound, value in broken)
+    found.unmet += (Unmet(what, bound, _with_unit(value, rule)) for bound, value in broken)
     if broken:
-        verdict.metrics[name] = Metric(broken[0][1], rule.unit)
+        found.metrics[name] = Metric(broken[0][1], rule.unit)
     elif readings.unreadable is None:
-        verdict.metrics[name] = Metric(readings.last, rule.unit)
+        found.metrics[name] = Metric(readings.last, rule.unit)
     if rule.within is not None and len(earlier) < FEWEST_RUNS:
         needs = f"it needs {FEWEST_RUNS} earlier passes, and the history has {len(earlier)}"
-        verdict.warnings.append(f"{WITHIN_OF} {what} was not checked: {needs}")
+        found.warnings.append(f"`within` of {what} was not checked: {needs}")
+        found.within_unchecked = True
 
 
 def _with_unit(value: float, rule: MetricRule) -> str:

@@ -1,15 +1,15 @@
-"""The verdict on a program that ran as several ranks."""
+"""The findings on a program that ran as several ranks."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
 
-from hitrun.judge.attempt import ProgramRun, Rank
-from hitrun.judge.programs import judge_program
-from hitrun.judge.verdict import Verdict
+from hitrun.judge.findings import Findings
+from hitrun.judge.programs import judge_program, names_exit_code
+from hitrun.judge.seen import Rank, Seen
 from hitrun.plan.cases import Case
-from hitrun.spec.matchers import Matcher, Observed
+from hitrun.spec.matchers import Observed
 from hitrun.spec.models import Body
 from hitrun.words import describe_exit
 
@@ -17,22 +17,14 @@ from hitrun.words import describe_exit
 OTHER_MPI = "hitrun-launcher-of-another-mpi"
 _REFUSAL = re.compile(f"{OTHER_MPI}|unsupported PMI version")
 _ABORT = re.compile(r"MPI_ABORT was invoked on rank (\d+)|called MPI_Abort\(.*\) - process (\d+)")
-_CATCH2_ALL_SKIPPED = 4
 
 
 class StrandedRank(Rank, frozen=True):
     """Stopped by hitrun: it had MPI loaded, and went on long after another rank had left."""
 
 
-def _is_named(body: Body, code: int) -> bool:
-    wanted = body.expect.exit_code
-    return wanted is not None and Matcher("equals", code) in wanted.leaves() and bool(wanted.holds(Observed(code)))
-
-
 def _may_be_skip(body: Body, code: int) -> bool:
-    if _is_named(body, code):
-        return False
-    return code in body.skip_on.exit_code or (body.framework == "catch2" and code == _CATCH2_ALL_SKIPPED)
+    return code in body.skip_on.exit_code and not names_exit_code(body, code)
 
 
 def is_allowed(body: Body, code: int) -> bool:
@@ -81,32 +73,32 @@ def _describe(endings: dict[int, int]) -> str:
     return "; ".join(f"{_named(numbers)} ended with {describe_exit(code)}" for code, numbers in by_code.items())
 
 
-def judge_ranks(case: Case, seen: ProgramRun, verdict: Verdict) -> None:
+def judge_ranks(case: Case, seen: Seen, found: Findings) -> None:
     body, code = case.body, seen.returncode
-    judge_program(case, seen, verdict)
+    judge_program(case, seen, found)
     endings = _own_endings(seen.ranks)
     failed = {number: ending for number, ending in endings.items() if not is_allowed(body, ending)}
     unstarted = set(range(body.ranks or 0)) - {rank.number for rank in seen.ranks}
     if code != 0 and (_refuses_launcher(seen.stderr) or _refuses_launcher(seen.stdout)):
-        verdict.error = "the mpirun on PATH belongs to another MPI than the one that the program loads"
+        found.error = "the mpirun on PATH belongs to another MPI than the one that the program loads"
     elif seen.timed_out or code is None:
         late = set(range(body.ranks or 0)) - set(endings)
-        details = [verdict.failure, f"{_named(late)} had not ended" if late else "", _describe(endings)]
-        verdict.failure = "; ".join(filter(None, details))
+        details = [found.failure, f"{_named(late)} had not ended" if late else "", _describe(endings)]
+        found.failure = "; ".join(filter(None, details))
     elif failed:
-        verdict.failure = _describe(failed)
+        found.failure = _describe(failed)
     elif unstarted:
-        verdict.error = f"{_named(unstarted)} did not start: {_complaint(seen.stderr)}"
+        found.error = f"{_named(unstarted)} did not start: {_complaint(seen.stderr)}"
     elif cut_off := _cut_off(seen.ranks):
-        _judge_abort(body, code, cut_off, seen.stderr, verdict)
+        _judge_abort(body, code, cut_off, seen.stderr, found)
     elif stranded := [rank.number for rank in seen.ranks if isinstance(rank, StrandedRank)]:
         said = f"{_describe(endings)}; {_named(stranded)} did not end, and had to be stopped"
-        if verdict.skip:
-            verdict.warnings.append(said)
+        if found.skip:
+            found.warnings.append(said)
         else:
-            verdict.failure = said
+            found.failure = said
     elif code != 0 and not any(endings.values()):
-        verdict.failure = f"every rank ended with exit code 0, but the launcher with {describe_exit(code)}"
+        found.failure = f"every rank ended with exit code 0, but the launcher with {describe_exit(code)}"
 
 
 def _refuses_launcher(output: str) -> bool:
@@ -119,11 +111,11 @@ def _complaint(stderr: str) -> str:
     return " ".join(words)[:300] or "the launcher did not say why"
 
 
-def _judge_abort(body: Body, code: int, cut_off: list[int], stderr: str, verdict: Verdict) -> None:
+def _judge_abort(body: Body, code: int, cut_off: list[int], stderr: str, found: Findings) -> None:
     """MPI_Abort ends every rank with one code, which only a spec that names it accepts."""
-    if code > 0 and (_is_named(body, code) or code in body.skip_on.exit_code):
+    if code > 0 and (names_exit_code(body, code) or code in body.skip_on.exit_code):
         return
-    if found := _ABORT.search(stderr):
-        verdict.failure = f"rank {found[1] or found[2]} called MPI_Abort, and the job ended with {describe_exit(code)}"
+    if abort := _ABORT.search(stderr):
+        found.failure = f"rank {abort[1] or abort[2]} called MPI_Abort, and the job ended with {describe_exit(code)}"
     else:
-        verdict.failure = f"{_named(cut_off)} did not get to the end, and the job ended with {describe_exit(code)}"
+        found.failure = f"{_named(cut_off)} did not get to the end, and the job ended with {describe_exit(code)}"

@@ -7,6 +7,9 @@ from collections.abc import Generator, Iterable, Sequence
 
 from msgspec import Struct, structs
 
+from hitrun.judge.verdict import with_devices, with_evidence
+from hitrun.kinds import Kind
+from hitrun.model.attempt import Attempt
 from hitrun.model.results import CaseResult, problem
 from hitrun.plan.cases import Case
 from hitrun.platforms.inventory import Device
@@ -78,11 +81,12 @@ class Step(Struct, frozen=True):
     on_suspect: bool
 
 
-Steps = Generator[Step, CaseResult, bool]
+Trials = Sequence[tuple[str, Attempt]]  # Each with the id of its case.
+Steps = Generator[Step, Attempt, bool]
 
 
 def cross_check(suspects: Sequence[Case], witnesses: Sequence[Case]) -> Steps:
-    """Is sent the result of each step, and ends with whether the device is at fault.
+    """Is sent the attempt of each step, and ends with whether the device is at fault.
 
     `suspects` have failed on the device, and `witnesses` have passed. One of each must fail there and pass elsewhere.
     The witnesses come first, since on a healthy device they soon end the check.
@@ -101,13 +105,13 @@ def cross_check(suspects: Sequence[Case], witnesses: Sequence[Case]) -> Steps:
 def _follows(case: Case, places: str) -> Steps:
     """Whether it fails each time on the device, and passes each time elsewhere."""
     for place in places:
-        result = yield Step(case, place == "D")
-        if not (result.fails if place == "D" else result.status == "passed"):
+        attempt = yield Step(case, place == "D")
+        if not (attempt.fails if place == "D" else attempt.outcome == "passed"):
             return False
     return True
 
 
-def _first_to_pass_elsewhere(suspects: Sequence[Case]) -> Generator[Step, CaseResult, Case | None]:
+def _first_to_pass_elsewhere(suspects: Sequence[Case]) -> Generator[Step, Attempt, Case | None]:
     for suspect in suspects:
         if (yield from _follows(suspect, "e")):
             return suspect
@@ -118,11 +122,11 @@ def _times(count: int) -> str:
     return {1: "once", 2: "twice"}.get(count, f"{count} times")
 
 
-def _evidence(ordinal: int, trials: Sequence[CaseResult]) -> list[str]:
+def _evidence(ordinal: int, trials: Trials) -> list[str]:
     outcomes: dict[str, Counter[tuple[str, bool]]] = {}
-    for trial in trials:
-        outcome = "failed" if trial.fails else trial.status
-        outcomes.setdefault(trial.id, Counter())[outcome, ordinal in trial.held] += 1
+    for case_id, trial in trials:
+        outcome = "failed" if trial.fails else trial.outcome
+        outcomes.setdefault(case_id, Counter())[outcome, ordinal in trial.held] += 1
     lines = []
     for case_id, counts in outcomes.items():
         said = (f"{what} {_times(n)} {'on it' if here else 'elsewhere'}" for (what, here), n in counts.items())
@@ -131,28 +135,19 @@ def _evidence(ordinal: int, trials: Sequence[CaseResult]) -> list[str]:
 
 
 def of_device(
-    ordinal: int, device: Device, own: Tally, siblings: Sequence[Tally], trials: Sequence[CaseResult], failed: list[str]
+    ordinal: int, device: Device, own: Tally, siblings: Sequence[Tally], trials: Trials, failed: list[str]
 ) -> CaseResult:
     """The error for a device that is at fault. `failed` are the ids of the cases that had failed on it."""
     theirs = sum(each.failures for each in siblings), sum(each.failures + each.passes for each in siblings)
-    last = next(trial for trial in reversed(trials) if ordinal in trial.held)
+    last_id, last = next(trial for trial in reversed(trials) if ordinal in trial[1].held)
     lines = [
         f"device {ordinal} ({device.name}, {device.identity}) is at fault, and is retired",
         f"{own.failures} of {counted(own.failures + own.passes, 'run')} failed on it, "
         f"and {theirs[0]} of {theirs[1]} on the other devices of its model",
         f"failed on it: {', '.join(failed[:10])}{', ...' if failed[10:] else ''}",
         *_evidence(ordinal, trials),
-        f"the last failure on it, of {last.id}: {'; '.join(last.reasons)}",
+        f"the last failure on it, of {last_id}: {'; '.join(last.reasons)}",
     ]
     address = device.pci.lower()
-    named = problem(address, "\n".join(lines))
-    identity = {"id": f"device::{address}", "name": address, "spec": "device", "order": named.order}
-    unset = {"test": "", "base": "", "program": "", "location": "", "source": "", "tags": (), "shared": False}
-    return structs.replace(last, **identity, **unset, status="error", message=named.message, unmet=(), metrics={})
-
-
-def cleared(result: CaseResult) -> CaseResult:
-    """For a case that has failed only on retired devices. Its pass is no accident."""
-    if result.status != "flaky":
-        return result
-    return structs.replace(result, status="passed", message="it failed only on a device that is retired")
+    error = structs.replace(problem(address, "\n".join(lines), Kind.BAD_DEVICE), id=f"device::{address}", spec="device")
+    return with_devices(with_evidence(error, last), last)

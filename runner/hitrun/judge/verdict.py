@@ -1,30 +1,156 @@
-"""The findings of one try, and the status that they add up to."""
+"""A case's status, from all its attempts. `decide` is pure, and nothing else gives a case a status."""
 
 from __future__ import annotations
 
-from msgspec import Struct
+from collections.abc import Sequence
 
-from hitrun.model.results import Metric, Status, Unmet
+from msgspec import Struct, structs
 
-PASSED_UNDER_XFAIL = "it passed, but xfail expects it to fail"
-SKIP_AS_FAILURE = "skipped, under --fail-on-skip"
+from hitrun.kinds import Kind
+from hitrun.model.attempt import Attempt, FailedStep
+from hitrun.model.results import FAILING, CaseResult, Status, problem
+from hitrun.plan.cases import Case
+from hitrun.words import counted
+
+_COMES_AND_GOES = "it failed in a shared process, and passed in another run: the failure comes and goes"
 
 
-class Verdict(Struct):
-    """An error outweighs a failure, a failure a skip, and a skip a pass."""
+class Facts(Struct, frozen=True):
+    """What a status depends on, besides the case and its attempts."""
 
-    error: str = ""
-    failure: str = ""
-    unmet: list[Unmet] = []
-    skip: str = ""
-    warnings: list[str] = []
-    metrics: dict[str, Metric] = {}
+    fail_on_skip: bool = False
+    retired: frozenset[int] = frozenset()  # The devices that a cross-check has shown to be at fault.
 
-    def conclusion(self, xfail: str) -> tuple[Status, str]:
-        if self.error:
-            return "error", self.error
-        if self.failure or self.unmet:
-            return ("xfailed", f"expected to fail: {xfail}") if xfail else ("failed", self.failure)
-        if self.skip:
-            return "skipped", self.skip
-        return ("failed", f"{PASSED_UNDER_XFAIL}: {xfail}") if xfail else ("passed", "")
+
+class Try(Struct, frozen=True):
+    """A first run or a retry, once the attempts that examine it are weighed."""
+
+    attempt: Attempt  # The one that stands.
+    disturbances: tuple[Attempt, ...] = ()  # It passed alone, and had these failures behind other cases.
+
+
+def decide(case: Case, attempts: Sequence[Attempt], facts: Facts) -> CaseResult:
+    tries = tries_of(attempts)
+    result = of_tries([_of_try(case, each) for each in tries])
+    if len(tries) > 1 and result.status == "flaky" and len(own_tries(case, tries, facts)) == 1:
+        result.status, result.message = "passed", "it failed only on a device that is retired"
+    if result.status == "skipped" and facts.fail_on_skip:
+        result.status, result.kind = "failed", Kind.SKIP_AS_FAILURE
+        result.message = f"skipped, under --fail-on-skip: {result.message}"
+    return result
+
+
+def tries_of(attempts: Sequence[Attempt]) -> list[Try]:
+    """The last try, and those before it that failed. A pass that was followed by another try was taken back."""
+    groups: list[list[Attempt]] = []
+    for attempt in attempts:
+        if attempt.purpose == "try":
+            groups.append([])
+        groups[-1].append(attempt)
+    tries = [_weigh(*group) for group in groups]
+    return [each for each in tries[:-1] if each.attempt.fails] + tries[-1:]
+
+
+def _weigh(first: Attempt, *examinations: Attempt) -> Try:
+    if not examinations:
+        return Try(first)
+    alone = next((each for each in examinations if each.purpose == "alone"), None)
+    again = next((each for each in examinations if each.purpose == "replay" and each.fails), None)
+    if alone and (alone.fails or not first.fails):
+        return Try(alone)
+    if alone and alone.outcome == "skipped":  # A skip does not make up for a failure.
+        return Try(first)
+    if alone and again:
+        return Try(alone, (first, again))
+    failure = again or first
+    return Try(structs.replace(failure, warnings=(*failure.warnings, _COMES_AND_GOES)) if failure.fails else first)
+
+
+def may_run_elsewhere(case: Case) -> bool:
+    """Whether the case has a choice of devices, and no other case has gone on from its result."""
+    is_followed = case.links.is_fixture or case.links.has_followers or case.resources.pool_file
+    return has_choice_of_devices(case) and not is_followed
+
+
+def has_choice_of_devices(case: Case) -> bool:
+    return 0 < case.demand.count < len(case.demand.among) and not case.body.xfail
+
+
+def may_be_due_to_device(attempt: Attempt) -> bool:
+    """A sanitizer's findings are the code's, on any device."""
+    return attempt.fails and not attempt.cut_short and attempt.kind not in (Kind.SANITIZER, Kind.SURVIVOR)
+
+
+def own_tries(case: Case, tries: Sequence[Try], facts: Facts) -> list[Attempt]:
+    """Those that no retired device accounts for."""
+    attempts = [each.attempt for each in tries]
+    if not (facts.retired and may_run_elsewhere(case)):
+        return attempts
+    return [each for each in attempts if not (may_be_due_to_device(each) and facts.retired.intersection(each.held))]
+
+
+def _under_xfail(case: Case, attempt: Attempt) -> tuple[Status, str, Kind]:
+    xfail = case.body.xfail
+    if xfail and attempt.outcome == "failed" and attempt.kind is not Kind.SANITIZER:
+        return "xfailed", f"expected to fail: {xfail}", attempt.kind
+    if xfail and attempt.outcome == "passed":
+        return "failed", f"it passed, but xfail expects it to fail: {xfail}", Kind.PASSED_UNDER_XFAIL
+    return attempt.outcome, attempt.message, attempt.kind
+
+
+def is_red(case: Case, attempt: Attempt) -> bool:
+    """Whether the attempt would fail the case, if it were the only one."""
+    return _under_xfail(case, attempt)[0] in FAILING
+
+
+def _of_attempt(case: Case, attempt: Attempt) -> CaseResult:
+    status, message, kind = _under_xfail(case, attempt)
+    result = with_evidence(case.result(status, message), attempt)
+    result.kind = kind if result.fails else None
+    result.unmet, result.warnings, result.metrics = attempt.unmet, attempt.warnings, attempt.metrics
+    result.within_unchecked, result.has_findings = attempt.within_unchecked, kind is Kind.SANITIZER
+    result.batched, result.unfinished, result.survivors = attempt.batched, attempt.cut_short, attempt.survivors
+    return with_devices(result, attempt)
+
+
+def _of_try(case: Case, weighed: Try) -> CaseResult:
+    result = _of_attempt(case, weighed.attempt)
+    if weighed.disturbances:
+        names = weighed.disturbances[-1].behind
+        company = names[0] if len(names) == 1 else f"{counted(len(names), 'case')}, from {names[0]} to {names[-1]}"
+        result.status, result.disturbed = "flaky", True
+        result.message = f"earlier cases disturb it: it passes alone, and failed twice behind {company}"
+        result.tries = tuple(_of_attempt(case, each) for each in weighed.disturbances)
+    return result
+
+
+def of_tries(tries: Sequence[CaseResult]) -> CaseResult:
+    """All but the last have failed. A merge uses it too, for the tries that were runs of their own."""
+    *failed, last = tries
+    if not failed:
+        return last
+    if last.status == "skipped":
+        return of_tries(failed)  # A skip does not make up for a failure.
+    if last.status == "passed":
+        last = structs.replace(last, status="flaky", message=f"passed on try {len(tries)}")
+    return structs.replace(last, tries=tuple(failed))
+
+
+def with_evidence(result: CaseResult, attempt: Attempt) -> CaseResult:
+    result.command, result.stdout, result.stderr = attempt.command, attempt.stdout, attempt.stderr
+    result.log = attempt.log
+    return result
+
+
+def with_devices(result: CaseResult, attempt: Attempt) -> CaseResult:
+    """Where and when the attempt ran, and how it ended."""
+    result.started, result.duration, result.exit_code = attempt.started, attempt.duration, attempt.exit_code
+    result.held, result.devices, result.environment = attempt.held, attempt.devices, attempt.environment
+    return result
+
+
+def of_failed_teardown(step: FailedStep, used_by: str) -> CaseResult:
+    """An error of the run, since no case is left to report it."""
+    error = problem(f"fixture {step.id}", "; ".join(step.attempt.reasons), step.attempt.kind)
+    error.used_by = used_by
+    return with_evidence(error, step.attempt)

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from msgspec import Struct
 
 from hitrun.model.ids import CaseId
-from hitrun.model.results import CaseResult, Status
-from hitrun.spec.models import Body, Test
-
-if TYPE_CHECKING:
-    from hitrun.plan.imported import Imported
+from hitrun.model.results import BUILD_ORDER, CaseResult, Status
+from hitrun.plan.declared import Command, Criteria, Declared, Links, Resources
+from hitrun.spec.models import Body, Target, Test
 
 EVERYTHING = 1 << 30
 
@@ -32,7 +28,7 @@ class Address(Struct, frozen=True):
     pattern: str = ""  # The filter that takes it.
     place: int = 0  # In the order of declaration.
     line: int = 0
-    version: int = 0  # Catch2's.
+    version: int = 0  # Of the framework.
     has_twin: bool = False  # The filter cannot help taking another case too.
     bare: bool = False  # Its name must be the program's sole argument.
 
@@ -45,7 +41,7 @@ class InnerCase(Struct, frozen=True):
     tags: tuple[str, ...] = ()
     alone: bool = False  # It cannot be chosen together with others.
     address: Address = Address()
-    imported: Imported | None = None  # For a test of a CTest folder.
+    declared: Declared | None = None
 
 
 def id_of(test: Test, node: str = "") -> CaseId:
@@ -63,11 +59,19 @@ class Case(Struct, frozen=True, eq=False, gc=False):
     inner: InnerCase | None = None
     skip: str = ""
     error: str = ""
+    declared: Declared = Declared()
 
     @classmethod
     def for_test(cls, test: Test, node: str = "") -> Case:
         """It stands for a test that has not become cases yet."""
         return cls(id_of(test, node), test, test.body)
+
+    @classmethod
+    def for_target(cls, target: Target, place: int) -> Case:
+        """For a build that no test reports."""
+        test = Test(target.case_id, f"build:{target.name}", target.spec, f"{target.location}:1", Body())
+        test.order = BUILD_ORDER
+        return cls(CaseId(test.id), test, test.body, place)
 
     @property
     def runs(self) -> bool:
@@ -79,35 +83,41 @@ class Case(Struct, frozen=True, eq=False, gc=False):
         return self.inner is None and self.body.lists_cases
 
     @property
-    def imported(self) -> Imported | None:
-        return self.inner.imported if self.inner else None
+    def command(self) -> Command | None:
+        return self.declared.command
 
     @property
-    def is_hook(self) -> bool:
-        return bool(self.imported and self.imported.is_hook)
+    def criteria(self) -> Criteria:
+        return self.declared.criteria
+
+    @property
+    def links(self) -> Links:
+        return self.declared.links
+
+    @property
+    def resources(self) -> Resources:
+        return self.declared.resources
 
     @property
     def may_leave_processes(self) -> bool:
         """A set-up may start a server for the tests after it."""
-        return self.test.step == "setup" or bool(self.imported and self.imported.has_followers)
+        return self.test.step == "setup" or self.links.has_followers
 
     @property
     def is_clean_up(self) -> bool:
-        return self.test.step == "teardown" or bool(self.imported and self.imported.cleans_up_after)
+        return self.test.step == "teardown" or bool(self.links.cleans_up_after)
 
     def result(self, status: Status, message: str = "") -> CaseResult:
         test, suffix = self.test, self.id.suffix
-        order, imported = (test.order, self.index), self.imported
-        result = CaseResult(test.id + suffix, test.name + suffix, test.spec.name, status, 0.0, "", order, test.location)
+        name = test.name + suffix or "(the list of tests)"
+        result = CaseResult(test.id + suffix, name, test.spec.name, status, 0.0)
+        result.order, result.location = (test.order, self.index), test.location
         result.tags, result.message = self.body.tags, message
-        if self.body.ctest:
-            result.name = result.name or "(the list of tests)"
         # Every shard lists each program, and runs the set-up and clean-up tests that it needs.
-        result.shared = self.is_program or bool(imported and imported.is_fixture)
+        result.shared = self.is_program or self.links.is_fixture
         if suffix:
             lineage = self.id.lineage
-            result.test = test.id
-            result.source = imported.location if imported else ""
+            result.test, result.source = test.id, self.declared.location
             result.program = lineage[1] if len(lineage) == 3 else ""
             result.base = lineage[-1] if self.id.repeat or self.id.node else ""
         return result

@@ -20,14 +20,14 @@ class Listed(Struct, frozen=True):
     chosen: Sequence[Case]
 
     def _fixtures_of(self, cases: Iterable[Case]) -> set[str]:
-        """The names of CTest's set-up and clean-up tests that these need, and of those that they need in turn."""
+        """The names of the set-up and clean-up tests that these need, and of those that they need in turn."""
         by_name = {_name(case): case for case in self.every}
         names: set[str] = set()
         pending = list(cases)
         while pending:
             case = pending.pop()
-            if case.imported and not case.skip:
-                new = {*case.imported.setups, *case.imported.cleanups} - names
+            if not case.skip:
+                new = {*case.links.setups, *case.links.cleanups} - names
                 names |= new
                 pending += (by_name[name] for name in new)
         return names
@@ -37,16 +37,16 @@ class Listed(Struct, frozen=True):
         return [case for case in self.every if _name(case) in names]
 
     def units(self) -> dict[str, list[Case]]:
-        """What a shard takes whole, by the id of its first case: those that `DEPENDS` joins stay together."""
+        """What a shard takes whole, by the id of its first case: cases that depend on each other stay together."""
         brought = self._fixtures_of(self.chosen)
         # Fixture tests may bring only each other, and then no other test brings them.
         brought = self._fixtures_of(case for case in self.chosen if _name(case) not in brought)
         unit_of = {_name(case): [case] for case in self.chosen if _name(case) not in brought}
         for case in self.chosen:
-            if not case.imported or _name(case) not in unit_of:
+            if _name(case) not in unit_of:
                 continue
             # A clean-up that no test brings must still follow its set-up.
-            for other in (*case.imported.depends, *case.imported.cleans_up_after):
+            for other in (*case.links.depends, *case.links.cleans_up_after):
                 own, others = unit_of[_name(case)], unit_of.get(other)
                 if others and others is not own:
                     others += own

@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import filterfalse
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import structs
 
 from hitrun.errors import MachineError, SpecError, UsageError
 from hitrun.model.ids import CaseId
 from hitrun.model.options import CaseOptions
-from hitrun.plan import requirements, resources
+from hitrun.plan import masked, requirements, resources
 from hitrun.plan.cases import EVERYTHING, Case, Demand, InnerCase, id_of
-from hitrun.plan.inner import Rules
+from hitrun.plan.declared import Pool, Resources
+from hitrun.plan.listed import Listed
+from hitrun.plan.rules import Rules
 from hitrun.plan.selection import Selection, ids_under_each
 from hitrun.platforms.inventory import Inventory
 from hitrun.platforms.masks import DeviceSpace
@@ -22,10 +24,6 @@ from hitrun.platforms.variables import UnsafeMaskError
 from hitrun.spec.expressions import EACH_NAMES
 from hitrun.spec.matrix import MAX_CASES
 from hitrun.spec.models import ALL_GPUS, Body, Requires, Test, with_needs
-
-if TYPE_CHECKING:
-    from hitrun.plan.imported import Imported
-    from hitrun.plan.listed import Listed
 
 _NO_REQUIREMENTS = Requires()
 BURN_TAG = "burn"
@@ -89,42 +87,40 @@ class Planner:
 
     def listed(self, program: Case, inners: Sequence[InnerCase]) -> Listed:
         cases = [self._inner_case(program, inner, place) for place, inner in enumerate(inners)]
-        from hitrun.plan.listed import Listed
-
-        chosen = [case for case in cases if not case.is_hook and self._selection.takes_case(case)]
+        chosen = [case for case in cases if not case.links.is_hook and self._selection.takes_case(case)]
         return Listed(program, cases, chosen)
 
     def _inner_case(self, program: Case, inner: InnerCase, place: int) -> Case:
         test, body = program.test, self._overridden(self.rules.body_of(program.body, inner))
-        case = Case(
-            structs.replace(program.id, inner=inner.name), test, body, program.index * MAX_CASES + place, inner=inner
-        )
+        case_id, index = structs.replace(program.id, inner=inner.name), program.index * MAX_CASES + place
+        case = Case(case_id, test, body, index, inner=inner, declared=inner.declared or program.declared)
         quarantined = self._quarantine(test, case.id)
         if skip := inner.skip or quarantined or body.skip:
             return structs.replace(case, skip=skip)
-        if error := (inner.imported and inner.imported.fault) or _devices_fault(program, body):
+        if error := case.declared.error or _devices_fault(program, body):
             return structs.replace(case, error=error)
         return self.placed(case)
 
-    def placed(self, case: Case, pool: resources.Pool | None = None) -> Case:
-        """With what it holds. `pool` is the resource file that a test of its CTest folder has written."""
+    def placed(self, case: Case, pool: Pool | None = None) -> Case:
+        """With what it holds. `pool` is the resource file that another case of its source has written."""
+        asked = case.resources
         try:
-            if case.inner and case.imported and case.imported.groups:
-                imported = structs.replace(case.imported, other_ids=resources.other_ids(case.imported, pool))
-                case = structs.replace(case, inner=structs.replace(case.inner, imported=imported))
-            demand, mask = self._place(case.test, case.body, case.id.devices, case.imported, pool)
+            if asked.groups:
+                asked = structs.replace(asked, other_ids=resources.other_ids(asked, pool))
+                case = structs.replace(case, declared=structs.replace(case.declared, resources=asked))
+            demand, mask = self._place(case.test, case.body, case.id.devices, asked, pool)
         except (_CannotRunError, UnsafeMaskError) as reason:
             return structs.replace(case, skip=str(reason))
         except resources.InsufficientError as error:
             return structs.replace(case, error=str(error))
         if case.body.exclusive:
             demand = structs.replace(demand, slots=EVERYTHING)
-        if imported_test := case.imported:
-            demand = structs.replace(demand, jobs=EVERYTHING if imported_test.is_serial else imported_test.processors)
+        if asked.is_serial or asked.processors != 1:
+            demand = structs.replace(demand, jobs=EVERYTHING if asked.is_serial else asked.processors)
         return structs.replace(case, demand=self._demands.setdefault(demand, demand), mask=mask)
 
     def repeats(self, case: Case) -> list[Case]:
-        if self._repeat == 1 or not case.runs or (case.imported and case.imported.is_fixture):
+        if self._repeat == 1 or not case.runs or case.links.is_fixture:
             return [case]
         ids = (structs.replace(case.id, repeat=number) for number in range(1, self._repeat + 1))
         return [structs.replace(case, id=case_id) for case_id in ids]
@@ -191,24 +187,15 @@ class Planner:
         return unfit
 
     def _place(
-        self,
-        test: Test,
-        body: Body,
-        own_devices: tuple[int, ...],
-        imported: Imported | None,
-        pool: resources.Pool | None,
+        self, test: Test, body: Body, own_devices: tuple[int, ...], asked: Resources, pool: Pool | None
     ) -> tuple[Demand, dict[str, str] | None]:
         """What the case holds, and the variables for its `mask`."""
         unfit, count = self._unfit_devices(test, body), len(self._inventory.devices)
-        if (
-            imported
-            and body.mask is None
-            and any(resources.is_gpu(each.kind) for group in imported.groups for each in group)
-        ):
+        if body.mask is None and resources.wants_gpus(asked):
             usable = {n: self._inventory.devices[n] for n in own_devices or range(count) if n not in unfit}
             if unfit and not usable:
                 raise _CannotRunError(next(iter(unfit.values())))
-            return resources.demand(imported, usable, self._slots_per_gpu, pool), None
+            return resources.demand(asked, usable, self._slots_per_gpu, pool), None
         wanted = 1 if body.gpus is None else body.gpus
         if wanted > count and not own_devices:
             raise _CannotRunError(requirements.too_few(wanted, count))
@@ -221,11 +208,9 @@ class Planner:
         if body.mask is not None:
             mask = self._space.by_variable(body.mask)
             variables = self._space.for_environment(body.env).under(mask)
-            if imported:
+            if asked.groups:
                 reached = {ordinal: self._inventory.devices[ordinal] for ordinal in self._space.reach(mask)}
-                resources.demand(imported, reached, self._slots_per_gpu, pool)  # They must be enough for its groups.
-            from hitrun.plan import masked
-
+                resources.demand(asked, reached, self._slots_per_gpu, pool)  # They must be enough for its groups.
             if reason := masked.shortfall(body, self._space, mask):
                 raise _CannotRunError(reason)
             if own_devices or body.gpus not in (None, ALL_GPUS):

@@ -1,21 +1,17 @@
-"""CTest's resource groups as a demand for devices, and as the variables that tell a test what it got."""
+"""A case's resource groups as a demand for devices, and as ids of its other resources."""
 
 from __future__ import annotations
 
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
 
 from hitrun import platforms
 from hitrun.plan.cases import Demand
+from hitrun.plan.declared import Pool, Requirement, Resources
 from hitrun.platforms.inventory import Device
 
-if TYPE_CHECKING:
-    from hitrun.plan.imported import Imported, Requirement
-
-Pool = Mapping[str, Mapping[str, int]]  # A resource file: by kind and id, the slots.
 _GPU_WORDS = re.compile(r"gpu|^(cuda|hip|rocm|devices?|accelerators?)(_|$)")
 
 
@@ -27,8 +23,12 @@ def is_gpu(kind: str) -> bool:
     return bool(_GPU_WORDS.search(kind) or platforms.owner_of_arch(kind))
 
 
-def _requirements(test: Imported, *, of_gpus: bool) -> list[Requirement]:
-    return [each for group in test.groups for each in group if is_gpu(each.kind) == of_gpus]
+def _requirements(asked: Resources, *, of_gpus: bool) -> list[Requirement]:
+    return [each for group in asked.groups for each in group if is_gpu(each.kind) == of_gpus]
+
+
+def wants_gpus(asked: Resources) -> bool:
+    return bool(asked.groups and _requirements(asked, of_gpus=True))
 
 
 def _serves(wanted: Requirement, ordinal: int, device: Device, pool: Pool | None) -> bool:
@@ -37,16 +37,16 @@ def _serves(wanted: Requirement, ordinal: int, device: Device, pool: Pool | None
     return not platforms.owner_of_arch(wanted.kind) or device.processor == platforms.processor(wanted.kind)
 
 
-def demand(test: Imported, devices: Mapping[int, Device], slots_per_gpu: int, pool: Pool | None) -> Demand:
+def demand(asked: Resources, devices: Mapping[int, Device], slots_per_gpu: int, pool: Pool | None) -> Demand:
     """Each requirement gets a device of its own. Only where there are too few do they share, as slots allow."""
-    wanted = _requirements(test, of_gpus=True)
+    wanted = _requirements(asked, of_gpus=True)
     if not wanted:
         return Demand()
     among = tuple(n for n, device in devices.items() if all(_serves(each, n, device, pool) for each in wanted))
     count = min(len(wanted), len(among))
     load = max((sum(each.slots for each in wanted[first::count]) for first in range(count)), default=0)
     # It is placed again once the resource file has been written, which may show that its groups fit on fewer devices.
-    capacity = max(load, slots_per_gpu) if test.awaits_pool else slots_per_gpu
+    capacity = max(load, slots_per_gpu) if asked.awaits_pool else slots_per_gpu
     if pool is not None and among:
         capacity = min(pool[each.kind][str(ordinal)] for each in wanted for ordinal in among)
     if not count or (count < len(wanted) and load > capacity):
@@ -55,9 +55,9 @@ def demand(test: Imported, devices: Mapping[int, Device], slots_per_gpu: int, po
     return Demand(count, among, math.ceil(load * slots_per_gpu / capacity))
 
 
-def other_ids(test: Imported, pool: Pool | None) -> dict[str, tuple[str, ...]]:
+def other_ids(asked: Resources, pool: Pool | None) -> dict[str, tuple[str, ...]]:
     """A kind that is no GPU is held whole, as a lock, so any of its ids will do."""
-    wanted, ids = _requirements(test, of_gpus=False), {}
+    wanted, ids = _requirements(asked, of_gpus=False), {}
     for kind, count in Counter(each.kind for each in wanted).items():
         if pool is None:
             ids[kind] = tuple(map(str, range(count)))
@@ -71,17 +71,3 @@ def other_ids(test: Imported, pool: Pool | None) -> dict[str, tuple[str, ...]]:
             chosen.append(roomiest)
         ids[kind] = tuple(chosen)
     return ids
-
-
-def variables(test: Imported, device_ids: Sequence[str]) -> dict[str, str]:
-    said = {"CTEST_RESOURCE_GROUP_COUNT": str(len(test.groups))}
-    given: Counter[str] = Counter()
-    for number, group in enumerate(test.groups):
-        by_kind: dict[str, list[str]] = {kind: [] for kind in sorted(each.kind for each in group)}
-        for each in group:
-            source, ids = ("", device_ids) if is_gpu(each.kind) else (each.kind, test.other_ids[each.kind])
-            by_kind[each.kind].append(f"id:{ids[given[source] % len(ids)]},slots:{each.slots}")
-            given[source] += 1
-        said[f"CTEST_RESOURCE_GROUP_{number}"] = ",".join(by_kind)
-        said |= {f"CTEST_RESOURCE_GROUP_{number}_{kind.upper()}": ";".join(ids) for kind, ids in by_kind.items()}
-    return said

@@ -45,7 +45,8 @@ def openings(test: Test) -> tuple[str, ...]:
 
 
 def _may_tag_cases(body: Body) -> bool:
-    return bool(body.ctest) or body.framework == "catch2" or any("tags" in rule.settings for rule in body.cases)
+    has_own_tags = body.lists_cases and body.framework != "gtest"  # GoogleTest has no tags.
+    return has_own_tags or any("tags" in rule.settings for rule in body.cases)
 
 
 def _only_reads(body: Body) -> bool:

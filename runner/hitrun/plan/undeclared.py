@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 
 from hitrun.files import paths_in
 from hitrun.plan.cases import Case
-from hitrun.plan.inner import with_settings
+from hitrun.plan.rules import with_settings
 from hitrun.spec import shell
 from hitrun.spec.models import Body, Recipe, Target, Test, with_needs, writers
 

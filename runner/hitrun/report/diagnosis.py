@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
-from hitrun.judge.verdict import SKIP_AS_FAILURE
+PASSED_UNDER_XFAIL, SKIP_AS_FAILURE = "it passed, but xfail", "skipped, under --fail-on-skip"
 from hitrun.model.results import CaseResult, Report
 from hitrun.report import text
 from hitrun.report.hostlists import hostlist

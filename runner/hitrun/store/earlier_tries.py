@@ -9,7 +9,7 @@ import msgspec
 from msgspec import structs
 
 from hitrun.files import STATE_DIR, read_state, write_atomically
-from hitrun.judge.cases import of_tries
+from hitrun.judge.verdict import of_tries
 from hitrun.model.results import CaseResult
 from hitrun.store.parts import Part, read_part
 from hitrun.store.results_file import is_of_device

@@ -1,1 +1,0 @@
-"""Finding the cases inside a program, choosing one, and reading what became of it."""

@@ -1,1 +1,0 @@
-"""One loop over a graph of builds, listings and attempts."""

@@ -1,0 +1,1 @@
+"""Sources of cases and test frameworks: listing cases, choosing some, and reading what became of them."""

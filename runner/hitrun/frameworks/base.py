@@ -1,0 +1,211 @@
+"""What hitrun asks of a source of cases and of a test framework, and the launch that they shape."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence, Set
+from typing import ClassVar, NamedTuple
+from xml.etree import ElementTree
+
+from msgspec import Struct, structs
+
+from hitrun.frameworks.following import Follower
+from hitrun.judge.seen import Seen, Summary
+from hitrun.kinds import Kind
+from hitrun.plan.cases import Address, Case, InnerCase
+from hitrun.spec.matchers import Matcher
+from hitrun.spec.models import Body
+
+NewFolder = Callable[[], str]  # Gives an empty folder, which lasts until the process has been judged.
+
+
+class LaunchError(Exception):
+    """The case cannot start."""
+
+
+class ListingError(Exception):
+    """A source did not give its cases."""
+
+    def __init__(self, message: str, kind: Kind = Kind.OTHER) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.output: str | None = None
+
+
+class NoCasesError(ListingError):
+    """It gave a list, and the list is empty."""
+
+    def __init__(self, *, filtered: bool) -> None:
+        super().__init__("it lists no case", Kind.NO_CASES)
+        self.filtered = filtered  # The test's own arguments or variables select among its cases.
+
+
+class Program(Struct, frozen=True):
+    """As its test would start it."""
+
+    path: str
+    arguments: Sequence[str]
+    environment: dict[str, str]
+    cwd: str
+
+
+class Choice(Struct, frozen=True):
+    """How to run some cases in one process. The arguments and the environment replace the program's own."""
+
+    arguments: list[str]
+    environment: dict[str, str]
+    order: list[InnerCase]
+    follower: Follower
+
+
+class Launch(Struct, frozen=True):
+    """A process to start, for one case or for several. Each layer makes a new one from the last."""
+
+    cases: Sequence[Case]
+    own_command: Sequence[str]  # As the test has it, before any layer.
+    command: Sequence[str]
+    shown: Sequence[str]  # The command as a user would type it, without hitrun's own go-betweens.
+    environment: dict[str, str]
+    own_variables: dict[str, str]  # The part of the environment that reports show.
+    cwd: str
+    device_ids: Sequence[str] = ()  # What the program calls the GPUs of its resource groups.
+    follower: Follower | None = None
+    marks: Sequence[Matcher] = ()  # What `readers` need found in the output.
+    readers: tuple[Callable[[Seen], Seen], ...] = ()  # Each adds what its layer saw, once the process has ended.
+    awaits_output: bool = False  # The case lasts for as long as any of its processes may print.
+
+    @property
+    def case(self) -> Case:
+        """The cases of one process differ only in which of the program's cases they are."""
+        return self.cases[0]
+
+    @property
+    def program(self) -> Program:
+        return Program(self.command[0], self.command[1:], self.environment, self.cwd)
+
+
+class Layer(ABC):
+    """Something between hitrun and a test's program, such as a wrapper or an MPI launcher."""
+
+    @abstractmethod
+    def around(self, launch: Launch, new_folder: NewFolder) -> Launch:
+        """Gives the launch unchanged if the layer does not apply. Raises LaunchError if the cases cannot start."""
+
+    def needs_own_process(self, case: Case) -> bool:
+        """True if what the layer sees is of the whole process, and could not be put down to one case of a batch."""
+        return False
+
+
+class Answer(NamedTuple):
+    code: int
+    stdout: bytes
+    stderr: str
+
+
+Ask = Callable[[list[str], dict[str, str]], Awaitable[Answer]]  # Runs the program with these arguments and variables.
+
+
+class Source(Layer):
+    """It lists the cases of a test. As a layer it prepares the launch of some of them."""
+
+    @abstractmethod
+    async def list_cases(self, program: Program, ask: Ask, folder: str) -> list[InnerCase]:
+        """`folder` is an empty one. Raises ListingError."""
+
+    def lister(self, body: Body) -> Sequence[str]:
+        """The command to ask for the cases, if that is not the test's own program. No wrapper applies to it."""
+        return ()
+
+    def listing_timeout(self, body: Body) -> float:
+        return max(body.timeout, 10.0)
+
+
+class Console(ABC):
+    """Reads a framework's words in a command that hitrun runs unchanged, and that may not use the framework."""
+
+    marks: Sequence[Matcher]  # What to search the output for.
+
+    def around(self, launch: Launch, new_folder: NewFolder) -> Launch:
+        return launch
+
+    @abstractmethod
+    def read(self, found: Set[Matcher], stdout: str) -> Summary: ...
+
+
+class Named(Struct, frozen=True):
+    """The one case that a command chooses."""
+
+    program: tuple[str, ...]  # The command without the word that chooses the case.
+    name: str
+
+
+class Framework(Source):
+    """Its programs list their own cases, and run those that hitrun chooses."""
+
+    name: ClassVar[str]
+    skip_code: ClassVar[int | None] = None  # What a process exits with if every case skips.
+    failure_codes: ClassVar[tuple[int, ...]] = (1,)  # Likewise, if it stops at its first failure.
+    totals: ClassVar[re.Pattern[str]]  # It is found in a user's pattern that may be about a process's totals.
+    loses_output_in_crash: ClassVar[bool] = False  # In a process of several cases.
+    has_exact_names: ClassVar[bool] = True  # If not, only a listing tells which cases a name takes.
+
+    @abstractmethod
+    def choose(
+        self, program: Program, cases: Sequence[InnerCase], folder: str, *, stop_at_failure: bool = False
+    ) -> Choice:
+        """`folder` is an empty one, which must last until the follower has finished."""
+
+    @abstractmethod
+    def console(self, command: Sequence[str]) -> Console: ...
+
+    @abstractmethod
+    def named_by(self, command: Sequence[str], variables: Set[str]) -> Named | None:
+        """The case, if the command is one that this framework's CMake module writes, and a batch could do the same."""
+
+    def most_at_once(self, cases: Sequence[Address]) -> int:
+        """How many of the first of these cases one process can be asked for."""
+        return len(cases)
+
+    def own_seconds(self, stdout: str) -> float | None:
+        """How long a case that passed took by the framework's clock, which leaves out the program's start."""
+        return None
+
+    def around(self, launch: Launch, new_folder: NewFolder) -> Launch:
+        cases = [case.inner for case in launch.cases if case.inner]
+        choice = self.choose(launch.program, cases, new_folder(), stop_at_failure=len(cases) > 1)
+        command = [launch.command[0], *choice.arguments]
+        return structs.replace(
+            launch, command=command, shown=command, environment=choice.environment, follower=choice.follower
+        )
+
+
+def without(environment: dict[str, str], names: Sequence[str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if name not in names}
+
+
+def mark(pattern: str) -> Matcher:
+    """Colour may stand wherever the pattern has `~`. One that starts with plain text is many times quicker."""
+    return Matcher("mark", pattern.replace("~", r"(?:\x1b\[[\d;]*m)*"))
+
+
+def line_mark(start: str, rest: str = "") -> Matcher:
+    """`start` is plain text, which begins a line or follows a colour."""
+    text = re.escape(start)
+    return mark(rf"{text}(?:(?<![^\n]{text})|(?<=[\d\[]m{text})){rest}")
+
+
+def read_xml(path: str) -> ElementTree.Element | None:
+    """None unless it was written to its end."""
+    try:
+        with open(path, encoding="utf-8", errors="replace") as file:
+            return ElementTree.fromstring(file.read())
+    except (OSError, ElementTree.ParseError):
+        return None
+
+
+def read_listing(path: str, exit_code: int) -> ElementTree.Element:
+    listing = read_xml(path)
+    if listing is None:
+        raise ListingError(f"asked for its cases, it gave no list (exit code {exit_code})")
+    return listing

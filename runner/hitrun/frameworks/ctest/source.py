@@ -1,0 +1,133 @@
+"""CTest as a source: listing a folder's tests, and starting each in the surroundings that CTest would give it."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache, partial
+from typing import Any
+
+import msgspec
+from msgspec import Struct, structs
+
+from hitrun.files import read_text, shown
+from hitrun.frameworks.base import Ask, Launch, LaunchError, ListingError, NewFolder, Program, Source
+from hitrun.frameworks.ctest import listing
+from hitrun.judge.seen import Seen
+from hitrun.plan.cases import InnerCase
+from hitrun.plan.declared import Command, Pool, Resources
+from hitrun.plan.resources import is_gpu
+from hitrun.spec.models import Body
+
+
+class CTest(Source):
+    def __init__(self, config: str) -> None:
+        self._config = config
+
+    def lister(self, body: Body) -> Sequence[str]:
+        assert body.ctest
+        return listing.lister(body.ctest.path)
+
+    def listing_timeout(self, body: Body) -> float:
+        return listing.LISTING_TIMEOUT
+
+    async def list_cases(self, program: Program, ask: Ask, folder: str) -> list[InnerCase]:
+        query = listing.Query(program.arguments[-1], self._config, f"{folder}/log")
+        answer = await ask([*program.arguments, *query.arguments], program.environment)
+        try:
+            return query.cases(answer)
+        except ListingError as error:
+            error.output = answer.stderr  # Its stdout is the list.
+            raise
+
+    def around(self, launch: Launch, new_folder: NewFolder) -> Launch:
+        case, command, readers = launch.case, launch.command, launch.readers
+        assert case.command
+        _refuse_missing_files(case.command)
+        if _is_bare_script(command[0]):
+            command = ["/bin/sh", *command]
+        if case.resources.pool_file:
+            readers += (partial(_with_pool, case.resources.pool_file),)
+        usual = {"CTEST_INTERACTIVE_DEBUG_MODE": "1", "CMAKE_CONFIG_TYPE": self._config}
+        usual = {name: value for name, value in usual.items() if value and name not in case.body.env}
+        granted = _resource_variables(case.resources, launch.device_ids) if case.resources.groups else {}
+        return structs.replace(
+            launch,
+            command=command,
+            shown=command,
+            environment=launch.environment | usual | granted,
+            own_variables=launch.own_variables | granted,
+            readers=readers,
+            awaits_output=True,
+        )
+
+
+def _refuse_missing_files(command: Command) -> None:
+    if not os.path.isdir(command.folder):
+        raise LaunchError(f"its working folder does not exist: {shown(command.folder)}")
+    for path in command.required_files:
+        if not os.path.exists(os.path.join(command.folder, path)):
+            raise LaunchError(f"its required file does not exist: {path}")
+
+
+@cache
+def _is_bare_script(path: str) -> bool:
+    """Text with no `#!` line, which CTest gives to the shell."""
+    try:
+        with open(path, "rb") as file:
+            start = file.read(128)
+    except OSError:
+        return False
+    return not start.startswith(b"#!") and b"\0" not in start
+
+
+def _resource_variables(asked: Resources, device_ids: Sequence[str]) -> dict[str, str]:
+    said = {"CTEST_RESOURCE_GROUP_COUNT": str(len(asked.groups))}
+    given: Counter[str] = Counter()
+    for number, group in enumerate(asked.groups):
+        by_kind: dict[str, list[str]] = {kind: [] for kind in sorted(each.kind for each in group)}
+        for each in group:
+            source, ids = ("", device_ids) if is_gpu(each.kind) else (each.kind, asked.other_ids[each.kind])
+            by_kind[each.kind].append(f"id:{ids[given[source] % len(ids)]},slots:{each.slots}")
+            given[source] += 1
+        said[f"CTEST_RESOURCE_GROUP_{number}"] = ",".join(by_kind)
+        said |= {f"CTEST_RESOURCE_GROUP_{number}_{kind.upper()}": ";".join(ids) for kind, ids in by_kind.items()}
+    return said
+
+
+class _Resource(Struct):
+    id: str
+    slots: int = 1
+
+
+class _Version(Struct):
+    major: int
+    minor: int
+
+
+class _ResourceFile(Struct):
+    version: _Version
+    local: list[dict[str, Any]]
+
+
+def read_resource_file(path: str) -> Pool:
+    """Raises ValueError for one that CTest would refuse."""
+    try:
+        file = msgspec.json.decode(read_text(path), type=_ResourceFile)
+        if file.version != _Version(1, 0) or len(file.local) > 1:
+            raise ValueError("it is not version 1.0 with one entry in `local`")
+        kinds = {kind: entries for socket in file.local for kind, entries in socket.items() if kind.isidentifier()}
+        pool = msgspec.convert(kinds, dict[str, list[_Resource]])
+    except OSError as error:
+        raise ValueError(error.strerror) from None
+    except msgspec.MsgspecError as error:
+        raise ValueError(str(error)) from None
+    return {kind: {each.id: each.slots for each in entries} for kind, entries in pool.items()}
+
+
+def _with_pool(path: str, seen: Seen) -> Seen:
+    try:
+        return structs.replace(seen, pool=read_resource_file(path))
+    except ValueError as error:
+        return structs.replace(seen, doubt=seen.doubt or f"it wrote no valid resource file {shown(path)}: {error}")

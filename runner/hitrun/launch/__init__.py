@@ -1,0 +1,1 @@
+"""Starting the process of one case or of several, through the same layers, and observing it."""

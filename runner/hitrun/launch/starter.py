@@ -1,0 +1,138 @@
+"""Starting a process for a case: in its environment, in its folder, and with its lease."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from hitrun import platforms
+from hitrun.files import shown, slug
+from hitrun.frameworks.base import LaunchError
+from hitrun.launch.commands import Commands
+from hitrun.launch.probes import Probes
+from hitrun.launch.scratch import Scratch
+from hitrun.machine.leases import FOLDER_VARIABLE, Lease
+from hitrun.machine.machine import Devices, Machine
+from hitrun.model.attempt import Attempt
+from hitrun.model.events import CommandStarted, Emit
+from hitrun.model.ids import CaseId
+from hitrun.model.options import ExecutionOptions
+from hitrun.model.results import UsedDevice, used_devices
+from hitrun.plan.cases import Case
+from hitrun.process.supervisor import Process, Sink, Streams
+
+
+class Surroundings(Struct, frozen=True):
+    """What a case finds when it starts with a lease."""
+
+    environment: dict[str, str]
+    own_variables: dict[str, str]  # The part that hitrun and the spec set.
+    device_ids: Sequence[str] = ()  # For its resource groups.
+
+
+def printable(command: Sequence[str]) -> tuple[str, ...]:
+    return tuple([word if word.isascii() else os.fsencode(word).decode(errors="replace") for word in command])
+
+
+class Starter:
+    def __init__(
+        self, machine: Machine, devices: Devices, options: ExecutionOptions, scratch: Scratch, logs: str, emit: Emit
+    ) -> None:
+        self.supervisor = machine.supervisor
+        self.inventory = devices.inventory
+        self.commands = Commands(machine.build_dir, options.wrap)
+        self.probes = Probes(machine, devices, self.announce)
+        self.scratch = scratch
+        self._environments = machine.environments
+        self._space = devices.space
+        self._verbose = options.verbose
+        self._logs = logs
+        self._emit = emit
+
+    def log_path(self, case_id: CaseId, earlier_tries: int) -> str:
+        number = f".try{earlier_tries + 1}" if earlier_tries else ""
+        return f"{self._logs}/{slug(str(case_id))}{number}.log"
+
+    def mask_for_all(self) -> dict[str, str]:
+        return self._space.showing()
+
+    def devices_behind(self, case: Case, failure: Attempt) -> tuple[UsedDevice, ...]:
+        """For a call or a device check, which holds none: those that it is about, or else those that a call sees."""
+        everything = range(len(self.inventory.devices))
+        named = {*failure.about, *(pci for unmet in failure.unmet for pci in unmet.pci.split())}
+        ordinals = case.id.devices or [each for each in everything if self.inventory.devices[each].pci in named]
+        if case.body.call and not ordinals:
+            mask = case.body.mask
+            ordinals = list(everything) if mask is None else sorted(self._space.reach(self._space.by_variable(mask)))
+        return used_devices(self.inventory, ordinals)
+
+    def surroundings(self, case: Case, lease: Lease) -> Surroundings:
+        body, command, visibility = case.body, case.command, case.mask
+        if visibility is None:
+            held = (case.id.devices or lease.devices) if body.holds_devices else None
+            visibility = self._space.for_environment(body.env).showing(held)
+        if not command:
+            return Surroundings(*self._environments.make(body, case.test.needs, visibility))
+        device_ids: Sequence[str] = ()
+        if case.resources.groups:
+            device_ids, visibility = self._for_resource_groups(case, lease, visibility)
+        from_rules = {name for name, value in body.env.items() if (name, value) not in command.variables.items()}
+        from_spec = from_rules.union(case.test.body.env)
+        changes = [change for change in command.changes if change[0] not in from_spec]
+        whole, own = self._environments.make(body, case.test.needs, visibility, changes)
+        # The command may be another hitrun, which must not wait for the devices that this one holds for it.
+        whole[FOLDER_VARIABLE] = self.scratch.lease_folder
+        return Surroundings(whole, own, device_ids)
+
+    def _for_resource_groups(
+        self, case: Case, lease: Lease, visibility: dict[str, str]
+    ) -> tuple[Sequence[str], dict[str, str]]:
+        """The ids of its GPUs, and its masks. Some tests give an id to `hipSetDevice`, and others mask by it."""
+        space, platform = self._space, platforms.BY_NAME[self._space.platform]
+        if not lease.devices or case.mask is not None or platform.own_mask != platform.outermost_mask:
+            return [str(place) for place in range(max(1, len(lease.devices)))], visibility
+        # Its own mask would replace ours, so the ids must be the machine's. Only where those are also the
+        # run's ordinals can it be shown all the devices, and choose by ordinal too.
+        are_ordinals = all(name == str(ordinal) for ordinal, name in enumerate(space.names))
+        return [space.names[ordinal] for ordinal in lease.devices], space.showing() if are_ordinals else visibility
+
+    def announce(self, case: Case, command: Sequence[str], environment: dict[str, str], folder: str = "") -> None:
+        if self._verbose:
+            variables = self._environments.shown(environment, case.body)
+            words = ["env", "-i", *(f"{name}={value}" for name, value in variables.items()), *command]
+            moving = f"cd {shlex.quote(folder)} && " if folder else ""
+            self._emit(CommandStarted(str(case.id), moving + shlex.join(words)))
+
+    def start(
+        self,
+        case: Case,
+        lease: Lease,
+        command: Sequence[str],
+        environment: dict[str, str],
+        sink: Sink,
+        cwd: str,
+        timeout: float | None,
+        shown_command: Sequence[str] = (),
+        streams: Streams = Streams.APART,
+    ) -> Process:
+        body = case.body
+        stdin = body.stdin.path if body.stdin else os.devnull
+        if body.stdin and not (os.path.isfile(stdin) or stdin.startswith("/dev/")):
+            raise LaunchError(f"{body.stdin.place}: no such file for stdin: {shown(stdin)}")
+        self.announce(case, shown_command or command, environment, cwd)
+        try:
+            return self.supervisor.start(
+                command,
+                environment,
+                sink,
+                cwd=cwd,
+                stdin=stdin,
+                timeout=timeout,
+                keep_open=lease.descriptors,
+                streams=streams,
+            )
+        except OSError as error:
+            raise LaunchError(f"it could not start: {error.strerror}: {shown(error.filename or command[0])}") from None

@@ -1,0 +1,1 @@
+"""Scheduling a run's jobs, and keeping each case's attempts until it has its result."""

@@ -1,0 +1,130 @@
+"""Putting the launcher, the queue, the scheduler and the policies together for one run."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections import ChainMap
+from collections.abc import Callable, Sequence
+
+from hitrun.build.toolchain import ToolNames
+from hitrun.files import STATE_DIR
+from hitrun.launch.fixture_steps import LocalFixture
+from hitrun.launch.launcher import Launcher
+from hitrun.launch.scratch import Scratch
+from hitrun.launch.starter import Starter
+from hitrun.machine.leases import Leases
+from hitrun.machine.machine import Devices, Machine
+from hitrun.model.events import Emit, Notice
+from hitrun.model.options import ExecutionOptions, cpu_count
+from hitrun.model.remembered import Remembered
+from hitrun.plan.cases import Case
+from hitrun.plan.plan import Plan
+from hitrun.platforms.inventory import Device
+from hitrun.process.tasks import Tasks
+from hitrun.run.discovery import Discovery
+from hitrun.run.fixtures import Provider
+from hitrun.run.holding import HeldFixture
+from hitrun.run.jobs import Policy
+from hitrun.run.loop import Loop
+from hitrun.run.policies.batches import BatchAdvice, Batches
+from hitrun.run.policies.placement import Pins, ResourceFiles
+from hitrun.run.policies.retries import Retries
+from hitrun.run.policies.sick_devices import SickDevices
+from hitrun.run.queue import Order, Queue
+from hitrun.run.scheduler import Scheduler
+from hitrun.spec.models import Fixture
+
+
+def device_policies(
+    scheduler: Scheduler, plan: Plan, devices: Sequence[Device], options: ExecutionOptions
+) -> list[Policy]:
+    """Those that decide whether and where a case runs again. They start no process themselves."""
+    pins = Pins(scheduler, options.pin_devices, devices)
+    policies = [ResourceFiles(plan.planner), pins, Retries(scheduler, devices)]
+    if options.cross_check and len(devices) > 1 and not pins.pinned:
+        policies.append(SickDevices(scheduler, devices, fail_fast=options.fail_fast))
+    return policies
+
+
+def _room(plan: Plan, machine: Machine, device_count: int, card_count: int, slots: int) -> int:
+    """How many cases the limit on open files has room for. Each holds its locks, and all share the devices' files."""
+    most_locks = max((len(case.body.lock) for case in plan.cases), default=0)
+    if slots == 1:
+        return machine.supervisor.room(most_locks, besides=2 * (device_count + card_count) + most_locks)
+    widest = max((case.demand.count for case in plan.cases), default=0)
+    return machine.supervisor.room(most_locks + 2 * widest, besides=device_count + 2 * card_count + most_locks)
+
+
+class Engine:
+    """Logs and the cases' own folders go below `out`. Close it, so that no fixture stays up after an error."""
+
+    def __init__(
+        self,
+        machine: Machine,
+        devices: Devices,
+        options: ExecutionOptions,
+        remembered: Remembered,
+        out: str,
+        emit: Emit,
+    ) -> None:
+        self._machine, self._devices, self._options, self._emit = machine, devices, options, emit
+        self._remembered = remembered
+        scratch = Scratch(os.path.join(out, STATE_DIR, "scratch"))
+        starter = Starter(machine, devices, options, scratch, os.path.join(out, "logs"), emit)
+        self._launcher = Launcher(starter, machine, options, remembered.values)
+        self._late_names = ChainMap({"device_count": len(devices.inventory.devices)}, ToolNames(machine.tools))  # type: ignore[arg-type]
+        self._fixtures: list[LocalFixture] = []
+
+    def run(self, plan: Plan, on_case: Callable[[Case], None] | None = None) -> None:
+        """With `on_case` the cases are only found, and given to it."""
+        machine, devices, options, emit = self._machine, self._devices, self._options, self._emit
+        identities, timings = devices.inventory.distinct_identities(), self._remembered.timings
+        if devices.simulated:
+            identities = [f"simulated {identity}" for identity in identities]
+        if options.verbose and (names := machine.environments.held_back()):
+            emit(Notice(f"held back from tests, unless `inherit_env` or --inherit-env names them: {' '.join(names)}"))
+        count, slots, cards = len(identities), options.slots_per_gpu, devices.cards
+        room = _room(plan, machine, count, len(set(cards.values())), slots)
+        jobs = min(options.jobs or max(cpu_count(), count * slots), room)
+        with contextlib.closing(Leases(identities, slots, cards)) as leases, contextlib.closing(self):
+            queue = Queue(Order(plan.cases, timings, count).rank, count, slots, jobs, leases, emit)
+            scheduler = Scheduler(Loop(machine.supervisor, queue), self._launcher, self._provide, options, emit)
+            if not on_case:
+                scheduler.policies = self._policies(scheduler, plan)
+                self._launcher.starter.probes.read_health_first(plan.cases)
+            discovery = Discovery(plan, machine, self._launcher.lister.list_cases, scheduler, list(timings), on_case)
+            scheduler.loop.tasks.start(discovery.build())
+            scheduler.run()
+            machine.supervisor.end_all()  # What set-up tests left running.
+
+    def _policies(self, scheduler: Scheduler, plan: Plan) -> list[Policy]:
+        devices, options = self._devices.inventory.devices, self._options
+        policies = device_policies(scheduler, plan, devices, options)
+        policies.append(Batches(scheduler, self._launcher, self._remembered, by_default=options.batch))
+        if not options.batch:
+            on_hardware = bool(devices) and not self._devices.simulated
+            policies.append(BatchAdvice(self._launcher, self._emit, on_hardware=on_hardware))
+        return policies
+
+    def local_fixture(self, fixture: Fixture) -> LocalFixture:
+        self._fixtures.append(LocalFixture(fixture, self._launcher, self._late_names))
+        return self._fixtures[-1]
+
+    def _provide(self, fixture: Fixture, user: Case) -> Provider:
+        if not self._options.holder:
+            return self.local_fixture(fixture)
+        return HeldFixture(fixture, user.unfinished().base_id, self._options.holder, self._machine.supervisor)
+
+    def close(self) -> None:
+        async def take_down() -> None:
+            for fixture in reversed(self._fixtures):
+                for step in await fixture.take_down():
+                    self._emit(Notice(f"fixture {step.id}: {'; '.join(step.attempt.reasons)}", lasting=True))
+
+        supervisor = self._machine.supervisor
+        supervisor.end_all_but_spared()
+        tasks = Tasks(supervisor.poll)
+        tasks.start(take_down())
+        supervisor.finish(tasks)
+        self._launcher.starter.scratch.close()

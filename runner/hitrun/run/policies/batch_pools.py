@@ -1,0 +1,196 @@
+"""Which cases may share a process, and how many of those that wait the next process takes."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence, Set
+
+from msgspec import Struct, structs
+
+from hitrun.frameworks.base import Framework
+from hitrun.frameworks.registry import FRAMEWORKS, named_by
+from hitrun.judge.programs import output_matchers, required_texts
+from hitrun.plan.cases import Address, Case, InnerCase
+from hitrun.run.ledger import Entry
+
+_GUESS = 0.1  # Seconds, for a case or a start of which nothing is known.
+# A process takes this much of the time until all lanes should end, which leaves room to even out.
+_SHARE_IF_TIMED, _SHARE_IF_GUESSED = 0.9, 0.7
+# Each failure gives back the cases behind it. Once a pool's cases have come back this often, its batches get short.
+_RETURNS_ALLOWED = 4
+
+
+def _is_judged_by_itself(case: Case, framework: Framework) -> bool:
+    """Text that must be there may be the program's first or last words, which only one case of a batch has."""
+    body, expect, criteria = case.body, case.body.expect, case.criteria
+    if expect.metrics or expect.exit_code or expect.signal or body.xfail or body.probes or criteria.must_fail:
+        return False
+    whole = [pattern.text for pattern in criteria.patterns]
+    if required_texts(case) or any(text.startswith("^") or text.endswith("$") for text in whole):
+        return False
+    texts = [*whole, *(leaf.operand for matcher in output_matchers(body) for leaf in matcher.leaves())]
+    return not any(framework.totals.search(text) for text in texts)
+
+
+def _has_duties(case: Case) -> bool:
+    has_files = case.resources.pool_file or (case.command and case.command.required_files)
+    return bool(case.links.is_fixture or case.links.has_followers or has_files)
+
+
+def as_member(case: Case) -> Case | None:
+    """The case as its framework would run it among others. None if it cannot share a process."""
+    if not case.inner or case.inner.alone or case.body.stdin or not case.body.run or _has_duties(case):
+        return None
+    if not case.body.framework:
+        if not (found := named_by(case)):
+            return None
+        framework, named = found
+        body = structs.replace(
+            case.body, framework=framework.name, run=structs.replace(case.body.run, words=named.program)
+        )
+        inner = InnerCase(named.name, address=Address(named.name, named.name, case.index))
+        case = structs.replace(case, body=body, inner=inner)
+    return case if _is_judged_by_itself(case, FRAMEWORKS[case.body.framework]) else None
+
+
+def needs_of(case: Case) -> Hashable:
+    """Equal for cases whose processes would start alike and be judged alike."""
+    body, command = case.body, case.command
+    wrap = (body.wrap.words, body.wrap.folder) if body.wrap else None
+    mask = None if case.mask is None else tuple(case.mask.items())
+    own = (body.run and body.run.words, command.folder, command.changes, command.skip_codes) if command else None
+    places = case.id.devices, case.demand, mask, body.lock, case.resources.groups
+    return case.test, case.id.repeat, places, tuple(body.env.items()), wrap, own, case.criteria
+
+
+class Member(Struct, eq=False):
+    entry: Entry
+    case: Case  # As `as_member` gives it.
+    seconds: float | None  # In an earlier run.
+
+    @property
+    def address(self) -> Address:
+        assert self.case.inner
+        return self.case.inner.address
+
+
+class Pool:
+    """The waiting cases of one program that have the same needs."""
+
+    def __init__(self, name: str, framework: Framework, *, is_listed: bool) -> None:
+        self.name = name
+        self.framework = framework
+        self.is_listed = is_listed  # If not, its cases are known only by the names in their commands.
+        self.listed: dict[str, InnerCase] | None = None  # By name, once the program has been asked.
+        self.is_queued = False
+        self.can_share = True
+        self.start_up = _GUESS
+        self.confirmed_skips: set[str] = set()  # The reasons for which a case has also skipped alone.
+        self._waiting: list[tuple[int, int, Member]] = []  # A heap, in the program's order.
+        self._arrivals = itertools.count()
+        self._timed_seconds, self._untimed = 0.0, 0  # Of those that wait.
+        self._ended, self._seconds = 0, 0.0
+        self._returns_left = 0
+        self._longest = 0  # The most cases for a batch, once no returns are left.
+
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    @property
+    def first(self) -> Member:
+        return self._waiting[0][-1]
+
+    def _count(self, member: Member, sign: int) -> None:
+        if member.seconds is None:
+            self._untimed += sign
+        else:
+            self._timed_seconds += sign * member.seconds
+
+    def _push(self, members: Iterable[Member]) -> None:
+        for member in members:
+            heapq.heappush(self._waiting, (member.address.place, next(self._arrivals), member))
+            self._count(member, 1)
+
+    def add(self, member: Member) -> None:
+        self._returns_left += _RETURNS_ALLOWED
+        self._push([member])
+
+    def give_back(self, members: Sequence[Member]) -> None:
+        self._returns_left -= len(members)
+        self._push(members)
+
+    def take(self, count: int) -> list[Member]:
+        members = [heapq.heappop(self._waiting)[-1] for _ in range(min(count, len(self)))]
+        for member in members:
+            self._count(member, -1)
+        return members
+
+    def note_time(self, seconds: float) -> None:
+        self._ended += 1
+        self._seconds += seconds
+
+    def note_process(self, passes: int) -> None:
+        """Where failures are common, a batch is a few times as long as the last row of passes."""
+        self._longest = max(4 * passes, self._longest * 3 // 4)
+
+    @property
+    def _usual(self) -> float:
+        return self._seconds / self._ended if self._ended else _GUESS
+
+    def _estimate(self, member: Member) -> float:
+        return self._usual if member.seconds is None else member.seconds
+
+    def total(self, members: Iterable[Member]) -> float:
+        return sum(map(self._estimate, members))
+
+    @property
+    def waiting_seconds(self) -> float:
+        return max(0.0, self._timed_seconds) + self._untimed * self._usual
+
+    def draw(self, lanes: int, horizon: float, firsts: Set[str]) -> list[Member]:
+        """In the order in which they will run. `horizon` is the time in which `lanes` processes could do all work."""
+        window = self.take(len(self) if self._returns_left > 0 else max(1, self._longest))
+        members = max(_cut_before(window, firsts), key=self.total)
+        if lanes > 1:
+            members = self._within(members, self._budget(members, horizon), lanes)
+        # Two tests may run the same case of a program, and a process runs it once.
+        members = list({member.case.inner: member for member in reversed(members)}.values())
+        members.sort(key=lambda member: member.address.place)
+        members = members[: self.framework.most_at_once([member.address for member in members])]
+        drawn = set(members)
+        self._push(member for member in window if member not in drawn)
+        return members
+
+    def _budget(self, members: Sequence[Member], horizon: float) -> float:
+        timed = self.total(member for member in members if member.seconds is not None)
+        share = _SHARE_IF_TIMED if timed >= _SHARE_IF_TIMED * self.total(members) else _SHARE_IF_GUESSED
+        is_rest_worth_a_start = (1 - share) * horizon > 2 * self.start_up
+        return share * horizon if is_rest_worth_a_start else horizon + self.start_up / 2
+
+    def _within(self, members: Sequence[Member], budget: float, lanes: int) -> list[Member]:
+        """The longest first. Of equal ones, some from all over the program, since slow cases stand together."""
+        taken: set[Member] = set()
+        for member in sorted(members, key=lambda each: (-self._estimate(each), each.address.place % (2 * lanes))):
+            if self._estimate(member) <= budget or not taken:
+                budget -= self._estimate(member)
+                taken.add(member)
+        return [member for member in members if member in taken]
+
+
+def _cut_before(members: Sequence[Member], firsts: Set[str]) -> list[list[Member]]:
+    """A framework keeps to its own order, so a case comes first only in a process without those before it."""
+    runs: list[list[Member]] = []
+    for member in members:
+        if not runs or (firsts and member.case.id.base in firsts):
+            runs.append([])
+        runs[-1].append(member)
+    return runs
+
+
+def by_sole_title(listed: Sequence[InnerCase]) -> dict[str, InnerCase]:
+    """The cases that their bare name would run, with no other beside them."""
+    counts = Counter(case.address.title.lower() for case in listed)
+    plain = (case for case in listed if not (case.alone or case.skip))
+    return {case.address.title: case for case in plain if counts[case.address.title.lower()] == 1}

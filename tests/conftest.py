@@ -1,8 +1,10 @@
+import os
 import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+import fork_server
 from harness import Project
 
 settings.register_profile(
@@ -11,6 +13,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 # A shell's background job ignores SIGINT, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Or each start of hitrun would compile all its modules again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+def pytest_sessionfinish():
+    fork_server.stop()
 
 
 @pytest.fixture(scope="session")

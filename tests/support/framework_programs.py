@@ -2,35 +2,35 @@
 
 import functools
 import os
-import subprocess
 from pathlib import Path
 
+from compiling import build_helper
 from harness import DATA, need
 
 GTESTS = ["gtest", "gtest-current"]
 CATCH2S = ["catch2-2", "catch2-3"]
 
 _PREFIX_VARIABLES = {"gtest-current": "GTEST_CURRENT_PREFIX", "catch2-3": "CATCH2_V3_PREFIX"}
-_GTEST = ("gtest/gtest.h", "gtest_cases.cpp", ["-lgtest", "-pthread"])
+_GTEST = ("gtest/gtest.h", "gtest_cases.cpp", [], ["-lgtest", "-pthread"])
 _RECIPES = {
     "gtest": _GTEST,
     "gtest-current": _GTEST,
-    "catch2-2": ("catch2/catch.hpp", "catch2_cases.cpp", ["-DVERSION=2"]),
-    "catch2-3": ("catch2/catch_test_macros.hpp", "catch2_cases.cpp", ["-DVERSION=3", "-lCatch2"]),
+    "catch2-2": ("catch2/catch.hpp", "catch2_cases.cpp", ["-DVERSION=2"], []),
+    "catch2-3": ("catch2/catch_test_macros.hpp", "catch2_cases.cpp", ["-DVERSION=3"], ["-lCatch2"]),
 }
 
 
 @functools.cache
 def built(kind, folder):
-    header, source, flags = _RECIPES[kind]
+    header, source, defines, libraries = _RECIPES[kind]
     variable = _PREFIX_VARIABLES.get(kind)
     prefix = Path(os.environ.get(variable, "/usr") if variable else "/usr")
     is_there = (prefix / "include" / header).exists() and (kind != "gtest-current" or variable in os.environ)
     need(f"{kind}, under {variable or prefix}", is_there)
-    places = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-Wl,--allow-shlib-undefined"]
-    program = str(folder / kind)
-    subprocess.run(["c++", "-std=c++17", DATA / "frameworks" / source, *places, *flags, "-o", program], check=True)
-    return program
+    places = [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-Wl,--allow-shlib-undefined"]
+    flags = ["-std=c++17", f"-I{prefix}/include", *defines]
+    build_helper("c++", [DATA / "frameworks" / source], folder / kind, flags, [*places, *libraries])
+    return str(folder / kind)
 
 
 def framework_of(program):

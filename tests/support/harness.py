@@ -14,12 +14,17 @@ from xml.etree import ElementTree
 import psutil
 import pytest
 
+import fork_server
+import tiers
+from compiling import cached_compiler_folder
+
 ROOT = Path(__file__).resolve().parents[2]
 SPECS = ROOT / "specs"
 DATA = ROOT / "tests" / "data"
 COMMAND = [sys.executable, "-m", "hitrun"]
 HAS_NVIDIA = os.path.exists("/dev/nvidiactl")
 HAS_GPU = HAS_NVIDIA or os.path.exists("/dev/kfd")
+TIMEOUT = 600
 # Prints the ordinals of the devices that hitrun gave the test, on the simulated AMD machine.
 SHOW_DEVICES = "echo devices=${ROCR_VISIBLE_DEVICES-all}"
 
@@ -27,7 +32,8 @@ needs_no_gpu = pytest.mark.skipif(HAS_GPU, reason="needs a machine with no GPU")
 
 
 def need(what, present=None):
-    """A missing tool is a skip on a user's machine, and a failure in CI."""
+    """Puts the test in the tier `tools`. A missing tool is a skip on a user's machine, and a failure in CI."""
+    tiers.note_tool(what)
     if not (shutil.which(what) if present is None else present):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
@@ -98,6 +104,11 @@ class Result:
         return ElementTree.parse(self.out / "junit.xml").getroot()
 
 
+def _checked(result):
+    assert "Traceback" not in result.stderr, result.stderr
+    return result
+
+
 class Project:
     """A folder to work in, with `specs/` in it."""
 
@@ -108,7 +119,7 @@ class Project:
         hidden = ("CI", "JENKINS_URL", "GITHUB_", "NO_COLOR", "ROCR_", "HIP_", "CUDA_VISIBLE", "SLURM_", "CTEST_")
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(hidden)}
         self.env["HITRUN_LEASE_DIR"] = str(path / "leases")
-        self.env["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        self.env["PATH"] = f"{cached_compiler_folder(shared_builds)}:{Path(sys.executable).parent}:{os.environ['PATH']}"
 
     def write(self, name, content):
         path = self.path / name
@@ -120,25 +131,32 @@ class Project:
         document = json.dumps({**keys, "tests": tests}, indent=1, ensure_ascii=False)
         return self.write(f"specs/{name}.yaml", document)
 
+    def _environment(self, changes):
+        return {name: str(value) for name, value in (self.env | (changes or {})).items() if value is not None}
+
+    def _out(self, words):
+        return self.path / (words[words.index("--out") + 1] if "--out" in words else "hitrun-out")
+
     def start(self, *words, env=None, prefix=(), **popen):
         words = list(map(str, words))
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | popen
-        environment = {name: value for name, value in (self.env | (env or {})).items() if value is not None}
         process = subprocess.Popen(
-            [*prefix, *COMMAND, *words], cwd=self.path, env=environment, text=True, errors="replace", **pipes
+            [*prefix, *COMMAND, *words], cwd=self.path, env=self._environment(env), text=True, errors="replace", **pipes
         )
-        process.out = self.path / (words[words.index("--out") + 1] if "--out" in words else "hitrun-out")
+        process.out = self._out(words)
         self.started.append(process)
         return process
 
     def finish(self, process):
-        stdout, stderr = process.communicate(timeout=600)
-        result = Result(process.returncode, stdout or "", stderr or "", process.out)
-        assert "Traceback" not in result.stderr, result.stderr
-        return result
+        stdout, stderr = process.communicate(timeout=TIMEOUT)
+        return _checked(Result(process.returncode, stdout or "", stderr or "", process.out))
 
-    def hitrun(self, *words, **how):
-        return self.finish(self.start(*words, **how))
+    def hitrun(self, *words, env=None, **how):
+        """A plain command is forked from a server. Use `start` to test what Python or hitrun does as it loads."""
+        words = list(map(str, words))
+        if not how and (ended := fork_server.run(words, self.path, self._environment(env), TIMEOUT)):
+            return _checked(Result(*ended, self._out(words)))
+        return self.finish(self.start(*words, env=env, **how))
 
     def on_simulator(self, sim="mi300x:4"):
         """Options for a simulated machine, with a build folder in which the simulator is built already."""
@@ -147,8 +165,8 @@ class Project:
     def start_run(self, *words, sim="mi300x:4", path="specs", **how):
         return self.start(path, *self.on_simulator(sim), *words, **how)
 
-    def run(self, *words, **how):
-        return self.finish(self.start_run(*words, **how))
+    def run(self, *words, sim="mi300x:4", path="specs", **how):
+        return self.hitrun(path, *self.on_simulator(sim), *words, **how)
 
     def tool(self, *command, env=None, **how):
         return subprocess.run(

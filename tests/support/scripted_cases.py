@@ -1,19 +1,19 @@
 """A real GoogleTest program whose cases a test names, each of which runs a shell script."""
 
 import functools
-import subprocess
 from pathlib import Path
 
+from compiling import build_helper
 from harness import DATA, need
 
 
 @functools.cache
 def built(folder):
     need("GoogleTest", Path("/usr/include/gtest").exists())
-    program = str(folder / "scripted")
+    program = folder / "scripted"
     source = DATA / "frameworks" / "scripted_cases.cpp"
-    subprocess.run(["c++", "-std=c++17", source, "-lgtest", "-pthread", "-o", program], check=True)
-    return program
+    build_helper("c++", [source], program, ["-std=c++17"], ["-lgtest", "-pthread"])
+    return str(program)
 
 
 def scripted(project, names, script="true", name="t", env=None, **keys):

@@ -1,8 +1,8 @@
 """Building the stand-in's library from driver/."""
 
-import subprocess
 from pathlib import Path
 
+from compiling import build_helper
 from harness import need
 
 _SOURCES = Path(__file__).parent / "driver"
@@ -20,8 +20,7 @@ def built_library(builds):
         (library.parent / "drm").unlink(missing_ok=True)
         (library.parent / "drm").symlink_to(_LIBDRM)
         # glibc declares paths as never null, and some callers pass null all the same.
-        flags = ["-D_GNU_SOURCE", "-Wall", "-Wno-nonnull-compare", "-fno-delete-null-pointer-checks"]
+        flags = ["-D_GNU_SOURCE", "-fPIC", "-fno-delete-null-pointer-checks"]
         includes = [f"-I{library.parent}", f"-I{_LIBDRM}"]
-        command = ["cc", "-shared", "-fPIC", *flags, *includes, *sorted(_SOURCES.glob("*.c")), "-ldl", "-pthread"]
-        subprocess.run([*command, "-o", library], check=True)
+        build_helper("cc", sorted(_SOURCES.glob("*.c")), library, [*flags, *includes], ["-shared", "-ldl", "-pthread"])
     return library

@@ -2,9 +2,9 @@
 
 import json
 import os
-import subprocess
 from pathlib import Path
 
+from compiling import build_helper
 from harness import need
 
 _SOURCES = Path(__file__).parent
@@ -24,8 +24,7 @@ def _built_library(builds):
     library = builds / "nvml" / "libnvidia-ml.so.1"
     if not library.exists():
         need("cc")
-        library.parent.mkdir(parents=True, exist_ok=True)
-        subprocess.run(["cc", "-shared", "-fPIC", "-Wall", _SOURCES / "nvml.c", "-o", library], check=True)
+        build_helper("cc", [_SOURCES / "nvml.c"], library, ["-fPIC"], ["-shared"])
     return library
 
 
@@ -49,7 +48,7 @@ class Node:
             "NV_STAND_IN": str(self.root),
             "HITRUN_SYSTEM_ROOT": str(self.root),
             "LD_LIBRARY_PATH": str(_built_library(project.shared_builds).parent),
-            "CXX": f"g++ -include {_SOURCES / 'probe.h'}",
+            "CXX": f"c++ -include {_SOURCES / 'probe.h'}",
         }
         self.write(".", init=0, count=count)
         self.link("proc/self/ns/pid", HOST_NAMESPACE)

@@ -1,6 +1,11 @@
-"""Cases that share a process, against the bare program and CTest. They need GoogleTest."""
+"""Cases that share a process, against the bare program and CTest.
 
+They need GoogleTest. Where it is not installed, set GTEST_SOURCE to its folder that has `include` and `src`.
+"""
+
+import os
 import random
+import shutil
 import sys
 
 from measuring import HITRUN, compare, results, run, show, write, write_spec
@@ -21,6 +26,8 @@ static void work(int value) {
   ASSERT_EQ(cudaFree(values), cudaSuccess);
   EXPECT_EQ(last, abs(value));
 }
+#elif defined(INSTANT)
+static void work(int value) { EXPECT_GE(value, 0); }
 #else
 static void work(int microseconds) {
   static int started = usleep(300000);
@@ -46,7 +53,11 @@ int main(int argc, char** argv) {
 
 def build(folder, compiler, source):
     write(folder / source, PROGRAM)
-    run([*compiler, "-O2", "-std=c++17", source, "-lgtest", "-o", "program"], folder)
+    gtest = ["-lgtest"]
+    if root := os.environ.get("GTEST_SOURCE"):
+        root = os.path.abspath(root)
+        gtest = [f"-I{root}/include", f"-I{root}", f"{root}/src/gtest-all.cc"]
+    run([*compiler, "-O2", "-std=c++17", source, *gtest, "-o", "program"], folder)
 
 
 def suite(folder, name, numbers):
@@ -75,6 +86,31 @@ def uneven_batches(folder):
         show(f"2,000 uneven cases on 8 GPUs, {when} / the bound", cost.seconds, sum(times) / 8, 1.1)
 
 
+def _failing_batch(folder, count, every):
+    """The cost of a first run in which one case of `every` fails, and how often the program ran cases."""
+    name = f"failing-{count}-{every}"
+    _, ours = suite(folder, name, [0 if number % every else -1 for number in range(count)])
+    cost = run([*ours, "--sim", "mi300x:1"], folder, expected=(1,))
+    statuses = [case["status"] for case in results(folder / f"out-{name}")["cases"]]
+    if (len(statuses), statuses.count("passed")) != (count, count - count // every):
+        sys.exit(f"{statuses.count('passed')} of {len(statuses)} cases passed in {name}")
+    shutil.rmtree(folder / f"out-{name}")
+    return cost, len((folder / f"{name}.starts").read_text())
+
+
+def failing_batches(folder, few=2000, many=20_000):
+    """Ten times the cases make the program itself ten times slower to start, so hitrun's own share is shown too."""
+    build(folder, ["c++", "-pthread", "-DINSTANT"], "program.cpp")
+    _, warming = suite(folder, "warming", [0])
+    run([*warming, "--sim", "mi300x:1"], folder)
+    for share, every in (("5%", 20), ("all", 1)):
+        small, small_starts = _failing_batch(folder, few, every)
+        large, large_starts = _failing_batch(folder, many, every)
+        show(f"{many:,} cases in batches, of which {share} fail / {few:,}", large.seconds, small.seconds, 12)
+        show("  hitrun's own CPU time", large.own_cpu_seconds, small.own_cpu_seconds, None)
+        show("  processes started to run cases", large_starts, small_starts, None, "")
+
+
 def kernel_cases(folder):
     build(folder, ["nvcc", "-arch=native"], "program.cu")
     bare, ours = suite(folder, "few", range(120))
@@ -84,6 +120,8 @@ def kernel_cases(folder):
     best, jobs = min((run([*ctest, str(jobs)], folder).seconds, jobs) for jobs in (4, 16))
     imported = [*HITRUN, "--ctest", "ct", "--batch", "--build-dir", "build"]
     costs = compare(folder, 5, spec=ours, folder_of_ctest=imported, bare=bare)
+    more = costs["spec"].seconds - costs["bare"].seconds
+    show(f"120 kernel cases, over the bare {costs['bare'].seconds:.2f} s / 0.5 s", more, 0.5, 1)
     for name, goal in (("spec", 1 / 20), ("folder_of_ctest", 1 / 20), ("bare", None)):
         show(f"120 kernel cases, {name.replace('_', ' ')} / CTest at {jobs} jobs", costs[name].seconds, best, goal)
 

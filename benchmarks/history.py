@@ -41,13 +41,12 @@ def long_history(folder):
             (folder / name).write_text(json.dumps(past_run(like, day, chance)))
         run([*HITRUN, "history", "h.db", "--add", *names], folder)
     shutil.copy(folder / "h.db", folder / "year.db")
-    # By way of `env`, since an earlier hitrun has no history.
     costs = compare(
         folder,
         15,
-        plain=["env", *HITRUN, "plain", *options],
-        compared=["env", *HITRUN, "compared", *options, "--history", "h.db"],
-        history=["env", *HITRUN, "history", "year.db"],
+        plain=[*HITRUN, "plain", *options],
+        compared=[*HITRUN, "compared", *options, "--history", "h.db"],
+        history=[*HITRUN, "history", "year.db"],
     )
     plain = costs["plain"].seconds
     show(f"5,000 cases with 365 earlier runs, over {plain:.2f} s / 0.5 s", costs["compared"].seconds - plain, 0.5, 1)

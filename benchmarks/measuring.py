@@ -6,11 +6,11 @@ import statistics
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+import psutil
+
 HITRUN = [sys.executable, "-m", "hitrun"]
-EARLIER_PYTHON = os.environ.get("EARLIER_PYTHON")  # One in which another version of hitrun is installed.
 LIT = [sys.executable, "-c", "from lit.main import main; main()"]
 
 # pip compiled the peers when it installed them; a checkout is compiled by its first run.
@@ -21,79 +21,22 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 class Cost:
     seconds: float
     megabytes: float
+    own_cpu_seconds: float  # Without its children's.
 
 
-def run(command, folder, *, expected=(0,), log_name="last.log"):
+def run(command, folder, *, expected=(0,)):
     """A list is run as it is, and a string by the shell. The memory is that of its largest process."""
-    with open(folder / log_name, "w") as log:
+    with open(folder / "last.log", "w") as log:
         began = time.perf_counter()
         process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log, shell=isinstance(command, str))
-        _, status, usage = os.wait4(process.pid, 0)
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
         seconds = time.perf_counter() - began
+    own = psutil.Process(process.pid).cpu_times()  # Reaping would add the children's time to it.
+    _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode not in expected:
-        sys.exit(f"{command} exited with {process.returncode}:\n{(folder / log_name).read_text()[-2000:]}")
-    return Cost(seconds, usage.ru_maxrss / 1024)
-
-
-def _with_earlier_hitrun(command):
-    """The same command, with an output folder of its own."""
-    words = command[len(HITRUN) :]
-    if "--out" in words:
-        words[words.index("--out") + 1] += "-earlier"
-    elif words[0] != "list":
-        words += ["--out", "earlier"]
-    return [EARLIER_PYTHON, *HITRUN[1:], *words]
-
-
-def beside_earlier_hitrun(folder, pairs, name, command, forget=None):
-    """The machine's speed drifts by more than the goal allows, so each ratio is of two runs that follow each other.
-
-    `forget` is a shell command that removes, before each run, what that run must not find.
-    """
-    if not EARLIER_PYTHON:
-        return
-
-    def seconds(each):
-        if forget:
-            run(forget, folder)
-        return run(each, folder).seconds
-
-    earlier = _with_earlier_hitrun(command)
-    run(earlier, folder)
-    times = []
-    for number in range(pairs):
-        if number % 2:
-            ours, theirs = seconds(command), seconds(earlier)
-        else:
-            theirs, ours = seconds(earlier), seconds(command)
-        times.append((ours, theirs))
-    _show_pairs(name, times)
-
-
-def at_once_with_earlier_hitrun(folder, pairs, name, command, forget):
-    """For work that outlasts the drift. Each version gets half of the cores, and they swap halves for each pair."""
-    if not EARLIER_PYTHON:
-        return
-    cores = [str(core) for core in sorted(os.sched_getaffinity(0))]
-    size = max(1, len(cores) // 2)
-    halves = [",".join(cores[:size]), ",".join(cores[-size:])]
-    times = []
-    for _ in range(pairs):
-        run(forget, folder)
-        with ThreadPoolExecutor() as pool:
-            ours = pool.submit(run, ["taskset", "-c", halves[0], *command], folder)
-            earlier = ["taskset", "-c", halves[1], *_with_earlier_hitrun(command)]
-            theirs = pool.submit(run, earlier, folder, log_name="earlier.log")
-        times.append((ours.result().seconds, theirs.result().seconds))
-        halves.reverse()
-    _show_pairs(name, times)
-
-
-def _show_pairs(name, times):
-    times.sort(key=lambda pair: pair[0] / pair[1])
-    low, _, high = statistics.quantiles([ours / theirs for ours, theirs in times], n=4)
-    show(f"{name} / the earlier hitrun (quartiles {low:.2f}, {high:.2f})", *times[len(times) // 2], 1.05)
+        sys.exit(f"{command} exited with {process.returncode}:\n{(folder / 'last.log').read_text()[-2000:]}")
+    return Cost(seconds, usage.ru_maxrss / 1024, own.user + own.system)
 
 
 def compare(folder, rounds, **commands):
@@ -102,13 +45,15 @@ def compare(folder, rounds, **commands):
     for _ in range(rounds + 1):
         for name, command in commands.items():
             costs[name].append(run(command, folder))
-    for name, command in commands.items():
-        if command[: len(HITRUN)] == HITRUN:
-            beside_earlier_hitrun(folder, max(10, 2 * rounds), name, command)
-    return {
-        name: Cost(statistics.median(each.seconds for each in runs[1:]), max(each.megabytes for each in runs[1:]))
-        for name, runs in costs.items()
-    }
+    return {name: _typical(runs[1:]) for name, runs in costs.items()}
+
+
+def _typical(runs):
+    return Cost(
+        statistics.median(each.seconds for each in runs),
+        max(each.megabytes for each in runs),
+        statistics.median(each.own_cpu_seconds for each in runs),
+    )
 
 
 def show(what, ours, theirs, goal, unit="s"):

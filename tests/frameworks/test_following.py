@@ -169,9 +169,11 @@ def test_an_empty_list_has_its_own_error(shared_builds, tmp_path, kind, word):
 
 def fault_of(*command, mode=""):
     text = subprocess.run(command, capture_output=True, text=True, errors="replace", env={"MODE": mode}).stdout
-    marks = console_marks(command[1:])
+    consoles = [framework.console(command) for framework in FRAMEWORKS.values()]
+    marks = [mark for console in consoles for mark in console.marks]
     patterns = {mark: re.escape(mark.operand) if mark.kind == "contains" else mark.operand for mark in marks}
-    return console_fault(command[1:], {mark for mark in marks if re.search(patterns[mark], text, re.MULTILINE)})
+    found = {mark for mark in marks if re.search(patterns[mark], text, re.MULTILINE)}
+    return max((console.read(found, text) for console in consoles), key=lambda summary: summary.sign).text
 
 
 @pytest.mark.parametrize("colour", ["yes", "no"])
@@ -180,7 +182,7 @@ def test_an_unchanged_gtest_command_is_read(shared_builds, kind, colour):
     def fault(name, mode=""):
         return fault_of(built(kind, shared_builds), f"--gtest_filter={name}", f"--gtest_color={colour}", mode=mode)
 
-    assert (fault("A.Passes"), fault("A.Skips")) == ("", "")
+    assert (fault("A.Passes"), fault("A.Skips")) == ("", "GoogleTest skipped every case")
     assert fault("A.Fails") == fault("Suite.*", "suite-tear-down") == "GoogleTest reported a failure"
     assert fault("Nothing") == fault("A.Passes", "global-skip") == "GoogleTest ran no case"
     assert fault("Ends.Early") == "GoogleTest started, and never came to its end"

@@ -2,9 +2,9 @@
 
 import pytest
 
-from hitrun.judge.seen import Rank, Seen
-from hitrun.judge.ranks import StrandedRank, ending_of_job, judge_ranks
 from hitrun.judge.findings import Findings
+from hitrun.judge.ranks import StrandedRank, ending_of_job, judge_ranks
+from hitrun.judge.seen import Rank, Seen
 from hitrun.plan.cases import Case
 from hitrun.spec.discovery import find_specs
 from hitrun.spec.loader import Loader, Trees

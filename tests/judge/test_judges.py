@@ -3,10 +3,9 @@
 import pytest
 from msgspec import structs
 
-from hitrun.execute.streams import Capture
-from hitrun.judge import cases as judge
-from hitrun.judge.attempt import Attempt, ProgramRun
-from hitrun.judge.programs import sought_in_output
+from hitrun.judge.attempts import Observed, of_run
+from hitrun.judge.verdict import Facts, decide
+from hitrun.launch.capture import Capture
 from planning import inventory_of, plan_of
 
 DEVICES = inventory_of(2)
@@ -19,10 +18,13 @@ def case_of(tmp_path):
 
 
 def ran(case, code, stdout="", **more):
-    capture = Capture(sought_in_output(case), case.body.expect.metrics, str)
+    capture = Capture(case, (), str)
     capture(0, stdout.encode())
-    capture.finish()
-    return Attempt(program=ProgramRun(code, stdout, "", capture.found(0), frozenset(), capture.readings, **more))
+    return Observed(program=structs.replace(capture.finish(code), **more))
+
+
+def judged(case, observed):
+    return decide(case, [of_run(case, observed, DEVICES)], Facts())
 
 
 @pytest.mark.parametrize(
@@ -48,7 +50,7 @@ def ran(case, code, stdout="", **more):
 )
 def test_a_program(case_of, keys, code, stdout, status, unmet):
     case = case_of(run="p", **keys)
-    result = judge.of_attempt(case, ran(case, code, stdout), DEVICES)
+    result = judged(case, ran(case, code, stdout))
     assert (result.status, [each.what for each in result.unmet]) == (status, unmet)
 
 
@@ -58,7 +60,7 @@ def test_a_program(case_of, keys, code, stdout, status, unmet):
 )
 def test_a_call(case_of, stdout, unmet):
     case = case_of(call="f()", expect={"value": 3})
-    result = judge.of_attempt(case, ran(case, 0, f"\nhitrun-call: {stdout}\n"), DEVICES)
+    result = judged(case, ran(case, 0, f"\nhitrun-call: {stdout}\n"))
     assert [each.what for each in result.unmet] == unmet
 
 
@@ -74,34 +76,18 @@ def test_a_call(case_of, stdout, unmet):
     ],
 )
 def test_the_devices(case_of, expect, visible, status):
-    assert (
-        judge.of_attempt(case_of(expect=expect), Attempt(visible=DEVICES.narrowed(visible)), DEVICES).status == status
-    )
+    assert judged(case_of(expect=expect), Observed(visible=DEVICES.narrowed(visible))).status == status
 
 
 def test_without_evidence_nothing_passes_or_is_an_expected_failure(case_of):
     program, check = case_of(run="p", xfail="known"), case_of(expect={"device_count": 0})
     sick = structs.replace(DEVICES.narrowed([]), error=3)
     attempts = [
-        (program, Attempt()),
-        (program, Attempt(error="it could not start")),
+        (program, Observed()),
+        (program, Observed(error="it could not start")),
         (program, structs.replace(ran(program, 1), cut_short=True)),
         (program, ran(program, 1, unkillable=("p",))),
-        (check, Attempt()),
-        (check, Attempt(visible=sick)),
+        (check, Observed()),
+        (check, Observed(visible=sick)),
     ]
-    assert [judge.of_attempt(case, attempt, DEVICES).status for case, attempt in attempts] == ["error"] * 6
-
-
-@pytest.mark.parametrize(
-    ("statuses", "status", "kept"),
-    [
-        (["passed"], "passed", 0),
-        (["failed", "passed"], "flaky", 1),
-        (["failed", "failed", "skipped"], "failed", 1),
-        (["failed", "error"], "error", 1),
-    ],
-)
-def test_tries(case_of, statuses, status, kept):
-    result = judge.of_tries([case_of(run="p").result(each) for each in statuses])
-    assert (result.status, len(result.tries)) == (status, kept)
+    assert [judged(case, attempt).status for case, attempt in attempts] == ["error"] * 6

@@ -88,9 +88,9 @@ def gtest(project):
 
 def test_cases_share_a_process_and_keep_their_own_output_and_time(any_suite):
     result = any_suite.write("pass slow skip " + "pass " * 40).run()
-    assert (result.code, any_suite.processes()) == (0, [list(range(43))]), result
+    assert (result.code, any_suite.processes()) == (0, [list(range(43)), [2]]), result
     assert statuses(result) == "passed passed skipped" + " passed" * 40
-    for number in range(43):
+    for number in (0, 1, *range(3, 43)):
         own = case(result, number)
         said = [line for line in (own["stdout"] + own["stderr"]).splitlines() if line.startswith(("out ", "err "))]
         assert (said, own["stderr"], own["batched"]) == ([f"out S.{number}", f"err S.{number}"], said[1] + "\n", True)
@@ -115,6 +115,22 @@ def test_a_case_that_failed_last_time_spoils_no_batch(suite):
 def test_a_first_case_that_fails_is_not_run_again(suite):
     assert statuses(suite.write("fail pass pass").run()) == "failed passed passed"
     assert suite.processes() == [[0], [1, 2]]
+
+
+def test_the_first_skip_for_each_reason_is_confirmed_alone(suite):
+    assert statuses(suite.write("pass skip skip pass").run()) == "passed skipped skipped passed"
+    assert suite.processes() == [[0, 1, 2, 3], [1]]
+
+
+def test_a_case_that_skips_only_behind_another_gets_its_own_verdict(suite):
+    assert statuses(suite.write("untidy shy pass").run()) == "passed failed passed"
+
+
+def test_many_failures_cost_each_case_only_a_few_places_in_a_filter(gtest):
+    asked = gtest.project.path / "asked"
+    gtest.write("fail " * 40 + "pass " * 3, wrap=["sh", "-c", f'echo "$*" >>{asked}; exec "$@"', "sh"])
+    assert statuses(gtest.run()) == "failed " * 40 + "passed passed passed"
+    assert asked.read_text().count("S.") < 7 * 43
 
 
 def test_a_timeout_is_each_cases_own(gtest):

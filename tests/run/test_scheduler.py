@@ -153,7 +153,9 @@ class World:
         if outcome == "failed" and case.id.test == case.test.id:  # A cross-check's run has an id of its own.
             self.failed.add((str(case.id), self.dead in lease.devices))
         survivors = ("stuck",) if outcome == "error" and self.chance.random() < 0.2 else ()
-        return Attempt(outcome, kind=Kind.SURVIVOR if survivors else Kind.OTHER, held=lease.devices, survivors=survivors)
+        return Attempt(
+            outcome, kind=Kind.SURVIVOR if survivors else Kind.OTHER, held=lease.devices, survivors=survivors
+        )
 
 
 TESTS = st.fixed_dictionaries(

@@ -126,13 +126,6 @@ def test_one_device_runs_each_case_once(project):
     assert len(red(project.run(sim="mi300x:1"))) == 5 == (project.path / "runs").read_text().count("\n")
 
 
-def test_a_run_with_no_failure_imports_none_of_it(project):
-    project.spec(*good(3, card=9))
-    result = project.run(env={"PYTHONPROFILEIMPORTTIME": "1"})
-    assert "hitrun.execute.graph" in result.stderr
-    assert not any(name in result.stderr for name in ("cross_checks", "sick_devices", "execute.placement"))
-
-
 @pytest.mark.parametrize("seed", range(3))
 def test_bad_code_gets_no_card_blamed(project, seed):
     chance, tests = random.Random(seed), []

@@ -12,7 +12,7 @@ from hitrun.model.results import FAILING, CaseResult, Status, problem
 from hitrun.plan.cases import Case
 from hitrun.words import counted
 
-_COMES_AND_GOES = "it failed in a shared process, and passed in another run: the failure comes and goes"
+_COMES_AND_GOES = "it failed in a shared process, and not in another run: the failure comes and goes"
 
 
 class Facts(Struct, frozen=True):
@@ -56,13 +56,11 @@ def _weigh(first: Attempt, *examinations: Attempt) -> Try:
         return Try(first)
     alone = next((each for each in examinations if each.purpose == "alone"), None)
     again = next((each for each in examinations if each.purpose == "replay" and each.fails), None)
-    if alone and (alone.fails or not first.fails):
+    if alone and (alone.fails or not (first.fails or again)):
         return Try(alone)
-    if alone and alone.outcome == "skipped":  # A skip does not make up for a failure.
-        return Try(first)
-    if alone and again:
+    if alone and alone.outcome == "passed" and first.fails and again:
         return Try(alone, (first, again))
-    failure = again or first
+    failure = first if first.fails else again or first  # Not even a skip makes up for it.
     return Try(structs.replace(failure, warnings=(*failure.warnings, _COMES_AND_GOES)) if failure.fails else first)
 
 

@@ -58,6 +58,7 @@ inline std::string act(const std::string& name) {
   if (action == "complain-at-exit") atexit([] { puts("ERROR"); });
   const bool comes_and_goes = (action == "once" && runs == 1) || (action == "second" && runs == 2);
   if (action == "fail" || is_broken || (action == "touchy" && is_untidy) || comes_and_goes) return "fail";
+  if (action == "shy") return is_untidy ? "skip" : "fail";
   return action == "skip" ? "skip" : "pass";
 }
 

@@ -8,9 +8,8 @@ import pytest
 
 from harness import need, shell
 from hitrun.judge import symptoms
-from hitrun.machine.health_messages import Sample, Xid
 from hitrun.model.results import UsedDevice
-from hitrun.platforms.health import Address, Health
+from hitrun.platforms.health import Address, Health, Sample, Xid
 
 PCI = ["0000:05:00.0", "0000:08:00.0"]
 UUID = "GPU-00000000000000aa"

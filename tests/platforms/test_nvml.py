@@ -103,6 +103,14 @@ def test_a_crash_or_a_lost_gpu_is_an_error(project, node, files, said):
     assert node.hitrun("devices", "--health").code == 3
 
 
+@pytest.mark.parametrize("expect", [{"health": {"ecc_uncorrected": 0}}, {"lost_devices": 0}])
+def test_a_gpu_that_is_lost_when_nvml_starts_is_an_error(project, node, expect):
+    node.write(".", init=IS_LOST)
+    project.spec({"name": "t", "expect": expect})
+    case = node.hitrun("specs").cases["t"]
+    assert (case["status"], "GPU is lost" in case["message"]) == ("error", True)
+
+
 def test_a_hang_is_an_error_that_names_the_card_and_leaves_no_process(project, node):
     node.write(1, celsius="hang")
     project.spec(check("t", {"ecc_uncorrected": 0}, timeout="4s"))

@@ -12,7 +12,7 @@ import msgspec
 
 from hitrun.errors import MachineError
 from hitrun.files import write_atomically
-from hitrun.machine import capture, display, health_display
+from hitrun.machine import capture, display
 from hitrun.machine.backend import choose_backend
 from hitrun.machine.health import Inquiry
 from hitrun.machine.machine import Machine, require_a_device
@@ -65,14 +65,14 @@ def devices(
         }
         if healths:
             pairs = zip(document["devices"], healths, strict=True)
-            document["devices"] = [device | health_display.as_json(each) for device, each in pairs]
+            document["devices"] = [device | display.health_as_json(each) for device, each in pairs]
             document["lost_devices"] = None if lost.fault or lost.unread else lost.reasons
         terminal.say_json(document)
     else:
         parts = [
             simulation_note(simulated),
             display.overview(visible, facts),
-            health_display.overview(visible.devices, healths, lost) if healths else "",
+            display.health_overview(visible.devices, healths, lost) if healths else "",
             attribute_report(visible) if attributes else "",
         ]
         terminal.say("\n".join(filter(None, parts)).rstrip())

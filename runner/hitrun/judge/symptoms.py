@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from hitrun.judge.health import shown_value
-from hitrun.machine.health_messages import Message, Sample, Xid
 from hitrun.model.results import UsedDevice
-from hitrun.platforms.health import Address, Health
+from hitrun.platforms.health import Address, Health, Message, Sample, Xid
 from hitrun.platforms.sysfs import pci_name
 from hitrun.spec.matchers import HEALTH_NAMES
 

@@ -7,7 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hitrun.platforms import masks
-from hitrun.platforms.inventory import Inventory
+from hitrun.platforms.health import Health, LostCards
+from hitrun.platforms.inventory import Device, Inventory
+from hitrun.spec.matchers import HEALTH_NAMES
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -89,3 +91,41 @@ def _mask_lines(facts: Mapping[str, Any]) -> list[str]:
         *("hidden: physical device {physical}, {name} at {pci}".format(**device) for device in facts["hidden"]),
         *([f"warning: {facts['warning']}"] if facts["warning"] else []),
     ]
+
+
+def _health_note(health: Health, name: str) -> str:
+    return health.details.get(name, "") if name in health.values else health.why_not(name)
+
+
+def health_as_json(health: Health) -> dict[str, Any]:
+    values: dict[str, int | None] = {name: health.values.get(name) for name in HEALTH_NAMES}
+    if values["throttled"] is not None:
+        values["throttled"] = bool(values["throttled"])
+    return {"health": values, "health_notes": {name: note for name in values if (note := _health_note(health, name))}}
+
+
+def _health_cell(name: str, value: int | None) -> str:
+    if value is None:
+        return "?"
+    if name == "memory_used":
+        return f"{value / 2**20:.0f} MiB"
+    if name == "throttled":
+        return "yes" if value else "no"
+    return f"{value} C" if name == "temperature" else str(value)
+
+
+def health_overview(devices: Sequence[Device], healths: Sequence[Health], lost: LostCards) -> str:
+    rows = [["#", *map(str, range(len(devices)))], ["PCI", *(device.pci for device in devices)]]
+    rows += [[name, *(_health_cell(name, health.values.get(name)) for health in healths)] for name in HEALTH_NAMES]
+    notes: dict[str, list[str]] = {}
+    for ordinal, health in enumerate(healths):
+        said = [(name, _health_note(health, name)) for name in HEALTH_NAMES] if health.values else []
+        for name, note in said or [("any reading", health.why_not(HEALTH_NAMES[0]))]:
+            if note:
+                subject = name if name in health.values else f"cannot read {name}"
+                notes.setdefault(f"{subject}: {note}", []).append(str(ordinal))
+    lines = [f"device {', '.join(ordinals)}: {note}" for note, ordinals in notes.items()]
+    lines += [f"lost: the card at {pci}: {why}" for pci, why in lost.reasons.items()]
+    if why := lost.fault or lost.unread:
+        lines.append(f"cannot look for lost cards: {why}")
+    return "\n".join(["Health", *table(rows), *(f"  {line}" for line in lines)]) + "\n"

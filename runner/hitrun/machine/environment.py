@@ -15,7 +15,7 @@ from hitrun.plan import variable_changes
 from hitrun.platforms import BY_NAME, masks
 from hitrun.spec.models import Body, Target
 
-_USUAL = (
+_USUAL_GLOBS = (
     "PATH HOME USER LOGNAME SHELL TMPDIR TZ LANG LANGUAGE LC_*",
     "LD_* GLIBC_TUNABLES MALLOC_* GLIBCXX_*",  # The loader and the C library.
     "ASAN_* HWASAN_* LSAN_* MSAN_* TSAN_* UBSAN_* SANITIZER_* GCOV_* LLVM_PROFILE_FILE",
@@ -25,6 +25,7 @@ _USUAL = (
     *(platform.settings for platform in BY_NAME.values()),
     MACHINE_VARIABLE,
 )
+_USUAL = re.compile("|".join(map(fnmatch.translate, " ".join(_USUAL_GLOBS).split())))
 # KEY and PASS count only as words: NCCL_IB_PKEY and GPU_BYPASS are settings.
 _SECRET = re.compile(
     r"TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|JWT|_KEY|(API|ACCESS|PRIVATE|LICEN[CS]E|SSH)KEY"
@@ -45,14 +46,8 @@ def _inheritable() -> dict[str, str]:
 
 
 def _usual() -> dict[str, str]:
-    """Without `fnmatch`, which would take a tenth of a short run to compile so many globs."""
-    globs = " ".join(_USUAL).split()
-    starts = tuple(glob.removesuffix("*") for glob in globs if glob.endswith("*"))
-    return {
-        name: value
-        for name, value in _inheritable().items()
-        if (name in globs or name.startswith(starts)) and not _SECRET.search(name.upper())
-    }
+    variables = _inheritable().items()
+    return {name: value for name, value in variables if _USUAL.match(name) and not _SECRET.search(name.upper())}
 
 
 def _asked_for(globs: Iterable[str]) -> dict[str, str]:

@@ -2,21 +2,37 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from typing import Literal
+
+import msgspec
 
 from hitrun.errors import MachineError
 from hitrun.kinds import Kind
 from hitrun.machine.backend import Backend
-from hitrun.machine.health_messages import Lost, Question, Sample, messages
 from hitrun.machine.probe import ProbeCutShortError
-from hitrun.platforms.health import Address, Health, LostCards
+from hitrun.platforms.health import Address, Health, Lost, LostCards, Message, Question, Sample
 from hitrun.process.supervisor import Output, Process, Supervisor
 from hitrun.words import describe_exit
 
 TIME_LIMIT = 20.0
 _NOT_OURS = "the caller's environment loads the simulator"
+
+
+def child_command(question: Question) -> list[str]:
+    code = f"import sys; sys.path[:] = {sys.path!r}; from hitrun.machine.health_child import main; main()"
+    return [sys.executable, "-c", code, msgspec.json.encode(question).decode()]
+
+
+def messages(output: bytes) -> Iterator[Message]:
+    """What the child said. A vendor's library may print other lines."""
+    decoder = msgspec.json.Decoder(Message)
+    for line in output.splitlines():
+        with contextlib.suppress(msgspec.MsgspecError, UnicodeError):
+            yield decoder.decode(line)
 
 
 def simulated_health(backend: Backend, device: Address) -> Health:
@@ -56,7 +72,7 @@ class Inquiry:
         if not backend.simulated:
             question = Question(task, backend.platform, os.getpid(), tuple(devices), is_masked)
             try:
-                self.process = supervisor.start(question.command(), os.environ, self._output, timeout=self._limit)
+                self.process = supervisor.start(child_command(question), os.environ, self._output, timeout=self._limit)
             except OSError as error:
                 raise MachineError(f"the health reader could not start: {error.strerror}") from None
 
@@ -71,7 +87,7 @@ class Inquiry:
     def health(self, device: Address) -> Health:
         if not self.process:
             return simulated_health(self._backend, device)
-        for message in messages(self._output.stdout_bytes.splitlines()):
+        for message in messages(self._output.stdout_bytes):
             if isinstance(message, Sample) and message.device == device:
                 return message.health
         return Health(fault=self._silence(self.process), fault_kind=_kind_of_silence(self.process))
@@ -79,7 +95,7 @@ class Inquiry:
     def lost(self) -> LostCards:
         if not self.process:
             return _simulated_losses(self._backend)
-        for message in messages(self._output.stdout_bytes.splitlines()):
+        for message in messages(self._output.stdout_bytes):
             if isinstance(message, Lost):
                 return message.cards
         return LostCards(fault=self._silence(self.process), fault_kind=_kind_of_silence(self.process))

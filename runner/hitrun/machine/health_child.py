@@ -14,9 +14,21 @@ import msgspec
 
 from hitrun.kinds import Kind
 from hitrun.machine import other_processes
-from hitrun.machine.health_messages import Lost, Message, Question, Sample, Xid
-from hitrun.platforms import lost_cards
-from hitrun.platforms.health import Address, Health, LostCards, LostError, Reader, UnreadableError
+from hitrun.platforms import sysfs
+from hitrun.platforms.amd_health import Amdgpu
+from hitrun.platforms.health import (
+    Address,
+    Health,
+    Lost,
+    LostCards,
+    LostError,
+    Message,
+    Question,
+    Reader,
+    Sample,
+    UnreadableError,
+    Xid,
+)
 from hitrun.process.aside import REQUESTS
 
 _LAST_XIDS = 0.05  # For those that the driver still has to deliver.
@@ -31,11 +43,9 @@ def _say(message: Message) -> None:
 
 def _reader(platform: str) -> Reader:
     if platform == "amd":
-        from hitrun.platforms.amd_health import Amdgpu
-
         return Amdgpu()
     try:
-        from hitrun.platforms.nvidia_health import Nvml
+        from hitrun.platforms.nvidia_health import Nvml  # noqa: PLC0415 (it loads pynvml)
     except (ImportError, AttributeError) as error:  # The package `pynvml` has a module of the same name.
         raise UnreadableError(f"nvidia-ml-py is missing or too old: {error}") from None
     return Nvml()
@@ -50,12 +60,18 @@ def _thread(work: Callable[..., None], *arguments: object) -> threading.Thread:
 class _Driver:
     def __init__(self, question: Question) -> None:
         self._question = question
-        self._reader: Reader | None = None
-        self._unread = ""
+        self._opened: Reader | UnreadableError | LostError
         try:
-            self._reader = _reader(question.platform)
+            self._opened = _reader(question.platform)
         except (UnreadableError, LostError) as error:
-            self._unread = str(error)
+            self._opened = error
+
+    @property
+    def _reader(self) -> Reader:
+        """If the driver could not be opened, that error is the answer to every question."""
+        if isinstance(self._opened, Exception):
+            raise self._opened
+        return self._opened
 
     def _health(self, reader: Reader, device: Address) -> Health:
         readings = reader.readings(device)
@@ -78,7 +94,7 @@ class _Driver:
     def sample(self, device: Address) -> None:
         began = time.time()
         try:
-            health = self._health(self._reader, device) if self._reader else Health(unread=self._unread)
+            health = self._health(self._reader, device)
         except UnreadableError as error:
             health = Health(unread=str(error))
         except LostError as error:
@@ -86,17 +102,16 @@ class _Driver:
         _say(Sample(began, device, health))
 
     def lost(self) -> LostCards:
-        if not self._reader:
-            return LostCards(unread=self._unread)
         try:
-            return LostCards(lost_cards.find(self._reader, self._question.devices, is_masked=self._question.is_masked))
+            return LostCards(sysfs.lost_cards(self._reader, self._question.devices, is_masked=self._question.is_masked))
         except UnreadableError as error:
             return LostCards(unread=str(error))
+        except LostError as error:
+            return LostCards(fault=str(error), fault_kind=Kind.RUNTIME_FAULT)
 
     def listen(self) -> None:
         with contextlib.suppress(UnreadableError, LostError):
-            if self._reader:
-                _thread(self._pass_on, self._reader.listen())
+            _thread(self._pass_on, self._reader.listen())
 
     def _pass_on(self, xids: Iterator[tuple[str, int]]) -> None:
         for card, number in xids:

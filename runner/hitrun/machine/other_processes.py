@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable
 from glob import glob
 
+import psutil
+
 from hitrun.platforms import sysfs
 from hitrun.platforms.health import UnreadableError
 
@@ -15,21 +17,16 @@ _HOST_NAMESPACE = "pid:[4026531836]"  # The kernel's constant for the first one.
 _SETTLING = 0.25  # For the driver to forget a process that has just ended.
 
 
-def _parent(pid: int) -> int:
-    with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb") as file:
-        return int(file.read().rpartition(b")")[2].split()[1])
-    return 0
-
-
 def _descends(pid: int, hitrun: int) -> bool:
     """hitrun adopts its tests' orphans, so whatever they start stays below it."""
-    while pid and pid != hitrun:
-        pid = _parent(pid)
+    with contextlib.suppress(psutil.Error):
+        while pid and pid != hitrun:
+            pid = psutil.Process(pid).ppid()
     return pid == hitrun
 
 
 def _exists(pid: int) -> bool:
-    """Not by /proc, which may hide the processes of other users."""
+    """psutil asks /proc, which may hide the processes of other users."""
     try:
         os.getpgid(pid)
     except ProcessLookupError:
@@ -38,6 +35,7 @@ def _exists(pid: int) -> bool:
 
 
 def _has_open(pid: int, path: str) -> bool:
+    """psutil lists only regular files, and this is a device."""
     for link in glob(f"/proc/{pid}/fd/*"):
         with contextlib.suppress(OSError):
             if os.readlink(link) == path:
@@ -46,13 +44,12 @@ def _has_open(pid: int, path: str) -> bool:
 
 
 def _own_users(hitrun: int, compute_file: str) -> set[int]:
-    pids = (int(name) for name in os.listdir("/proc") if name.isdigit())
-    return {pid for pid in pids if _descends(pid, hitrun) and _has_open(pid, compute_file)}
+    return {pid for pid in psutil.pids() if _descends(pid, hitrun) and _has_open(pid, compute_file)}
 
 
 def _named(pid: int) -> str:
-    with contextlib.suppress(UnreadableError):
-        return f"{sysfs.text(f'/proc/{pid}/comm').strip()} with pid {pid}"
+    with contextlib.suppress(psutil.Error):
+        return f"{psutil.Process(pid).name()} with pid {pid}"
     return f"pid {pid}"
 
 

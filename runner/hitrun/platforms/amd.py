@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import fnmatch
+import glob
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from hitrun.files import find_program
-from hitrun.platforms.base import DEFAULT_ROCM, Card, Platform, Toolkit, Version
+from hitrun.kinds import Kind
+from hitrun.platforms.base import DEFAULT_ROCM, Card, Look, Platform, Toolkit
+from hitrun.platforms.inventory import Device, Inventory
 from hitrun.platforms.variables import CUDA, HIP, ORDINAL, ROCR, UnsafeMaskError, entries
-
-if TYPE_CHECKING:
-    from hitrun.platforms.base import Look
-    from hitrun.platforms.inventory import Device, Inventory
 
 # Every hipcc knows this one, so it serves where no kernel will run.
 COMMON_ARCH = "gfx90a"
@@ -48,7 +46,6 @@ def _plain_positions(inner: str | None, count: int) -> list[int] | None:
 
 class Amd(Platform):
     name = "amd"
-    runtime_name = "HIP"
     driver_files = (_KFD,)
     arch_form = r"gfx[0-9a-z-]+(:[a-z]+[+-])*"
     uuid_form = r"GPU-([0-9a-f]{16}|XX)"
@@ -61,7 +58,6 @@ class Amd(Platform):
 
     compiler = "hipcc"
     hip_macro = "__HIP_PLATFORM_AMD__"
-    hip_is_native = True
     hip_marker = "include/hip/hip_runtime_api.h"
 
     simulator_library = "libamdhip64.so"
@@ -71,8 +67,6 @@ class Amd(Platform):
     simulator_arch = COMMON_ARCH
 
     def why_no_access(self) -> str:
-        import glob
-
         if not self.has_driver():
             return ""
         render_nodes = glob.glob("/dev/dri/renderD*")
@@ -113,13 +107,6 @@ class Amd(Platform):
     def arch_properties(self, arch: str) -> dict[str, str]:
         return {"gcnArchName": arch}
 
-    def decode_version(self, number: int) -> Version:
-        return number // 10_000_000, number // 100_000 % 100, number % 100_000
-
-    def encode_version(self, version: Version) -> int:
-        major, minor, patch = (*version, 0, 0)[:3]
-        return major * 10_000_000 + minor * 100_000 + patch
-
     def format_uuid(self, digits: str) -> str:
         return f"GPU-{digits[:16]}"
 
@@ -158,7 +145,7 @@ class Amd(Platform):
         # ROCr stops at its first bad entry, so its devices line up with its entries.
         outer = entries(masks[ROCR])
         if any(position >= len(outer) for position in positions):
-            raise UnsafeMaskError(f"the runtime does not keep to {ROCR}={masks[ROCR]}")
+            raise UnsafeMaskError(f"the runtime does not keep to {ROCR}={masks[ROCR]}", Kind.MASK_IGNORED)
         return [outer[position] for position in positions]
 
     def hip_roots(self) -> list[str]:

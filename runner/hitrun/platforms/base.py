@@ -6,14 +6,12 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
-if TYPE_CHECKING:
-    from hitrun.platforms.inventory import Device, Inventory
+from hitrun.platforms.catalogue import RUNTIMES, Version
+from hitrun.platforms.inventory import Device, Inventory
 
-    Look = Callable[[Mapping[str, str]], Inventory]  # Asks the runtime what it shows under these masks.
-
-Version = tuple[int, ...]
+Look = Callable[[Mapping[str, str]], Inventory]  # Asks the runtime what it shows under these masks.
 DEFAULT_ROCM = "/opt/rocm"
 
 
@@ -36,11 +34,10 @@ class Card(NamedTuple):
 
 class Platform(ABC):
     name: str
-    runtime_name: str
     driver_files: tuple[str, ...]  # Any of these shows that its GPU driver is on the machine.
     arch_form: str
     uuid_form: str
-    settings: str  # The variables of its runtime, libraries and debug switches, as names or starts with a star.
+    settings: str  # The variables of its runtime, libraries and debug switches, as globs.
 
     own_mask: str  # The variable that a spec's plain `mask` sets.
     # The variable that counts physical devices. hitrun confines tests with it, so that a program which changes an
@@ -50,7 +47,6 @@ class Platform(ABC):
 
     compiler: str  # The one that builds HIP sources.
     hip_macro: str
-    hip_is_native: bool  # HIP is the runtime's own API, and not a layer of headers over another.
     hip_marker: str  # Lies under the root of a HIP that serves this platform.
 
     sanitizer = ""  # The program for `--sanitize`.
@@ -59,6 +55,10 @@ class Platform(ABC):
     simulator_sonames: tuple[str, ...] = ()
     simulator_headers: tuple[str, str]  # The API's, and the one that includes it.
     simulator_arch = ""  # What its compiler builds for on the simulator; empty if such programs cannot run there.
+
+    @property
+    def hip_is_native(self) -> bool:
+        return RUNTIMES[self.name].hip_is_native
 
     def has_driver(self) -> bool:
         return any(map(os.path.exists, self.driver_files))
@@ -94,11 +94,11 @@ class Platform(ABC):
     def arch_properties(self, arch: str) -> dict[str, str]:
         """The device properties by which the runtime tells this architecture."""
 
-    @abstractmethod
-    def decode_version(self, number: int) -> Version: ...
+    def decode_version(self, number: int) -> Version:
+        return RUNTIMES[self.name].decode_version(number)
 
-    @abstractmethod
-    def encode_version(self, version: Version) -> int: ...
+    def encode_version(self, version: Version) -> int:
+        return RUNTIMES[self.name].encode_version(version)
 
     @abstractmethod
     def format_uuid(self, digits: str) -> str:

@@ -1,4 +1,4 @@
-"""The tables in `drivers/data/`, and the many spellings of their names."""
+"""What is known of the runtimes: their names and versions, the tables in `drivers/data/`, and the names' spellings."""
 
 from __future__ import annotations
 
@@ -7,9 +7,31 @@ from functools import cache
 from msgspec import Struct
 
 from hitrun.files import data_path, read_text
-from hitrun.platforms import BY_NAME
 
-PLATFORMS = tuple(BY_NAME)
+Version = tuple[int, ...]
+
+
+class Runtime(Struct, frozen=True):
+    name: str
+    hip_is_native: bool  # HIP is the runtime's own API, and not a layer of headers over another.
+    version_scales: tuple[int, ...]  # What each part of a version is multiplied by, in the number that it reports.
+
+    def decode_version(self, number: int) -> Version:
+        parts = []
+        for scale in self.version_scales:
+            part, number = divmod(number, scale)
+            parts.append(part)
+        return tuple(parts)
+
+    def encode_version(self, version: Version) -> int:
+        return sum(part * scale for part, scale in zip(version, self.version_scales, strict=False))
+
+
+RUNTIMES = {
+    "amd": Runtime("HIP", hip_is_native=True, version_scales=(10_000_000, 100_000, 1)),
+    "nvidia": Runtime("CUDA", hip_is_native=False, version_scales=(1000, 10)),
+}
+PLATFORMS = tuple(RUNTIMES)
 INSUFFICIENT_DRIVER, NO_DEVICE = 35, 100
 INT_MAX = 2**31 - 1
 TEXT_PROPERTIES = ("name", "arch", "gcnArchName", "uuid", "pci")
@@ -34,11 +56,11 @@ class Attribute(Struct, frozen=True):
         return "pointer" in self.traits
 
     def simulated_on(self, platform: str) -> bool:
-        return BY_NAME[platform].hip_is_native or (bool(self.cuda) and "dropped" not in self.traits)
+        return RUNTIMES[platform].hip_is_native or (bool(self.cuda) and "dropped" not in self.traits)
 
     def number_on(self, platform: str) -> int:
         """Its number in the simulator, where two of HIP's names may be one attribute of CUDA's."""
-        if BY_NAME[platform].hip_is_native:
+        if RUNTIMES[platform].hip_is_native:
             return self.number
         return next(other.number for other in attributes().values() if other.cuda == self.cuda)
 
@@ -137,7 +159,7 @@ def error_numbers(platform: str) -> dict[str, int]:
     named = {name: error.number for error in errors() for name in (error.hip, error.cuda) if name}
     for entry in api():
         if entry.kind == "error":  # CUDA has another number for it.
-            number = named[entry.hip] if BY_NAME[platform].hip_is_native else int(entry.definition)
+            number = named[entry.hip] if RUNTIMES[platform].hip_is_native else int(entry.definition)
             named[entry.hip] = named[entry.cuda] = number
     return named | {"hipErrorMemoryAllocation": 2, "hipErrorInitializationError": 3}
 

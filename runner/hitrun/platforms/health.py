@@ -1,9 +1,13 @@
-"""A device's health, and what a vendor's reader of it offers. Only a child of hitrun may make a reader."""
+"""A device's health, what a vendor's reader of it offers, and what hitrun and the reading child say to each other.
+
+Only a child of hitrun may make a reader. Times are seconds since the epoch.
+"""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from typing import Literal
 
 from msgspec import Struct
 
@@ -25,7 +29,7 @@ class Health(Struct, frozen=True, omit_defaults=True):
     details: dict[str, str] = {}  # What lies behind a value, or why there is none.
     unread: str = ""  # Why there are no values at all.
     fault: str = ""  # The driver hangs, or says that the device is lost.
-    fault_kind: Kind = Kind.OTHER
+    fault_kind: Kind = Kind.OTHER  # It stays so if only the reading child is at fault.
 
     def why_not(self, name: str) -> str:
         return self.details.get(name) or self.fault or self.unread
@@ -94,3 +98,30 @@ class Reader(ABC):
     def listen(self) -> Iterator[tuple[str, int]]:
         """The card and the number of each Xid from now on, where the vendor has such events."""
         return iter(())
+
+
+class Question(Struct, frozen=True):
+    task: Literal["read", "lost", "watch"]
+    platform: str
+    hitrun: int  # The runner's process id.
+    devices: tuple[Address, ...] = ()
+    is_masked: bool = False
+
+
+class Sample(Struct, frozen=True, tag=True):
+    time: float  # When the reading began.
+    device: Address
+    health: Health
+
+
+class Xid(Struct, frozen=True, tag=True):
+    time: float
+    card: str
+    number: int
+
+
+class Lost(Struct, frozen=True, tag=True):
+    cards: LostCards
+
+
+Message = Sample | Xid | Lost

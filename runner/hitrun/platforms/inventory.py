@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct, structs
 
-from hitrun.platforms import BY_NAME, catalogue
-from hitrun.platforms.base import Version as Version
+from hitrun.platforms import catalogue
+from hitrun.platforms.catalogue import Version as Version
 
 
 class Device(Struct, frozen=True):
@@ -68,11 +68,11 @@ class Inventory(Struct, frozen=True):
 
     @property
     def runtime(self) -> Version:
-        return BY_NAME[self.platform].decode_version(self.runtime_number)
+        return catalogue.RUNTIMES[self.platform].decode_version(self.runtime_number)
 
     @property
     def runtime_name(self) -> str:
-        return f"{BY_NAME[self.platform].runtime_name} {dotted(self.runtime)}"
+        return f"{catalogue.RUNTIMES[self.platform].name} {dotted(self.runtime)}"
 
     @property
     def is_faulty(self) -> bool:

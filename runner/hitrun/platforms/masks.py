@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from hitrun.platforms import BY_NAME
+from hitrun.platforms.base import Look
 from hitrun.platforms.inventory import Device, Inventory
 from hitrun.platforms.variables import CUDA, HIP, ORDINAL, ROCR, UnsafeMaskError, is_uuid
-
-if TYPE_CHECKING:
-    from hitrun.platforms.base import Look
 
 VARIABLES = {"hip": HIP, "rocr": ROCR, "cuda": CUDA}
 # OpenCL's is listed too: HIP ignores it, but users set it in the belief that it works.

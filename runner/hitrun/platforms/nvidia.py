@@ -5,14 +5,10 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
-from hitrun.platforms.base import DEFAULT_ROCM, Platform, Toolkit, Version
+from hitrun.platforms.base import DEFAULT_ROCM, Look, Platform, Toolkit
+from hitrun.platforms.inventory import Device
 from hitrun.platforms.variables import CUDA, entries, is_uuid, uuid_of
-
-if TYPE_CHECKING:
-    from hitrun.platforms.base import Look
-    from hitrun.platforms.inventory import Device
 
 _OWN_FAMILY = "sm_101"  # Despite its number. CUDA 13 calls it sm_110.
 
@@ -24,7 +20,6 @@ def _library_folders(toolkit: Toolkit) -> list[str]:
 
 class Nvidia(Platform):
     name = "nvidia"
-    runtime_name = "CUDA"
     # The last is where WSL keeps the driver, which has no device file of its own there.
     driver_files = ("/dev/nvidiactl", "/proc/driver/nvidia/version", "/usr/lib/wsl/lib/libcuda.so.1")
     arch_form = r"sm_\d+[af]?"
@@ -40,7 +35,6 @@ class Nvidia(Platform):
 
     compiler = "nvcc"
     hip_macro = "__HIP_PLATFORM_NVIDIA__"
-    hip_is_native = False
     hip_marker = "include/hip/nvidia_detail"
 
     sanitizer = "compute-sanitizer"
@@ -69,13 +63,6 @@ class Nvidia(Platform):
     def arch_properties(self, arch: str) -> dict[str, str]:
         digits = re.sub(r"\D", "", arch)
         return {"major": digits[:-1], "minor": digits[-1]}
-
-    def decode_version(self, number: int) -> Version:
-        return number // 1000, number // 10 % 100
-
-    def encode_version(self, version: Version) -> int:
-        major, minor = (*version, 0)[:2]
-        return major * 1000 + minor * 10
 
     def format_uuid(self, digits: str) -> str:
         return f"GPU-{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:32]}"

@@ -1,12 +1,18 @@
-"""The kernel's files about devices."""
+"""The kernel's files about devices, and the lost cards that they reveal."""
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import os
+from collections.abc import Sequence
 
-from hitrun.platforms.health import UnreadableError
+from hitrun.platforms.health import Address, Reader, UnreadableError
 
 ROOT_VARIABLE = "HITRUN_SYSTEM_ROOT"
+_BUS = "/sys/bus/pci/devices"
+_GPU_CLASSES = (0x03, 0x12)  # Display controllers, and processing accelerators.
+_HIDDEN = (errno.ENOENT, errno.EPERM, errno.EACCES)  # By a container, a cgroup or the file's mode.
 
 
 def rooted(path: str) -> str:
@@ -47,3 +53,68 @@ def pci_name(address: str) -> str:
     """As the kernel writes it. NVIDIA's have capitals, and some have eight digits for the domain."""
     domain, _, rest = address.lower().partition(":")
     return f"{domain.lstrip('0'):0>4}:{rest}"
+
+
+def _path(card: str, name: str) -> str:
+    return rooted(f"{_BUS}/{card}/{name}")
+
+
+def _cards(vendor: int) -> list[str]:
+    """Without virtual functions, which wait unbound for a guest and never tell their vendor on the bus."""
+    return [
+        card
+        for card in names(rooted(_BUS))
+        if number_or_none(_path(card, "vendor"), 16) == vendor
+        and (number_or_none(_path(card, "class"), 16) or 0) >> 16 in _GPU_CLASSES
+        and not os.path.lexists(_path(card, "physfn"))
+    ]
+
+
+def _driver(card: str) -> str:
+    link = _path(card, "driver")
+    return os.path.basename(os.readlink(link)) if os.path.islink(link) else ""
+
+
+def _model(card: str) -> int | None:
+    return number_or_none(_path(card, "device"), 16)
+
+
+def _is_off_the_bus(card: str) -> bool:
+    """Where nothing answers, a read gives all ones."""
+    with contextlib.suppress(OSError), open(_path(card, "config"), "rb", buffering=0) as config:
+        return config.read(2) == b"\xff\xff"
+    return False
+
+
+def _why_lost(reader: Reader, card: str, *, is_expected: bool) -> str:
+    """`is_expected` says that no mask or mode keeps it from the runtime."""
+    driver = _driver(card)
+    if driver not in ("", reader.pci_driver):
+        return ""  # It has been given to something else, such as a virtual machine.
+    if _is_off_the_bus(card):
+        return "it has fallen off the PCI bus"
+    if not driver:
+        return f"it is on the PCI bus, and the {reader.pci_driver} driver has not taken it"
+    if said := reader.why_lost(card):
+        return said
+    try:
+        os.close(os.open(reader.device_file(card), os.O_RDONLY))
+    except UnreadableError:
+        return ""
+    except OSError as error:
+        return "" if error.errno in _HIDDEN else f"the driver cannot open it: {error.strerror}"
+    return "the driver has it, and the runtime does not show it" if is_expected else ""
+
+
+def lost_cards(reader: Reader, shown: Sequence[Address], *, is_masked: bool) -> dict[str, str]:
+    """Why each is lost, by address: the cards that the bus lists and the runtime does not, unless hidden on purpose.
+
+    A card of another model than those shown may be a display's, and is left out.
+    """
+    cards, present = _cards(reader.pci_vendor), {reader.card_of(device.pci) for device in shown}
+    models = {_model(card) for card in present.intersection(cards)}
+    if not models:
+        raise UnreadableError("the PCI bus does not list the runtime's devices")
+    missing = [card for card in cards if card not in present and _model(card) in models]
+    is_expected = bool(missing) and not is_masked and not reader.hides_cards(cards)
+    return {card: why for card in missing if (why := _why_lost(reader, card, is_expected=is_expected))}

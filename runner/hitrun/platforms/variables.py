@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from hitrun.platforms.inventory import Device
+from hitrun.kinds import Kind
+from hitrun.platforms.inventory import Device
 
 ROCR = "ROCR_VISIBLE_DEVICES"
 HIP = "HIP_VISIBLE_DEVICES"
@@ -16,6 +15,10 @@ ORDINAL = re.compile(r"0|[1-9][0-9]{0,8}")
 
 class UnsafeMaskError(Exception):
     """The mask cannot be confined to the run's devices and still mean what it says."""
+
+    def __init__(self, message: str, kind: Kind = Kind.OTHER) -> None:
+        super().__init__(message)
+        self.kind = kind
 
 
 def is_uuid(entry: str) -> bool:

@@ -50,7 +50,7 @@ class Aside:
         """As an orphan that we do not adopt, or the supervisor would take it for something that a test left."""
         family.adopt_orphans(False)
         try:
-            shell = spawn(["/bin/sh", "-c", '"$@" &', "sh", *command], os.environ, ("HITRUN_ASIDE", "1"), descriptors)
+            shell = spawn(["/bin/sh", "-c", '"$@" &', "sh", *command], os.environ, descriptors)
             _kill_when_closed(lifeline, shell)
             os.waitpid(shell, 0)
         finally:

@@ -13,7 +13,7 @@ import struct
 import sys
 import time
 
-from hitrun.process import family, marks
+from hitrun.process import family
 from hitrun.process.spawn import Descriptors, memory_file, python_calling, spawn
 
 # The subshell is orphaned at once: CTest ends a test's whole tree, and would end a plain child with it.
@@ -35,7 +35,7 @@ class Guardian:
         search_path = os.pathsep.join(filter(None, sys.path))
         with open(os.devnull, "wb") as null:
             descriptors = Descriptors(os.devnull, null.fileno(), null.fileno(), (watched, self._sessions), _PIPE)
-            pid = spawn(command, os.environ, ("PYTHONPATH", search_path), descriptors)
+            pid = spawn(command, {**os.environ, "PYTHONPATH": search_path}, descriptors)
         os.close(watched)
         os.waitpid(pid, 0)
 
@@ -57,12 +57,12 @@ class Guardian:
 
 
 def _end_run(run: int) -> None:
-    import psutil
+    import psutil  # noqa: PLC0415
 
     sessions = {session for (session,) in _SLOT.iter_unpack(os.pread(_SESSIONS, 1 << 20, 0)) if session}
     # Repeated, since a process may fork between the search and the signal.
     for _ in range(20):
-        ours = [pid for pid in psutil.pids() if family.session_of(pid) in sessions or marks.owner_of(pid, run)]
+        ours = [pid for pid in psutil.pids() if family.session_of(pid) in sessions or family.owner_of(pid, run)]
         if not ours:
             return
         # An id is free for reuse once its session is empty.

@@ -1,6 +1,7 @@
 """Starting a program in a session of its own, through the C library.
 
-`subprocess` costs twice as much, and `os` offers only what the C library had on the machine that built Python.
+`subprocess.Popen` cannot give a descriptor another number, resets only the signals that Python itself ignores, and
+waits for its children itself. `os.posix_spawn` has only the flags of the C library on the machine that built Python.
 """
 
 from __future__ import annotations
@@ -8,10 +9,9 @@ from __future__ import annotations
 import ctypes
 import errno
 import os
-import signal
 import sys
 from collections.abc import Mapping, Sequence
-from functools import cache, lru_cache
+from typing import NamedTuple
 
 from hitrun.errors import MachineError
 
@@ -24,46 +24,25 @@ _SIGNAL_SET_BYTES = 128
 _Opaque = ctypes.c_uint64 * 128
 
 
-def _maybe_ignored() -> ctypes.Array[ctypes.c_char]:
-    """As a signal set. To reset all signals would make each start a tenth slower."""
-    # It starts full, for the C library's own two signals, which its posix_spawn would leave ignored.
-    signals = ctypes.create_string_buffer(b"\xff" * _SIGNAL_SET_BYTES)
-    for number in signal.valid_signals():
-        if signal.getsignal(number) not in (signal.SIG_IGN, None):
-            libc.sigdelset(signals, number)
-    return signals
+class Descriptors(NamedTuple):
+    """What a program finds open: its three streams, and `kept` in ascending order from the number `first_kept`."""
 
+    stdin: str
+    stdout: int
+    stderr: int
+    kept: Sequence[int]
+    first_kept: int
 
-def note_changed_signals() -> None:
-    _attributes.cache_clear()
-
-
-@cache
-def _attributes() -> ctypes.Array[ctypes.c_uint64]:
-    """A new session, with no signal ignored or blocked, whatever hitrun inherited."""
-    attributes = _Opaque()
-    libc.posix_spawnattr_init(attributes)
-    libc.posix_spawnattr_setsigdefault(attributes, _maybe_ignored())
-    libc.posix_spawnattr_setsigmask(attributes, bytes(_SIGNAL_SET_BYTES))
-    if libc.posix_spawnattr_setflags(attributes, _SETSIGDEF | _SETSIGMASK | _SETSID):
-        raise MachineError("this machine's C library is too old: hitrun needs glibc 2.27 or later")
-    return attributes
-
-
-def _encoded(words: Sequence[str]) -> list[bytes]:
-    encoded = os.fsencode("\0".join(words)).split(b"\0") if words else []
-    if len(encoded) != len(words):
-        raise OSError(errno.EINVAL, "an argument or a variable holds a NUL character")
-    return encoded
-
-
-@lru_cache(maxsize=256)
-def _environment_array(variables: tuple[tuple[str, str], ...], last_name: str) -> ctypes.Array[ctypes.c_char_p]:
-    """With room for one more variable before the closing null. Most tests share a few environments."""
-    if any("=" in name for name, _ in variables):
-        raise OSError(errno.EINVAL, "a variable's name holds '='")
-    entries = _encoded([f"{name}={value}" for name, value in variables if name != last_name])
-    return (ctypes.c_char_p * (len(entries) + 2))(*entries)
+    def copies(self) -> list[tuple[int, int]]:
+        """Each source and its target, in an order in which none is overwritten before it has moved."""
+        moves = list(enumerate(sorted(self.kept), self.first_kept))
+        down = [(source, target) for target, source in moves if source >= target]
+        up = [(source, target) for target, source in reversed(moves) if source < target]
+        copies = [(self.stdout, 1), (self.stderr, 2)]
+        for source, target in down + up:
+            # Before glibc 2.29, a descriptor that is copied onto itself still closes at exec.
+            copies += [(source, 0), (0, target)] if source == target else [(source, target)]
+        return copies
 
 
 def _check(error: int, path: str | None = None) -> None:
@@ -71,54 +50,43 @@ def _check(error: int, path: str | None = None) -> None:
         raise OSError(error, os.strerror(error), path)
 
 
-class Descriptors:
-    """What a program finds open: its three streams, and `kept` in ascending order from the number `first_kept`."""
-
-    _destroy = libc.posix_spawn_file_actions_destroy  # At Python's exit, `libc` may go before the last of these.
-
-    def __init__(self, stdin: str, stdout: int, stderr: int, kept: Sequence[int], first_kept: int) -> None:
-        self.actions = _Opaque()
-        libc.posix_spawn_file_actions_init(self.actions)
-        self._copy(stdout, 1)
-        self._copy(stderr, 2)
-        moves = list(enumerate(sorted(kept), first_kept))
-        down = [(target, source) for target, source in moves if source >= target]
-        up = [(target, source) for target, source in reversed(moves) if source < target]
-        # In this order none is overwritten before it has moved.
-        for target, source in down + up:
-            if source == target:  # Before glibc 2.29, a descriptor that is copied onto itself still closes at exec.
-                self._copy(source, 0)
-                self._copy(0, target)
-            else:
-                self._copy(source, target)
-        (self._stdin,) = _encoded([stdin])
-        _check(libc.posix_spawn_file_actions_addopen(self.actions, 0, self._stdin, os.O_RDONLY, 0))
-
-    def __del__(self) -> None:
-        self._destroy(self.actions)
-
-    def _copy(self, source: int, target: int) -> None:
-        error = libc.posix_spawn_file_actions_adddup2(self.actions, source, target)
-        # EBADF says that the target is past the limit.
-        _check(errno.EMFILE if error == errno.EBADF else error)
+def _attributes() -> ctypes.Array[ctypes.c_uint64]:
+    """A new session, with no signal ignored or blocked, whatever hitrun inherited."""
+    attributes = _Opaque()
+    libc.posix_spawnattr_init(attributes)
+    # Not sigfillset, which leaves out the C library's own two signals; posix_spawn would leave those ignored.
+    libc.posix_spawnattr_setsigdefault(attributes, b"\xff" * _SIGNAL_SET_BYTES)
+    libc.posix_spawnattr_setsigmask(attributes, bytes(_SIGNAL_SET_BYTES))
+    if libc.posix_spawnattr_setflags(attributes, _SETSIGDEF | _SETSIGMASK | _SETSID):
+        raise MachineError("this machine's C library is too old: hitrun needs glibc 2.27 or later")
+    return attributes
 
 
-# The same few numbers come round again and again.
-cached_descriptors = lru_cache(maxsize=256)(Descriptors)
+def _strings(words: Sequence[str]) -> ctypes.Array[ctypes.c_char_p]:
+    """As C takes them, with a null pointer at the end."""
+    encoded = os.fsencode("\0".join(words)).split(b"\0") if words else []
+    if len(encoded) != len(words):
+        raise OSError(errno.EINVAL, "an argument or a variable holds a NUL character")
+    return (ctypes.c_char_p * (len(words) + 1))(*encoded)
 
 
-def spawn(
-    command: Sequence[str], environment: Mapping[str, str], own_variable: tuple[str, str], descriptors: Descriptors
-) -> int:
-    """The process id. `own_variable` is the one that differs each time, and is added to `environment`."""
-    name, value = own_variable
-    variables = _environment_array(tuple(environment.items()), name)
-    variables[-2] = os.fsencode(f"{name}={value}")
-    words = _encoded(command)
-    arguments = (ctypes.c_char_p * (len(words) + 1))(*words)
-    pid = ctypes.c_int()
-    error = libc.posix_spawnp(ctypes.byref(pid), words[0], descriptors.actions, _attributes(), arguments, variables)
-    _check(error, command[0])
+def spawn(command: Sequence[str], environment: Mapping[str, str], descriptors: Descriptors) -> int:
+    """Returns the process id."""
+    if "=" in "".join(environment):
+        raise OSError(errno.EINVAL, "a variable's name holds '='")
+    variables = _strings([f"{name}={value}" for name, value in environment.items()])
+    arguments, stdin = _strings(command), _strings([descriptors.stdin])[0]
+    actions, pid = _Opaque(), ctypes.c_int()
+    libc.posix_spawn_file_actions_init(actions)
+    try:
+        for source, target in descriptors.copies():
+            error = libc.posix_spawn_file_actions_adddup2(actions, source, target)
+            _check(errno.EMFILE if error == errno.EBADF else error)  # EBADF says that the target is past the limit.
+        _check(libc.posix_spawn_file_actions_addopen(actions, 0, stdin, os.O_RDONLY, 0))
+        error = libc.posix_spawnp(ctypes.byref(pid), arguments[0], actions, _attributes(), arguments, variables)
+        _check(error, command[0])
+    finally:
+        libc.posix_spawn_file_actions_destroy(actions)
     return pid.value
 
 

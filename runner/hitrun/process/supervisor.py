@@ -12,12 +12,11 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from types import FrameType
 
 from hitrun.errors import StoppedError
-from hitrun.process import family, limits, marks, suspension
-from hitrun.process.clock import TICK, Clock
+from hitrun.process import family, limits, suspension
 from hitrun.process.command import FIRST_KEPT, NEVER, STDERR, STDOUT, Output, Process, Sink, Streams
 from hitrun.process.guardian import Guardian
-from hitrun.process.orphans import Orphans
-from hitrun.process.spawn import cached_descriptors, note_changed_signals, spawn
+from hitrun.process.spawn import Descriptors, spawn
+from hitrun.process.suspension import TICK, Clock
 from hitrun.process.tasks import Future, Tasks
 
 __all__ = ["STDERR", "STDOUT", "STOP_SIGNALS", "Output", "Process", "Sink", "StoppedError", "Streams", "Supervisor"]
@@ -86,16 +85,15 @@ class Supervisor:
         self._open_files = limits.OpenFiles()
         self._open_files.lift()
         undo.callback(self._open_files.restore)
-        self._marks = marks.Marks()
+        self._marks = family.Marks()
         undo.callback(self._marks.restore)
         self._home = os.open(".", os.O_PATH)
         undo.callback(os.close, self._home)
         self._poller = undo.enter_context(select.epoll())
-        self._orphans = Orphans(self._running, self._marks.run)
+        self._orphans = family.Orphans(self._running, self._marks.run)
         undo.callback(self._orphans.close)
         # Before the first child: while SIGCHLD is ignored, the kernel discards exit codes.
         self._take_signals(undo)
-        note_changed_signals()
         self._guardian = Guardian(self._marks.run)
         undo.callback(self._guardian.dismiss)
         family.adopt_orphans(True)
@@ -175,13 +173,13 @@ class Supervisor:
                 readers.append(reader)
                 writers.append(writer)
                 self._poller.register(reader, select.EPOLLIN)
-            descriptors = cached_descriptors(stdin, writers[STDOUT], writers[-1], kept, FIRST_KEPT)
+            descriptors = Descriptors(stdin, writers[STDOUT], writers[-1], kept, FIRST_KEPT)
             # posix_spawn can set neither the folder nor a limit, so the child inherits both.
             if cwd:
                 os.chdir(cwd)
             if not many_files:
                 self._open_files.lower_for_program(len(kept))
-            pid = spawn(command, environment, (marks.OWNER_VARIABLE, str(owner)), descriptors)
+            pid = spawn(command, {**environment, family.OWNER_VARIABLE: str(owner)}, descriptors)
         except OSError as error:
             for reader in readers:
                 with contextlib.suppress(FileNotFoundError):

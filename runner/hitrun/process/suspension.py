@@ -1,22 +1,49 @@
-"""Ctrl-Z for the whole run. The terminal stops only hitrun, since each command has a session of its own.
-
-This runs in a signal handler, perhaps in the middle of an import, so it reads /proc without psutil.
-"""
+"""Time in which hitrun does not run: Ctrl-Z for the whole run, and the clock that leaves such time out."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import signal
+import time
 from collections import defaultdict
 from collections.abc import Callable
 
 # A process may fork between the search and the signal.
 _SEARCHES = 20
+# Whoever waits must read the clock this often.
+TICK = 0.1
+_ABSENCE = 0.25
+_A_MOMENT = 0.01
+
+
+class Clock:
+    """A frozen cgroup or a stalled pipe sends no signal, so an absence is known by its trace: a long gap between two
+    readings in which hitrun did no work. Work counts in full, so a busy runner still times a hang out.
+    """
+
+    def __init__(self) -> None:
+        self._read_at = time.monotonic()
+        self._worked = time.process_time()
+        self._absent = 0.0
+
+    def read(self) -> float:
+        now = time.monotonic()
+        if now - self._read_at < _A_MOMENT:  # Asking for the work done is a system call.
+            return now - self._absent
+        worked = time.process_time()
+        idle = (now - self._read_at) - (worked - self._worked)
+        if idle > _ABSENCE:
+            self._absent += idle - TICK
+        self._read_at, self._worked = now, worked
+        return now - self._absent
 
 
 def _active_descendants(is_ours: Callable[[int], bool]) -> list[int]:
-    """Parents first. What a test has stopped itself is left out, and so stays stopped."""
+    """Parents first. What a test has stopped itself is left out, and so stays stopped.
+
+    This runs in a signal handler, perhaps in the middle of an import, so it reads /proc without psutil.
+    """
     children: dict[int, list[int]] = defaultdict(list)
     stopped = set()
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
@@ -38,7 +65,10 @@ def _send(pids: list[int], signal_number: int) -> None:
 
 
 def suspend(is_ours: Callable[[int], bool]) -> None:
-    """Stop the children that `is_ours` picks, their descendants, and then hitrun. Returns when all go on again."""
+    """Stop the children that `is_ours` picks, their descendants, and then hitrun. Returns when all go on again.
+
+    The terminal stops only hitrun, since each command has a session of its own.
+    """
     stopped: list[int] = []
     handler = signal.signal(signal.SIGTSTP, signal.SIG_IGN)
     try:

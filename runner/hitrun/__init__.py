@@ -11,6 +11,6 @@ def main(arguments: list[str] | None = None) -> int:
 
     Call it from the main thread of a process that has no other children: a run handles signals and reaps processes.
     """
-    from hitrun.cli.main import dispatch
+    from hitrun.cli.main import dispatch  # noqa: PLC0415 (importing any module of hitrun runs this file)
 
     return dispatch(arguments)

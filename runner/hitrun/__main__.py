@@ -1,10 +1,10 @@
 import contextlib
 import gc
 import os
+import signal
 import sys
 
 from hitrun import main
-from hitrun.process import inherited
 
 
 def console() -> None:
@@ -12,7 +12,7 @@ def console() -> None:
     # A run makes few cycles and keeps most of what it makes, so frequent collections only cost time.
     gc.set_threshold(200_000)
     try:
-        inherited.unblock_signals()
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())  # The caller may have left some blocked.
         code = main()
     except KeyboardInterrupt:  # Still among the imports.
         code = 130

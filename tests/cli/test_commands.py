@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from harness import SPECS, need, needs_no_gpu, shell, wait_until
-from hitrun.cli.parsers import COMMANDS
+from hitrun.cli.commands import COMMANDS
 
 
 @pytest.fixture

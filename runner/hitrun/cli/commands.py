@@ -1,180 +1,186 @@
-"""From parsed words to a command. Each imports its own part, so that the others cost it no time."""
+"""The commands: the help and the own options of each, and the code that carries it out."""
 
-from __future__ import annotations
+# A command imports only its own part, so that `hitrun list` does not load the executor.
+# ruff: noqa: PLC0415
 
-import os
-from argparse import Namespace
-from collections.abc import Callable
-from typing import TypeVar
+from typing import Annotated
 
 from msgspec import Struct
 
-from hitrun.errors import EXIT_PASSED, UsageError
-from hitrun.model import options as groups
-from hitrun.model.options import Options
+from hitrun.errors import EXIT_PASSED
+from hitrun.model.options import Form, Option, Options
 from hitrun.report.terminal import Terminal
 
-Group = TypeVar("Group", bound=Struct)
-
-
-def _group(kind: type[Group], given: Namespace) -> Group:
-    values = {name: getattr(given, name, None) for name in kind.__struct_fields__}
-    frozen = {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}
-    return kind(**{name: value for name, value in frozen.items() if value is not None})
-
-
-def _take_ctest_folder(given: Namespace) -> None:
-    folders = given.ctest_folders or []
-    if len(folders) > 1:
-        raise UsageError("give --ctest once; for several folders write a spec with a `ctest` test for each")
-    if not folders and not given.paths and "quick" not in given:  # `diagnose` has specs of its own.
-        raise UsageError("the following arguments are required: PATH, or --ctest DIR")
-    if not folders and given.gpus_per_test is not None:
-        raise UsageError("--gpus-per-test needs --ctest; in a spec, write `gpus`")
-    given.ctest = folders[0] if folders else ""
-
-
-def _refuse_junit_over_own_files(output: groups.OutputOptions) -> None:
-    from hitrun.report.files import PAGE
-    from hitrun.store.journal import JOURNAL
-    from hitrun.store.results_file import RESULTS
-
-    folder, name = os.path.split(output.junit)
-    if name in (RESULTS, PAGE, JOURNAL) and os.path.realpath(folder) == os.path.realpath(output.out):
-        raise UsageError(f"--junit {output.junit} is another of hitrun's files; choose another name")
-
-
-def options_from(given: Namespace) -> Options:
-    if "ctest_folders" in given:
-        _take_ctest_folder(given)
-    options = Options(
-        _group(groups.MachineOptions, given),
-        _group(groups.BuildOptions, given),
-        _group(groups.SelectionOptions, given),
-        _group(groups.CaseOptions, given),
-        _group(groups.ExecutionOptions, given),
-        _group(groups.OutputOptions, given),
-        _group(groups.SlurmOptions, given),
-    )
-    if options.output.quiet and options.execution.verbose:
-        raise UsageError("give only one of -q and -v")
-    if options.output.junit:
-        _refuse_junit_over_own_files(options.output)
-    slurm = options.slurm
-    if sum(map(bool, (slurm.slurm, slurm.slurm_nodes, options.selection.shard))) > 1:
-        raise UsageError("give only one of --slurm, --slurm-nodes and --shard")
-    if slurm.sbatch and not slurm.is_used:
-        raise UsageError("--partition, --gpus, --time and --sbatch need --slurm or --slurm-nodes")
-    if slurm.slurm and "quick" in given:
-        raise UsageError("diagnose judges whole nodes, so give --slurm-nodes and not --slurm")
-    if slurm.node_wait and not slurm.slurm_nodes:
-        raise UsageError("--node-wait needs --slurm-nodes")
-    return options
-
-
-def _run(_given: Namespace, options: Options, terminal: Terminal) -> int:
-    from hitrun.commands.run import run
-
-    return run(options, terminal)
-
-
-def _diagnose(_given: Namespace, options: Options, terminal: Terminal) -> int:
-    from hitrun.commands.diagnose import diagnose
-
-    return diagnose(options, terminal)
-
-
-def _build(_given: Namespace, options: Options, terminal: Terminal) -> int:
-    from hitrun.commands.build import build
-
-    return build(options, terminal)
-
-
-def _list(given: Namespace, options: Options, terminal: Terminal) -> int:
-    from hitrun.commands.listing import list_tests
-
-    return list_tests(options, terminal, as_json=given.json, cases=given.cases)
-
-
-def _check(_given: Namespace, options: Options, terminal: Terminal) -> int:
-    from hitrun.commands.check import check
-
-    return check(options, terminal)
-
-
-def _devices(given: Namespace, options: Options, terminal: Terminal) -> int:
-    from hitrun.commands import hardware
-
-    hardware.devices(
-        options,
-        terminal,
-        as_json=given.json,
-        attributes=given.attributes,
-        capture_to=given.capture,
-        health=given.health,
-    )
-    return EXIT_PASSED
-
-
-def _snapshot(_given: Namespace, options: Options, terminal: Terminal) -> int:
-    from hitrun.commands import hardware
-
-    terminal.say(hardware.snapshot(options).rstrip())
-    return EXIT_PASSED
-
-
-def _merge(given: Namespace, options: Options, terminal: Terminal) -> int:
-    from hitrun.commands.merge import merge
-
-    return merge(given.folders, options.output, terminal)
-
-
-def _history(given: Namespace, _options: Options, terminal: Terminal) -> int:
-    from hitrun.commands.history import HistoryOptions, history
-
-    return history(_group(HistoryOptions, given), terminal)
-
-
-def _schema(given: Namespace, _options: Options, terminal: Terminal) -> int:
-    from hitrun.spec.schema import json_schema
-
-    terminal.say_json(json_schema(suite_file=given.suite))
-    return EXIT_PASSED
-
-
-def _init(given: Namespace, _options: Options, terminal: Terminal) -> int:
-    from hitrun.commands.init import init
-
-    return init(given.folder, terminal)
-
-
-def _migrate(given: Namespace, _options: Options, terminal: Terminal) -> int:
-    from hitrun.migrate.suite import migrate
-
-    terminal.say(migrate(given.source, given.to, given.label, given.include_dirs, force=given.force))
-    return EXIT_PASSED
-
-
-def _ctest(given: Namespace, options: Options, terminal: Terminal) -> int:
-    from hitrun.commands import ctest
-
-    if given.step == "discover":
-        return ctest.discover(options, given.script, bare_names=given.bare_names, resource_file=given.resource_file)
-    return ctest.set_up(options, terminal) if given.step == "set-up" else ctest.merge_parts(options, terminal)
-
-
-BY_NAME: dict[str, Callable[[Namespace, Options, Terminal], int]] = {
-    "run": _run,
-    "list": _list,
-    "check": _check,
-    "build": _build,
-    "init": _init,
-    "migrate": _migrate,
-    "devices": _devices,
-    "diagnose": _diagnose,
-    "snapshot": _snapshot,
-    "merge": _merge,
-    "history": _history,
-    "schema": _schema,
-    "ctest": _ctest,
+# The summary and the examples of each command that the help lists.
+COMMANDS = {
+    "run": (
+        "build and run specs (the default command)",
+        "hitrun specs/\nhitrun specs/ --sim mi300x:8 -k peer\nhitrun specs/ --last-failed --verbose\n"
+        "hitrun --ctest build --gpus-per-test 1",
+    ),
+    "list": ("list tests; needs no GPU and no compiler", "hitrun list specs/ --platform nvidia --json"),
+    "check": ("validate specs for both platforms, and run nothing", "hitrun check specs/"),
+    "build": ("build only", "hitrun build specs/ --platform amd --arch gfx90a"),
+    "init": ("write a first suite", "hitrun init specs && hitrun specs"),
+    "migrate": (
+        "write specs for HIT's directives",
+        "hitrun migrate tests/src --to specs/src\n"
+        "hitrun migrate tests/unit --to specs/unit --label unit_tests -I tests/src",
+    ),
+    "devices": (
+        "show devices, masks and the peer-to-peer matrix",
+        "hitrun devices --attributes\nhitrun devices --capture node.yaml",
+    ),
+    "diagnose": (
+        "check the devices, and say which are bad; PATHs add specs to the shipped ones",
+        "hitrun diagnose\nhitrun diagnose --quick node.yaml\n"
+        "hitrun diagnose --burn 10m --arch gfx942 --slurm-nodes 'gpu[01-16]' --gpus 8",
+    ),
+    "snapshot": ("print a spec that pins this machine's devices", "hitrun snapshot > node.yaml && hitrun node.yaml"),
+    "merge": (
+        "make one report from shards, or from a killed run",
+        "hitrun merge shard-1 shard-2 --out all\nhitrun merge hitrun-out",
+    ),
+    "history": (
+        "show flaky, failing and slower tests, drifting metrics, and failures by device",
+        "hitrun history nightly.db -k peer\nhitrun history nightly.db --add old/*/results.json\n"
+        "hitrun history nightly.db --keep 365",
+    ),
+    "schema": ("print the JSON Schema of a spec", "hitrun schema > spec.schema.json"),
 }
+NAMES = (*COMMANDS, "ctest")  # The last serves hitrun_discover_tests.
+
+_DEVICES, _HISTORY, _MIGRATE, _CTEST = ("devices",), ("history",), ("migrate",), ("ctest",)
+
+
+class OwnOptions(Struct, frozen=True):
+    """Those that belong to a command, and not to a run."""
+
+    json: Annotated[bool, Option("--json", "print JSON", commands=("list", "devices", "history"))] = False
+    cases: Annotated[
+        bool,
+        Option(
+            "--cases",
+            "list the cases on this machine, and build the programs that have to be asked",
+            commands=("list",),
+        ),
+    ] = False
+    attributes: Annotated[bool, Option("-a --attributes", "show every attribute too", commands=_DEVICES)] = False
+    health: Annotated[bool, Option("--health", "show each device's health readings too", commands=_DEVICES)] = False
+    capture: Annotated[
+        str, Option("--capture FILE", "write a machine file that --sim replays", Form.ANY_TEXT, _DEVICES)
+    ] = ""
+    folders: Annotated[
+        tuple[str, ...], Option("DIR", "output folders", Form.ANY_TEXT, ("merge",), takes_several=True, required=True)
+    ] = ()
+    suite: Annotated[bool, Option("--suite", "the schema of hitrun.yaml instead", commands=("schema",))] = False
+    folder: Annotated[str, Option("DIR", "where to write the suite", Form.ANY_TEXT, ("init",))] = "specs"
+
+    file: Annotated[str, Option("FILE", "what --history wrote", commands=_HISTORY, required=True)] = ""
+    add: Annotated[
+        tuple[str, ...],
+        Option(
+            "--add PATH",
+            "take in these output folders or results.json files",
+            Form.ANY_TEXT,
+            _HISTORY,
+            repeats=True,
+            takes_several=True,
+        ),
+    ] = ()
+    keep: Annotated[
+        int,
+        Option("--keep N", "remove all but the last N runs on each platform and architecture", Form.COUNT, _HISTORY),
+    ] = 0
+    reset_metrics: Annotated[
+        bool, Option("--reset-metrics", "let `within` start afresh for the cases that -k chooses", commands=_HISTORY)
+    ] = False
+
+    source: Annotated[
+        str, Option("SRC", "the folder to search for directives", Form.ANY_TEXT, _MIGRATE, required=True)
+    ] = ""
+    to: Annotated[str, Option("--to DIR", "where to write the specs", commands=_MIGRATE, required=True)] = ""
+    label: Annotated[
+        str, Option("--label LABEL", "the start of test names and build paths", Form.ANY_TEXT, _MIGRATE)
+    ] = "directed_tests"
+    include_dirs: Annotated[
+        tuple[str, ...], Option("-I DIR", "an include folder besides SRC", Form.ANY_TEXT, _MIGRATE, repeats=True)
+    ] = ()
+    force: Annotated[bool, Option("--force", "overwrite specs that exist", commands=_MIGRATE)] = False
+
+    step: Annotated[
+        str, Option("--step STEP", "", commands=_CTEST, choices=("discover", "set-up", "merge"), required=True)
+    ] = ""
+    script: Annotated[str, Option("--script FILE", "", commands=_CTEST)] = "hitrun-tests.cmake"
+    bare_names: Annotated[bool, Option("--bare-names", "", commands=_CTEST)] = False
+    resource_file: Annotated[str, Option("--resource-file FILE", "", Form.ANY_TEXT, _CTEST)] = ""
+
+
+def carry_out(command: str, options: Options, own: OwnOptions, terminal: Terminal) -> int:
+    """Returns the exit code. The imports are plain ones, so that the type and layer checks see each call."""
+    match command:
+        case "run":
+            from hitrun.commands.run import run
+
+            return run(options, terminal)
+        case "diagnose":
+            from hitrun.commands.diagnose import diagnose
+
+            return diagnose(options, terminal)
+        case "build":
+            from hitrun.commands.build import build
+
+            return build(options, terminal)
+        case "list":
+            from hitrun.commands.listing import list_tests
+
+            return list_tests(options, terminal, as_json=own.json, cases=own.cases)
+        case "check":
+            from hitrun.commands.check import check
+
+            return check(options, terminal)
+        case "merge":
+            from hitrun.commands.merge import merge
+
+            return merge(own.folders, options.output, terminal)
+        case "history":
+            from hitrun.commands.history import HistoryOptions, history
+
+            patterns = options.selection.patterns
+            return history(HistoryOptions(own.file, patterns, own.add, own.keep, own.reset_metrics, own.json), terminal)
+        case "init":
+            from hitrun.commands.init import init
+
+            return init(own.folder, terminal)
+        case "ctest":
+            from hitrun.commands import ctest
+
+            if own.step == "discover":
+                return ctest.discover(options, own.script, bare_names=own.bare_names, resource_file=own.resource_file)
+            return ctest.set_up(options, terminal) if own.step == "set-up" else ctest.merge_parts(options, terminal)
+        case "devices":
+            from hitrun.commands.hardware import devices
+
+            devices(
+                options,
+                terminal,
+                as_json=own.json,
+                attributes=own.attributes,
+                capture_to=own.capture,
+                health=own.health,
+            )
+        case "snapshot":
+            from hitrun.commands.hardware import snapshot
+
+            terminal.say(snapshot(options).rstrip())
+        case "schema":
+            from hitrun.spec.schema import json_schema
+
+            terminal.say_json(json_schema(suite_file=own.suite))
+        case "migrate":
+            from hitrun.migrate.suite import migrate
+
+            terminal.say(migrate(own.source, own.to, own.label, own.include_dirs, force=own.force))
+        case _:
+            raise NotImplementedError(command)
+    return EXIT_PASSED

@@ -13,7 +13,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from hitrun import __version__
-from hitrun.cli import commands
+from hitrun.cli import commands, parsers
+from hitrun.commands.destination import remove_stale_reports
 from hitrun.errors import (
     EXIT_MACHINE,
     EXIT_PASSED,
@@ -26,8 +27,8 @@ from hitrun.errors import (
     did_you_mean,
 )
 from hitrun.files import data_path, shown
-from hitrun.model.options import OutputOptions
-from hitrun.process.inherited import open_closed_streams
+from hitrun.integrations import github
+from hitrun.integrations.github_commands import DefusedStream
 from hitrun.report import text
 from hitrun.report.terminal import Terminal, defused, is_under_github
 from hitrun.words import counted
@@ -36,13 +37,11 @@ _ANSWERS = {
     "--version": f"hitrun {__version__}",
     **{f"--{name}-dir": data_path(name) for name in ("cmake", "specs", "diagnose")},
 }
-# Their values may start with a dash, which argparse would take for another option.
-_FREE_VALUES = ("--sbatch", "--wrap", "--only", "--tag", "--skip-tag", "-k")
 _WITH_A_VERDICT = ("run", "diagnose", "merge")
 
 
 def dispatch(arguments: list[str] | None) -> int:
-    open_closed_streams()
+    _open_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     terminal, words = Terminal(), sys.argv[1:] if arguments is None else list(arguments)
@@ -68,11 +67,19 @@ def dispatch(arguments: list[str] | None) -> int:
     return code
 
 
+def _open_closed_streams() -> None:
+    """Call it before opening any file, which would otherwise take a stream's number and get what is printed."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), "w" if number else "r", errors="replace"))
+
+
 def _guarded_stderr() -> contextlib.AbstractContextManager[object]:
     if not is_under_github():
         return contextlib.nullcontext()
-    from hitrun.integrations.github_commands import DefusedStream
-
     return contextlib.redirect_stderr(DefusedStream(sys.stderr))
 
 
@@ -88,23 +95,10 @@ def _fail(terminal: Terminal, words: list[str], message: str, code: int, faults:
 
 def _tell_github(words: list[str], message: str, faults: Sequence[str]) -> list[str]:
     """Gives the workflow commands to print. A part leaves that to the whole run."""
-    from hitrun.integrations import github
-
     if "--part" in words:
         return []
-    has_verdict = bool(words) and (words[0] in _WITH_A_VERDICT or words[0] not in commands.BY_NAME)
+    has_verdict = bool(words) and (words[0] in _WITH_A_VERDICT or words[0] not in commands.NAMES)
     return github.refuse(message, faults, has_verdict=has_verdict)
-
-
-def _joined(words: list[str]) -> list[str]:
-    joined, rest = [], iter(words)
-    for word in rest:
-        value = next(rest, None) if word in _FREE_VALUES else None
-        if value is None:
-            joined.append(word)
-        else:
-            joined += [f"{word}={value}"] if value.startswith("-") else [word, value]
-    return joined
 
 
 def _carry_out(words: list[str], terminal: Terminal) -> int:
@@ -112,31 +106,23 @@ def _carry_out(words: list[str], terminal: Terminal) -> int:
         terminal.say(_ANSWERS[words[0]])
         return EXIT_PASSED
     if not words or words[0] in ("-h", "--help"):
-        from hitrun.cli import parsers
-
         terminal.say(f"{parsers.OVERVIEW}\n{parsers.parser_for('run').format_help()}".rstrip())
         return EXIT_PASSED if words else EXIT_USAGE
-    command = words.pop(0) if words[0] in commands.BY_NAME else "run"
-    return _parse_and_call(command, words, terminal)
-
-
-def _parse_and_call(command: str, words: list[str], terminal: Terminal) -> int:
-    from hitrun.cli import parsers
-
-    parser = parsers.parser_for(command)
-    if "-h" in (words := _joined(words)) or "--help" in words:
-        terminal.say(parser.format_help().rstrip())
+    command = words.pop(0) if words[0] in commands.NAMES else "run"
+    if {"-h", "--help"}.intersection(parsers.with_values_attached(words)):
+        terminal.say(parsers.parser_for(command).format_help().rstrip())
         return EXIT_PASSED
     try:
         _refuse_slips(command, words)
-        given = parser.parse_intermixed_args(words)
-        options = commands.options_from(given)
+        options, own = parsers.parse(command, words)
+        parsers.refuse_contradictions(command, options)
     except UsageError:
         if command in ("run", "diagnose"):
-            _remove_old_reports(words)
+            with contextlib.suppress(UsageError):
+                remove_stale_reports(parsers.report_places(words))
         raise
     terminal.verbose, terminal.quiet = options.execution.verbose, options.output.quiet
-    return commands.BY_NAME[command](given, options, terminal)
+    return commands.carry_out(command, options, own, terminal)
 
 
 def _refuse_slips(command: str, words: list[str]) -> None:
@@ -144,16 +130,5 @@ def _refuse_slips(command: str, words: list[str]) -> None:
         if not word.isascii() and re.search("[\ud800-\udfff]", word):
             raise UsageError(f"{word!a} is not UTF-8, which reports need")
     if command == "run" and words and words[0].isalpha() and not os.path.exists(words[0]):
-        from hitrun.cli import parsers
-
-        hint = did_you_mean(words[0], [*parsers.COMMANDS, *os.listdir()], or_list=False)
+        hint = did_you_mean(words[0], [*commands.COMMANDS, *os.listdir()], or_list=False)
         raise UsageError(f"no such command, file or folder: {words[0]}{hint}")
-
-
-def _remove_old_reports(words: list[str]) -> None:
-    from hitrun.cli import parsers
-    from hitrun.commands.destination import remove_stale_reports
-
-    with contextlib.suppress(UsageError):
-        given, _ = parsers.output_parser().parse_known_args(words)
-        remove_stale_reports(OutputOptions(given.out, given.junit or ""))

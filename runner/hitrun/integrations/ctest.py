@@ -60,26 +60,9 @@ def _for_parts(options: Options, slots: Sequence[int]) -> Options:
     return structs.replace(options, execution=execution, build=structs.replace(options.build, build_dir=build_dir))
 
 
-def _whole_run(options: Options) -> list[str]:
-    """The words that `for_part` leaves out, and that a step needs to see the run as a whole."""
-    selection = options.selection
-    words = ["--out", options.output.out, *(f"--only={each}" for each in selection.only)]
-    if options.output.junit:
-        words += ["--junit", options.output.junit]
-    if options.build.no_build:
-        words.append("--no-build")
-    if selection.last_failed:
-        words.append("--last-failed")
-    if selection.shard:
-        words += ["--shard", "/".join(map(str, selection.shard))]
-    if selection.timings:
-        words += ["--timings", selection.timings]
-    return [*words, *selection.paths]
-
-
 def script_without_failures(options: Options) -> str:
     """For `--last-failed` with nothing to run again: one test, which gives the last run's verdict."""
-    return _test(f"{_fixture(options)}.report", command_lines.for_part(options, "run", *_whole_run(options)))
+    return _test(f"{_fixture(options)}.report", command_lines.for_step(options, "run"))
 
 
 def script(options: Options, workload: Workload, slots: Sequence[int], *, bare_names: bool) -> Iterator[str]:
@@ -91,18 +74,23 @@ def script(options: Options, workload: Workload, slots: Sequence[int], *, bare_n
     no_gpus = f"{NO_GPUS_VARIABLE}=1"
     run = os.urandom(8).hex()
     for_steps = f"{no_gpus};{RUN_VARIABLE}={run}"
-    set_up = command_lines.for_part(options, "ctest", "--step", "set-up", *_whole_run(options))
+    set_up = command_lines.for_step(options, "ctest", "--step", "set-up")
     yield _test(f"{fixture}.build", set_up, FIXTURES_SETUP=fixture, ENVIRONMENT=for_steps)
-    merge = command_lines.for_part(options, "ctest", "--step", "merge", *_whole_run(options))
+    merge = command_lines.for_step(options, "ctest", "--step", "merge")
     yield _test(f"{fixture}.report", merge, FIXTURES_CLEANUP=fixture, ENVIRONMENT=for_steps)
     for place, (name, test) in enumerate(zip(names, workload.tests, strict=True), start=1):
-        path = SpecFile(test.spec.path, test.spec.suite.root).path_to_give
-        only = [f"--only={each}" for each in workload.selection.ids_within(test) or [test.id]]
-        own_out = os.path.join(parts_folder(options.output.out), f"{place:07}")
-        holder = ["--holder", holder_socket(options.output.out, run)] if test.fixtures else []
+        command = command_lines.for_part(
+            options,
+            "run",
+            paths=(SpecFile(test.spec.path, test.spec.suite.root).path_to_give,),
+            only=tuple(workload.selection.ids_within(test) or [test.id]),
+            last_failed=False,  # The ids above are those of the failures.
+            holder=holder_socket(options.output.out, run) if test.fixtures else "",
+            out=os.path.join(parts_folder(options.output.out), f"{place:07}"),
+        )
         yield _test(
             name,
-            command_lines.for_part(options, "run", "--no-build", *only, *holder, "--out", own_out, path),
+            command,
             dict.fromkeys(test.body.tags),
             FIXTURES_REQUIRED=fixture,
             SKIP_RETURN_CODE=str(EXIT_ALL_SKIPPED),

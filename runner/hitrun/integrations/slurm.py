@@ -24,6 +24,7 @@ from hitrun.plan.selection import Selection, ids_on_node
 from hitrun.plan.workload import Workload
 from hitrun.process.supervisor import Supervisor
 from hitrun.report.terminal import Terminal
+from hitrun.spec.discovery import find_specs
 from hitrun.spec.models import Test
 from hitrun.store import timings
 from hitrun.store.journal import JournalFollower
@@ -84,12 +85,14 @@ class ClusterRun:
         self._terminal = terminal
         self.folder = os.path.join(output.state, "slurm")
         self._timings_file = ""
+        self._spec_paths: dict[str, str] = {}  # By the spec's name, for the lines that repeat a case.
 
     def hostnames(self, node_list: str) -> tuple[str, ...]:
         return tuple(self._slurm.hostnames(node_list)) if node_list else ()
 
     def plan(self, options: Options, whole: Workload, seconds: Mapping[str, float]) -> None:
         remove_tree(self.folder)
+        self._spec_paths = {file.name: file.path_to_give for file in find_specs(options.selection.paths)}
         if options.selection.nodes:
             for node in options.selection.nodes:
                 self._plan_node(node, options, whole)
@@ -122,25 +125,25 @@ class ClusterRun:
         self.jobs.append(_Job(title, folder, share.tests, JournalFollower(folder), share.shard))
         return self.jobs[-1]
 
-    def _script(self, options: Options, verb: str, job: _Job, name: str, more: str) -> str:
+    def _script(self, options: Options, verb: str, job: _Job, name: str, more: str = "") -> str:
         """`name` and `more` are shell text."""
-        words = command_lines.each("--only", job.only)
-        if options.selection.quick:
-            words.append("--quick")
-        if options.selection.last_failed:
-            words.append("--last-failed")
-        if self._timings_file:
-            words += ["--timings", self._timings_file]
-        words += command_lines.for_ctest_folder(options.selection, os.path.abspath(options.selection.ctest))
-        paths = map(os.path.abspath, options.selection.paths)
-        command = shlex.join(command_lines.for_part(options, verb, "--no-build", *words, *paths))
+        selection = options.selection
+        words = command_lines.for_part(
+            options,
+            verb,
+            paths=tuple(map(os.path.abspath, selection.paths)),
+            ctest=selection.ctest and os.path.abspath(selection.ctest),
+            only=tuple(job.only),
+            nodes=(job.node,) if job.node else (),
+            timings=self._timings_file,
+        )
         folder = f"{shlex.quote(self.folder)}/{name}"
         path = os.path.join(self.folder, f"job-{len(os.listdir(self.folder))}.sh")
         lines = [
             "#!/bin/sh -e",
             f"exec >{folder}/job.log 2>&1",
             f"cd {shlex.quote(os.getcwd())}",
-            f"exec {command} --out {folder} {more}",
+            f"exec {shlex.join(words)} --out {folder} {more}",
         ]
         write_atomically(path, "\n".join(lines) + "\n")
         return path
@@ -160,7 +163,7 @@ class ClusterRun:
             self._supervisor.raise_if_stopped()
             if job.is_needless:
                 continue
-            script = self._script(options, verb, job, shlex.quote(job.node), f"--job-node {shlex.quote(job.node)}")
+            script = self._script(options, verb, job, shlex.quote(job.node))
             try:
                 job.id = self._slurm.submit(script, [*options.slurm.sbatch, f"--nodelist={job.node}"])
                 self._terminal.say_progress(f"hitrun: submitted job {job.id} for {job.title}")
@@ -232,6 +235,7 @@ class ClusterRun:
         return f"Slurm reports job {job.id} for {job.title} as {job.state}{detail}"
 
     def parts(self, options: Options, backend: Backend, started: float) -> Parts:
+        options = structs.replace(options, machine=backend.pinned(options.machine))
         return [(job.title, self._part_of(job, options, backend, started)) for job in self.jobs]
 
     def _part_of(self, job: _Job, options: Options, backend: Backend, started: float) -> Part:
@@ -250,7 +254,9 @@ class ClusterRun:
         def cases() -> Iterator[CaseResult]:
             for case in stored_cases():
                 if case.rerun:
-                    case.rerun = command_lines.rerun_on_slurm(case.rerun, options, job.node or run.hosts[0].name)
+                    host = structs.replace(run.hosts[0], name=job.node or run.hosts[0].name)
+                    path = self._spec_paths.get(case.spec)
+                    case.rerun = command_lines.rerun_on_slurm(options, path, case, backend.label, host)
                 was_cut_short = own_ending and (case.unfinished or _died_with_job(case))
                 yield _on_node(_cut_short(case, run.ending) if was_cut_short else case, job.node)
 

@@ -79,7 +79,7 @@ def _inventory(hip: Any) -> dict[str, Any]:
 
 def main() -> None:
     try:
-        from hip import hip
+        from hip import hip  # noqa: PLC0415 (it loads the runtime)
 
         print(MARK + json.dumps(_inventory(hip)))
     except (ImportError, RuntimeError) as error:

@@ -11,7 +11,6 @@ import errno
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from hitrun.errors import MachineError
 
@@ -22,27 +21,6 @@ _SETSIGDEF, _SETSIGMASK, _SETSID = 0x04, 0x08, 0x80
 _SIGNAL_SET_BYTES = 128
 # Larger than the C library's opaque structures, and aligned for them.
 _Opaque = ctypes.c_uint64 * 128
-
-
-class Descriptors(NamedTuple):
-    """What a program finds open: its three streams, and `kept` in ascending order from the number `first_kept`."""
-
-    stdin: str
-    stdout: int
-    stderr: int
-    kept: Sequence[int]
-    first_kept: int
-
-    def copies(self) -> list[tuple[int, int]]:
-        """Each source and its target, in an order in which none is overwritten before it has moved."""
-        moves = list(enumerate(sorted(self.kept), self.first_kept))
-        down = [(source, target) for target, source in moves if source >= target]
-        up = [(source, target) for target, source in reversed(moves) if source < target]
-        copies = [(self.stdout, 1), (self.stderr, 2)]
-        for source, target in down + up:
-            # Before glibc 2.29, a descriptor that is copied onto itself still closes at exec.
-            copies += [(source, 0), (0, target)] if source == target else [(source, target)]
-        return copies
 
 
 def _check(error: int, path: str | None = None) -> None:
@@ -70,23 +48,49 @@ def _strings(words: Sequence[str]) -> ctypes.Array[ctypes.c_char_p]:
     return (ctypes.c_char_p * (len(words) + 1))(*encoded)
 
 
+class Descriptors:
+    """What a program finds open: its three streams, and `kept` in ascending order from the number `first_kept`.
+
+    Make it before lowering the limit on open files, since the C library refuses a number past the limit.
+    """
+
+    _destroy = libc.posix_spawn_file_actions_destroy  # At Python's exit, `libc` may go before the last of these.
+
+    def __init__(self, stdin: str, stdout: int, stderr: int, kept: Sequence[int], first_kept: int) -> None:
+        self.actions = _Opaque()
+        libc.posix_spawn_file_actions_init(self.actions)
+        self._copy(stdout, 1)
+        self._copy(stderr, 2)
+        moves = list(enumerate(sorted(kept), first_kept))
+        down = [(target, source) for target, source in moves if source >= target]
+        up = [(target, source) for target, source in reversed(moves) if source < target]
+        # In this order none is overwritten before it has moved.
+        for target, source in down + up:
+            if source == target:  # Before glibc 2.29, a descriptor that is copied onto itself still closes at exec.
+                self._copy(source, 0)
+                self._copy(0, target)
+            else:
+                self._copy(source, target)
+        self._stdin = _strings([stdin])[0]
+        _check(libc.posix_spawn_file_actions_addopen(self.actions, 0, self._stdin, os.O_RDONLY, 0))
+
+    def __del__(self) -> None:
+        self._destroy(self.actions)
+
+    def _copy(self, source: int, target: int) -> None:
+        error = libc.posix_spawn_file_actions_adddup2(self.actions, source, target)
+        # EBADF says that the target is past the limit.
+        _check(errno.EMFILE if error == errno.EBADF else error)
+
+
 def spawn(command: Sequence[str], environment: Mapping[str, str], descriptors: Descriptors) -> int:
     """Returns the process id."""
     if "=" in "".join(environment):
         raise OSError(errno.EINVAL, "a variable's name holds '='")
     variables = _strings([f"{name}={value}" for name, value in environment.items()])
-    arguments, stdin = _strings(command), _strings([descriptors.stdin])[0]
-    actions, pid = _Opaque(), ctypes.c_int()
-    libc.posix_spawn_file_actions_init(actions)
-    try:
-        for source, target in descriptors.copies():
-            error = libc.posix_spawn_file_actions_adddup2(actions, source, target)
-            _check(errno.EMFILE if error == errno.EBADF else error)  # EBADF says that the target is past the limit.
-        _check(libc.posix_spawn_file_actions_addopen(actions, 0, stdin, os.O_RDONLY, 0))
-        error = libc.posix_spawnp(ctypes.byref(pid), arguments[0], actions, _attributes(), arguments, variables)
-        _check(error, command[0])
-    finally:
-        libc.posix_spawn_file_actions_destroy(actions)
+    arguments, pid = _strings(command), ctypes.c_int()
+    error = libc.posix_spawnp(ctypes.byref(pid), arguments[0], descriptors.actions, _attributes(), arguments, variables)
+    _check(error, command[0])
     return pid.value
 
 

@@ -14,7 +14,7 @@ FAILS = f"{SHOW_DEVICES}; false"
 def rerun(project, case, env=None):
     done = project.tool("sh", "-c", case["rerun"], env=env)
     again = Result(done.returncode, done.stdout, done.stderr, project.path / shlex.split(case["rerun"])[-1])
-    assert again.code == 1, again
+    assert (again.code, "Traceback" in again.stderr) == (1, False), again.stderr
     [same] = again.report["cases"]
     return again, same
 

@@ -266,7 +266,7 @@ class ClusterRun:
 def _quarantine_on(node: str, test: Test, machine: MachineOptions) -> str:
     """A node may be quarantined because it is down, and then its job cannot be the one to say so."""
     anywhere, here = (
-        quarantine(test.spec.suite, [str(id_of(test, name))], machine.platform, machine.arch)[0] for name in ("", node)
+        quarantine(test.spec.suite, [str(id_of(test, name))], machine.platform, machine.arch) for name in ("", node)
     )
     return "" if anywhere else here
 

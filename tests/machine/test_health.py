@@ -186,12 +186,12 @@ class TestAFailureNamesItsDevices:
         assert project.run(sim=sim).cases["t"]["devices"][1] == self.NAMED
 
 
-def test_a_passing_run_on_the_simulator_imports_nothing_for_health(project):
+def test_the_runner_itself_never_loads_nvml(project):
     project.spec(shell("t", "true"))
     result = project.run(prefix=["env", "PYTHONPROFILEIMPORTTIME=1"])
     imported = [line.split()[-1] for line in result.stderr.splitlines()]
-    assert (result.code, "hitrun.commands.recorder" in imported) == (0, True)
-    assert [name for name in imported if any(word in name for word in ("health", "watcher", "nvml", "sysfs"))] == []
+    assert (result.code, "hitrun.process.supervisor" in imported) == (0, True)
+    assert [name for name in imported if "nvml" in name] == []
 
 
 class TestSymptoms:

@@ -318,3 +318,8 @@ def test_with_no_compiler_hip_python_takes_the_inventory(project):
     result = project.hitrun("specs", "--platform", "amd", env=variables)
     assert result.code == 0, result
     assert "SIMULATED" in result.stdout
+
+
+def test_a_cold_run_prints_one_line_for_the_simulator(project):
+    project.spec({"name": "t", "run": "true"})
+    assert steps(project.hitrun("specs", "--sim", "mi300x")) == ["the simulator"]

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness import need
-from hitrun.build.arguments import Arguments, split_response_file
-from hitrun.build.depfiles import read_depfile, read_trace
+from hitrun.build.arguments import Arguments, ShellCommand, split_response_file
+from hitrun.build.inputs import read_depfile, read_trace
 
 MAIN = '#include <stdio.h>\n{head}\nint main(void) {{ printf("%d", {value}); }}\n'
 
@@ -228,3 +228,37 @@ def test_depfiles_and_traces_give_back_a_name(tmp_path_factory, name):
     assert read_depfile(os.fspath(folder / "depfile"), str(folder)) == [name, None]
     (folder / "trace").write_text(f"{name}(m.o)\nwarning\n")
     assert read_trace(os.fspath(folder / "trace"), str(folder)) == ([name], ["warning"])
+
+
+@pytest.mark.parametrize("command", ["{{ cc }} {{ spec_dir }}/m.c -o m", "{{ cc }} {{ spec_dir }}/*.c -o m"])
+def test_a_source_that_a_command_names_is_an_input_with_its_headers(project, command):
+    project.write("specs/m.c", MAIN.format(head='#include "v.h"', value="VALUE"))
+    project.spec({"name": "t", "run": "m"}, build={"m": {"command": command, "outputs": "m"}})
+    assert_follows(project, lambda value: project.write("specs/v.h", f"#define VALUE {value}"))
+
+
+@pytest.mark.parametrize(
+    ("command", "read"),
+    [
+        ("cat<./a>b", ["a"]),
+        ("cp 'a b' x # it's not b", ["a b"]),
+        ("cc -o b a && ./b", ["a"]),
+        ("echo a; printf b >>'a b'", []),
+        ('echo "$(cat a)" `cat b`', ["a", "b"]),
+        ("cd sub && cc \\\n c", ["sub/c"]),
+        ("sh -c 'tool --in=a'", ["a"]),
+        ("cat 'a '* s*/c", ["a b", "sub/c"]),
+        ("find . -name 'a*'", []),
+    ],
+)
+def test_the_files_that_a_shell_command_names(project, command, read):
+    files = {str(project.write(name, "")): name for name in ("a", "a b", "b", "sub/c")}
+    found = ShellCommand(command, str(project.path))
+    assert [name for path, name in files.items() if path in (*found.paths(), *found.matches())] == read
+
+
+def test_a_file_that_a_command_names_and_writes_does_not_rebuild_it(project):
+    command = "date | tee -a {{ spec_dir }}/log; touch m"
+    project.spec({"name": "t", "run": "true", "needs": "m"}, build={"m": {"command": command, "outputs": "m"}})
+    assert [project.run(*words).code for words in ([], ["--no-build"], [])] == [0, 0, 0]
+    assert len((project.path / "specs/log").read_text().splitlines()) == 1

@@ -161,3 +161,16 @@ def test_no_build_needs_no_locks_but_notices_a_replaced_program(project, network
     said = (project.path / "second.txt").read_text() + result.stderr
     assert (result.code, "was replaced during the run" in said) == (3, True)
     assert not (result.out / "junit.xml").exists()
+
+
+def test_an_old_output_in_use_holds_up_only_a_run_that_may_read_it(project):
+    checkout(project, "one", 1)
+    project.write("one/b.yaml", "tests: [{name: plain, run: 'true'}, {name: reads, run: '{{ build_dir }}/m'}]")
+    first = start(project, "first", "one")
+    started(project, "first")
+    checkout(project, "one", 2)
+    assert project.run("--only", "b::plain", path="one").statuses == {"plain": "passed"}
+    reader = start(project, "reader", "one", test="reads")
+    waits(project, "reader")
+    assert printed(project, "first", first) == "1"
+    assert project.finish(reader).statuses == {"reads": "error"}

@@ -6,6 +6,8 @@ import yaml
 
 from cmake_tools import configure, ctest
 from harness import DATA, need
+from hitrun.spec.discovery import find_specs
+from hitrun.spec.loader import Loader
 
 BOTH = ["askSibling", "calls/options--mode010", "calls/options-named"]
 HIT_NAMES = {
@@ -153,3 +155,13 @@ def test_a_suite_file_of_the_users_own_does_not_cost_the_verdicts(project):
     )
     project.hitrun("migrate", "src", "--to", "specs")
     assert project.run().cases[full("quiet")]["unmet"][0]["expected"] == "to contain 'PASSED'"
+
+
+def test_a_build_that_names_the_output_of_another_needs_it(project):
+    project.write("src/lib.c", "/*\n * BUILD_CMD: lib %cc -shared %S/%s -o %T/libf.so\n */")
+    project.write("src/copy.c", "/*\n * BUILD_CMD: copy cat %T/libf.so > %T/copy\n */")
+    project.write("src/user.c", "/*\n * BUILD: %t %s LINK_OPTIONS -Ldirected_tests -lf\n */")
+    assert project.hitrun("migrate", "src", "--to", "specs").code == 0
+    loaded = Loader("amd", "/build").load(find_specs([str(project.path / "specs")]))
+    needs = {target.name: [need.name for need in target.needs] for target in loaded.targets}
+    assert needs == {"lib": [], "copy": ["lib"], "user": ["lib"]}

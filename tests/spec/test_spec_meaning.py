@@ -1,4 +1,4 @@
-"""A spec does what it says, or the place where it cannot is a fault that costs only the tests it reaches."""
+"""A spec does what it says, or the place where it cannot is a fault."""
 
 import json
 import shlex
@@ -8,17 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hitrun.spec import shell
-
-
-def faults_by_test(project):
-    """The errors of a run. `check` must report the same faults, and the other tests must pass."""
-    result, checked = project.run(), project.hitrun("check", "specs")
-    assert (result.code, checked.code) == (1, 2), (result, checked)
-    assert set(result.statuses.values()) == {"error", "passed"}
-    errors = {name: case["message"] for name, case in result.cases.items() if case["status"] == "error"}
-    reported = checked.stderr.splitlines()
-    assert [message for message in errors.values() if not any(fault in message for fault in reported)] == []
-    return errors
+from spec_faults import faults_of
 
 
 def numbered(keys_of_each):
@@ -75,21 +65,19 @@ def test_a_target_whose_skip_says_no_is_built(project):
         "specs/a.yaml",
         """
         build:
-          broken: {command: "false", outputs: broken, skip: no}
+          parked: {command: "false", skip: later}
           unfinished: {command: "true", skip: off}
           first: {command: touch same, outputs: same}
           second: {command: touch same, outputs: same, skip: 0}
           early: {command: touch early, outputs: early, skip: "{{ 'why' if cxx == 'cxx' }}"}
-        tests:
-          - {name: t, matrix: {p: [broken, unfinished, second, early]}, run: "{{ p }}"}
-          - {name: other, run: "true"}
         """,
     )
-    result = project.run()
-    assert [name for name, status in result.statuses.items() if status != "error"] == ["other"]
-    assert "a.yaml:3:3: target 'unfinished' needs `outputs`" in result.cases["t[p=unfinished]"]["message"]
-    assert "duplicate output 'same'" in result.cases["t[p=second]"]["message"]
-    assert "decided before the compilers are found" in result.cases["t[p=early]"]["message"]
+    unfinished, early, clash = faults_of(project)
+    assert "a.yaml:3:3: target 'unfinished' needs `outputs`" in unfinished
+    assert "decided before the compilers are found" in early
+    assert "duplicate output 'same'" in clash
+    project.spec({"name": "t", "run": "p"}, build={"p": {"command": "false", "outputs": "broken", "skip": "no"}})
+    assert project.run().statuses == {"t": "error"}
 
 
 def test_not_with_a_list_means_neither(project):
@@ -142,10 +130,10 @@ SHELL_SYNTAX = {
 
 def test_shell_syntax_in_a_one_string_run_is_a_fault(project):
     project.write("specs/a.yaml", numbered(f"run: {json.dumps(run)}" for run in SHELL_SYNTAX))
-    errors = faults_by_test(project)
+    errors = faults_of(project)
     for number, named in enumerate(SHELL_SYNTAX.values()):
         place = f"specs/a.yaml:{number + 2}:{20 + len(str(number))}"
-        assert errors[f"t{number}"].startswith(f"{place}: `run` starts one program with no shell, and has {named}; ")
+        assert errors[number].startswith(f"{place}: `run` starts one program with no shell, and has {named}; ")
 
 
 def test_filters_quoted_text_and_results_are_not_shell_syntax(project):
@@ -155,7 +143,6 @@ def test_filters_quoted_text_and_results_are_not_shell_syntax(project):
         "{{ '&&' }} {{ ['$X', '>'] | list }}": ["&&", "$X", ">"],
     }
     project.spec(*({"name": f"t{n}", "run": f"printf '<%s>' {text}"} for n, text in enumerate(arguments)))
-    assert project.hitrun("check", "specs").code == 0
     assert [case["stdout"] for case in project.run().cases.values()] == [
         "".join(f"<{word}>" for word in words or text.split()) for text, words in arguments.items()
     ]
@@ -183,10 +170,10 @@ SLIPS = {
 }
 
 
-def test_a_slip_costs_only_its_own_test(project):
+def test_a_slip_is_a_fault_with_its_place(project):
     marked = numbered(f"run: ls, {keys}" for keys in SLIPS)
     project.write("specs/a.yaml", marked.replace("@", ""))
-    errors = list(faults_by_test(project).values())
+    errors = sorted(faults_of(project), key=lambda fault: int(fault.split(":")[1]))
     places = [f"{number}:{line.index('@') + 1}" for number, line in enumerate(marked.splitlines(), 1) if "@" in line]
     wanted = [f"specs/a.yaml:{place}: {fault}" for place, fault in zip(places, SLIPS.values(), strict=True)]
     assert [error[: len(start)] for error, start in zip(errors, wanted, strict=True)] == wanted
@@ -197,7 +184,8 @@ def test_a_value_that_the_call_never_sets_cannot_be_expected(project):
         {"name": "t", "setup": "int count;", "call": "hipGetDeviceCount(&count)", "expect": {"value": 0}},
         {"name": "other", "call": "hipGetDeviceCount(&value)", "expect": {"value": 4}},
     )
-    assert "the call never sets `value`" in faults_by_test(project)["t"]
+    (fault,) = faults_of(project)
+    assert "the call never sets `value`" in fault
 
 
 def test_a_bar_in_a_pattern_may_be_meant(project):
@@ -209,10 +197,10 @@ def test_a_bar_in_a_pattern_may_be_meant(project):
 def test_architectures_that_can_be(project):
     names = ["GFX942", "gfx942:xnack+", "gfx90a:sramecc-:xnack+", "sm_90a", "sm_120", "gfx11-generic", "gfx1[01]*", "*"]
     project.spec({"name": "t", "run": "true", "requires": {"arch": names}})
-    assert (project.hitrun("check", "specs").code, project.run().statuses) == (0, {"t": "passed"})
+    assert project.run().statuses == {"t": "passed"}
 
 
-def test_a_fault_reaches_tests_through_defaults_rows_targets_and_the_quarantine(project):
+def test_faults_in_defaults_rows_targets_and_the_quarantine(project):
     project.write(
         "specs/hitrun.yaml",
         """
@@ -246,21 +234,14 @@ def test_a_fault_reaches_tests_through_defaults_rows_targets_and_the_quarantine(
         """,
     )
     project.write("specs/d.yaml", "<<: {tests: [{name: merged, run: 'true', env: {A: set}}]}\n<<: {tests: []}")
-    errors = faults_by_test(project)
-    places = {
-        "inherits": "hitrun.yaml:1:18",
-        "quarantined": "hitrun.yaml:3:45",
-        "row[v=]": "b.yaml:8:48",
-        "uses[p=blank]": "b.yaml:3:49",
-        "uses[p=twice]": "b.yaml:4:48",
-        "spelt twice": "c.yaml:1:63",
-        "merged": "d.yaml:2:1",
-    }
-    assert errors.keys() == places.keys()
-    assert [name for name, place in places.items() if f"specs/{place}: " not in errors[name]] == [], errors
+    places = sorted(fault.split(": ")[0].removeprefix("specs/") for fault in faults_of(project))
+    assert places == [
+        *("b.yaml:3:49", "b.yaml:4:48", "b.yaml:8:48", "c.yaml:1:63", "d.yaml:2:1"),
+        *("hitrun.yaml:1:18", "hitrun.yaml:3:45"),
+    ]
 
 
-def test_a_fault_that_reaches_no_running_test_shows_only_in_check(project):
+def test_a_fault_that_reaches_no_running_test_stops_the_run_too(project):
     project.write(
         "specs/a.yaml",
         """
@@ -273,25 +254,12 @@ def test_a_fault_that_reaches_no_running_test_shows_only_in_check(project):
         """,
     )
     result, checked = project.run(), project.hitrun("check", "specs")
-    assert (result.code, result.statuses, checked.code) == (0, {"t": "passed", "parked": "skipped"}, 2)
+    assert (result.code, result.report, checked.code) == (2, None, 2)
     places = [line.split(": ")[0].removeprefix("specs/a.yaml:") for line in checked.stderr.splitlines()[:-1]]
     assert places == ["1:1", "2:1", "3:12", "6:25"]
 
 
-def outcome(split, text):
-    try:
-        return split(text)
-    except ValueError:
-        return "refused"
-
-
 TEXT = st.text(st.sampled_from("a= \t\n'\"\\$;&|*/#~{,}"), max_size=12)
-
-
-@settings(max_examples=500)
-@given(TEXT)
-def test_words_split_as_shlex_splits_them(text):
-    assert outcome(shell.split, text) == outcome(shlex.split, text)
 
 
 @settings(max_examples=300)

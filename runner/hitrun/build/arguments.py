@@ -1,12 +1,14 @@
-"""Reading a compiler's command line for the files that it names."""
+"""Reading a compiler's command line, or a shell command, for the files that it names."""
 
 from __future__ import annotations
 
+import glob
 import os
 import re
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
 
-from hitrun.files import read_bytes
+from hitrun.files import paths_in, read_bytes, tidy
 from hitrun.spec.includes import flag_values
 
 _WORD = re.compile(r"""(?:\\.|"(?:\\.|[^"\\])*"?|'(?:\\.|[^'\\])*'?|[^\s\\"'])+""", re.DOTALL | re.ASCII)
@@ -23,6 +25,8 @@ _HOLDS_NO_INPUT = re.compile(
 )
 _SCRIPT_INCLUDE = re.compile(rb'(?:\bINCLUDE|%include\w*)\s+[<"]?([^>"\s\0;]+)')
 _LARGEST_SCRIPT = 1 << 20
+_SHELL_PART = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s'"\\;&|<>()`]+""", re.DOTALL)
+_SHELL_TOKEN = re.compile(rf"#[^\n]*|(?P<word>(?:{_SHELL_PART.pattern})+)|[<>][>&|]?|[;&|()`\n]", re.DOTALL)
 
 
 def split_response_file(text: str) -> list[str]:
@@ -135,3 +139,52 @@ def _content(path: str) -> bytes:
         return read_bytes(path)
     except OSError:
         return b""  # The compiler reports it.
+
+
+class ShellCommand:
+    """What the text of a target's `command` shows of the files that it reads."""
+
+    def __init__(self, text: str, folder: str) -> None:
+        """`folder` is where the command starts."""
+        self.words: list[str] = []
+        self._folders = [folder]
+        self._names: list[str] = []
+        self._written: set[str] = set()
+        self._patterns: list[str] = []
+        program = before = ""
+        for token in _SHELL_TOKEN.finditer(text.replace("\\\n", "")):
+            if token["word"]:
+                word = "".join(shlex.split(token[0]))
+                self._note(word, token[0], program, before)
+                program = program or word
+            elif token[0][0] not in "<>":
+                program = ""
+            before = token[0]
+
+    def _note(self, word: str, as_typed: str, program: str, before: str) -> None:
+        self.words.append(word)
+        is_plain_text = program in ("", "echo", "printf") and before != "<" and not re.search(r"[/(`]", word)
+        if before.startswith(">") or (before in _NEXT_IS_NO_INPUT and before != "-D"):
+            self._written.add(word)
+        elif before in ("cd", "-C"):
+            self._folders.append(os.path.join(self._folders[-1], word))
+        elif not (is_plain_text or _HOLDS_NO_INPUT.match(word)):
+            self._names += [word, *paths_in(word)]
+            parts = _SHELL_PART.findall(as_typed)
+            pattern = "".join(glob.escape(shlex.split(part)[0]) if part[0] in "'\"\\" else part for part in parts)
+            if pattern not in (glob.escape(word), "*", "[", "[["):
+                self._patterns.append(pattern)
+
+    def _paths(self, names: Iterable[str]) -> set[str]:
+        return {tidy(os.path.join(folder, name)) for folder in self._folders for name in names}
+
+    def matches(self) -> list[str]:
+        """The files that its wildcards stand for now."""
+        patterns = [os.path.join(glob.escape(folder), each) for folder in self._folders for each in self._patterns]
+        found = {tidy(path) for pattern in patterns for path in glob.glob(pattern) if os.path.isfile(path)}
+        return sorted(found - self._paths(self._written))
+
+    def paths(self) -> list[str]:
+        """All that may be a file which it reads, whether there or not."""
+        paths = self._paths(self._names) - self._paths(self._written)
+        return sorted(path for path in paths if not path.startswith(("/proc/", "/sys/")))

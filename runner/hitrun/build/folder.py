@@ -4,19 +4,89 @@ from __future__ import annotations
 
 import fcntl
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 
 from hitrun import platforms
-from hitrun.build import holds
 from hitrun.errors import MachineError
-from hitrun.files import STATE_DIR, NoLocksError, shown, stamp, try_lock
+from hitrun.files import STATE_DIR, NoLocksError, read_bytes, shown, stamp, try_lock
 from hitrun.model.events import Emit, Notice
 from hitrun.process.supervisor import Supervisor
 
 _WAY_OUT = "give --build-dir a folder on a file system that has locks, such as a local disk"
 _POLL = 0.025
 _SILENT_POLLS = 20
+
+
+class _Holds:
+    """Which outputs each run is using, so that no build replaces or removes them.
+
+    A run lists its outputs in a file of its own, and keeps that file locked. The list counts only while it is locked,
+    so it dies with the run. Lists are written and searched under the build folder's lock.
+    """
+
+    def __init__(self, build_dir: str) -> None:
+        self._folder = os.path.join(build_dir, STATE_DIR, "runs")
+        self._path = ""
+        self._descriptor = -1
+
+    def add(self, outputs: Iterable[str]) -> None:
+        if not self._path:
+            os.makedirs(self._folder, exist_ok=True)
+            path = os.path.join(self._folder, f"{os.getpid()}@{os.uname().nodename}@{os.urandom(4).hex()}")
+            self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
+            self._path = path
+            os.fchmod(self._descriptor, 0o644)  # Other users' builds must read it, whatever the umask.
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+        # Opened anew, because NFS shows other hosts what was written only once a descriptor is closed.
+        with open(self._path, "ab") as file:
+            file.write(b"".join(os.fsencode(path) + b"\0" for path in outputs))
+
+    def release(self) -> None:
+        if self._path:
+            os.close(self._descriptor)
+            _discard(self._path)
+            self._path = ""
+
+    def of_others(self) -> dict[str, str]:
+        """For each output that another run uses, the path of that run's list."""
+        users: dict[str, str] = {}
+        for name in os.listdir(self._folder) if os.path.isdir(self._folder) else ():
+            path = os.path.join(self._folder, name)
+            if path == self._path:
+                continue
+            if not _is_live(path):
+                _discard(path)
+                continue
+            with suppress(FileNotFoundError):
+                users |= dict.fromkeys(os.fsdecode(read_bytes(path)).split("\0"), path)
+        return users
+
+
+def _is_live(path: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            return not try_lock(file.fileno(), fcntl.LOCK_SH)
+    except FileNotFoundError:
+        return False
+
+
+def _describe(path: str) -> str:
+    process, host, _ = os.path.basename(path).split("@")
+    return f"process {process} on {host}"
+
+
+def _is_of_ancestor(path: str) -> bool:
+    """Whether this process is part of a test of the run that has the list."""
+    import psutil
+
+    process, host, _ = os.path.basename(path).split("@")
+    return host == os.uname().nodename and any(str(each.pid) == process for each in psutil.Process().parents())
+
+
+def _discard(path: str) -> None:
+    with suppress(OSError):
+        os.unlink(path)
 
 
 class BuildFolder:
@@ -28,8 +98,7 @@ class BuildFolder:
         self._supervisor = supervisor
         self._emit = emit
         self._read_only = read_only
-        self._holds = holds.Holds(path)
-        self._user = ("", "")  # The list of the run that was last in the way, and the output that it uses.
+        self._holds = _Holds(path)
         self._has_locks = True
         self._keeps_builds_out = False
         self._unguarded: dict[str, object] = {}  # Where there are no locks, the stamp of each output in use.
@@ -101,27 +170,25 @@ class BuildFolder:
             # A user who cannot write the folder cannot list what they use.
             self._keeps_builds_out = True
 
-    def may_write(self, outputs: Sequence[str]) -> bool:
-        """Under the lock: whether no other run holds any of these."""
-        user = self._holds.find_user(outputs) if outputs else None
-        if user:
-            self._user = user
-        return not user
+    def in_use(self, outputs: Sequence[str]) -> dict[str, str]:
+        """Under the lock: those of the outputs that another run holds, each with that run's list."""
+        users = self._holds.of_others() if outputs else {}
+        return {output: users[output] for output in outputs if output in users}
 
-    def release_and_wait(self) -> None:
-        """Give up what this run holds, and wait for the run that `may_write` found in the way."""
+    def release_and_wait(self, in_use: Mapping[str, str]) -> None:
+        """Give up what this run holds, and wait for one of the runs that `in_use` found."""
         self._holds.release()
         self._keeps_builds_out = False
         fcntl.flock(self._building, fcntl.LOCK_UN)
-        user, output = self._user
-        who = f"another run ({holds.describe(user)})"
+        output, user = min(in_use.items())
+        who = f"another run ({_describe(user)})"
         what = shown(os.path.join(self.path, output))
-        if holds.is_of_ancestor(user):
+        if _is_of_ancestor(user):
             raise MachineError(
                 f"{what} must be rebuilt, but the run that started this one is using it; give each its own --build-dir"
             )
         self._emit(Notice(f"waiting to rebuild {what}, which {who} is using; --build-dir avoids this", lasting=True))
-        while holds.is_live(user):
+        while _is_live(user):
             self._supervisor.sleep(_POLL)
 
     def close(self) -> None:

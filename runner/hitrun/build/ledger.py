@@ -73,6 +73,11 @@ class Ledger:
             and entry.stamps == tuple(map(self._stamp_of, entry.files))
         )
 
+    def is_unchanged(self, key: str) -> bool:
+        """Whether the files of a step are as it left them. Its command may have changed."""
+        entry = self.entry(key)
+        return bool(entry and entry.signature and self.is_current(key, entry.signature))
+
     def forget(self, key: str) -> None:
         self._entries[key] = None
         remove(self._path(key))

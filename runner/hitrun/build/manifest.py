@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Struct, field
 
 from hitrun import __version__
-from hitrun.build.launchers import CACHES
 from hitrun.build.runtime import BUILT_IN
+from hitrun.build.toolchain import CACHES
 from hitrun.files import STATE_DIR, digest, read_bytes, read_state, remove, slug, write_atomically
 from hitrun.platforms import processor, processors_for
 from hitrun.spec.models import Target, with_needs
@@ -38,6 +38,11 @@ class BuildRecord(Struct, frozen=True):
     fingerprint_of_needs: str = ""
     knows_its_sources: bool = True
     library_dirs: tuple[str, ...] = ()  # Those of its MPI; absolute, or from the build folder.
+    # These tell a run that does not build the target whether its outputs are fresh.
+    outputs: tuple[str, ...] = ()  # Empty for a target that has no steps.
+    steps: tuple[str, ...] = ()  # Their keys in the ledger.
+    programs: tuple[str, ...] = ()  # Its compilers and launchers.
+    toolchain: str = ""  # Their stamp.
 
 
 def _fingerprint(target: Target, build_dir: str) -> str:
@@ -84,25 +89,15 @@ class Manifest:
     def _path(self, target_id: str) -> str:
         return os.path.join(self._build_dir, STATE_DIR, "targets", f"{slug(target_id)}.json")
 
-    def get(self, target: Target) -> BuildRecord | None:
-        return read_state(self._path(target.id), BuildRecord)
+    def get(self, target_id: str) -> BuildRecord | None:
+        return read_state(self._path(target_id), BuildRecord)
 
     def put(self, target: Target, record: BuildRecord) -> None:
         write_atomically(self._path(target.id), msgspec.json.encode(record))
 
-    def begin_build(self, target: Target) -> None:
-        """Drop its record, and that of any target of another suite that wrote one of the same outputs."""
+    def drop(self, target_id: str) -> None:
         self._content_digest.cache_clear()
-        remove(self._path(target.id))
-        if target.spec is BUILT_IN:
-            return
-        for output in target.outputs:
-            note = os.path.join(self._build_dir, STATE_DIR, "writers", f"{slug(output)}.json")
-            writer = read_state(note, str)
-            if writer != target.id:
-                if writer:
-                    remove(self._path(writer))
-                write_atomically(note, msgspec.json.encode(target.id))
+        remove(self._path(target_id))
 
     def digests(self, target: Target, paths: Iterable[str]) -> dict[str, str]:
         return {_from_root(path, target.spec.suite.root): self._content_digest(path) for path in paths}

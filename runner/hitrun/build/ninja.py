@@ -8,6 +8,8 @@ import shlex
 import signal
 from collections.abc import Mapping, Sequence
 
+import ninja
+
 from hitrun.build.ledger import STEPS_DIR
 from hitrun.build.steps import Step
 from hitrun.build.workspace import Workspace
@@ -45,8 +47,6 @@ def _edge(step: Step, stale: set[Step], workspace: Workspace) -> str:
 
 
 def _ninja_program() -> str:
-    import ninja
-
     found = find_program("ninja", os.pathsep.join([ninja.BIN_DIR, os.environ.get("PATH", "")]))
     if not found:
         raise MachineError("ninja was not found; install hitrun again")
@@ -63,6 +63,8 @@ class Ninja:
         self._output = bytearray()
         self._ended: dict[Step, None] = {}
         self._given = 0
+        self._shown = 0
+        self._total = sum(not step.is_of_simulator for step in steps)
         self._news = Future()
 
     def start(self, supervisor: Supervisor, environment: Mapping[str, str], jobs: int, lock: int) -> None:
@@ -74,6 +76,8 @@ class Ninja:
                     remove(absolute)
                 os.makedirs(os.path.dirname(absolute), exist_ok=True)
             self._emit(CommandStarted(step.title, step.command))
+        if self._total < len(steps):
+            self._emit(BuildProgress(1, 1, "the simulator"))
         stale = set(steps)
         head = f"builddir = {STATE_DIR}\nrule step\n  command = $run\n  description = $key\n\n"
         edges = "\n".join(_edge(step, stale, workspace) for step in steps)
@@ -95,7 +99,9 @@ class Ninja:
         for key in _PROGRESS.findall(self._output, start):
             if (step := self._steps.get(key)) and step not in self._ended:
                 self._ended[step] = None
-                self._emit(BuildProgress(len(self._ended), len(self._steps), step.title))
+                if not step.is_of_simulator:
+                    self._shown += 1
+                    self._emit(BuildProgress(self._shown, self._total, step.title))
                 self._wake()
 
     async def next_ended(self) -> list[Step]:

@@ -5,16 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from hitrun.build.toolchain import Toolchain
+from hitrun.build.workspace import Workspace
 from hitrun.files import STATE_DIR, data_path, digest
 from hitrun.platforms.base import Platform
 from hitrun.spec.models import Body, Recipe, Spec, Suite, Target
 from hitrun.spec.shapes import InputPath
-
-if TYPE_CHECKING:
-    from hitrun.build.toolchain import Toolchain
-    from hitrun.build.workspace import Workspace
 
 BUILT_IN = Spec("hitrun", "", Suite(""))
 SIM_ROOT = f"{STATE_DIR}/sim"

@@ -33,7 +33,7 @@ def why_not_built(target: Target, toolchain: Toolchain) -> str:
     try:
         toolchain.hipcc_path  # noqa: B018
     except MissingToolError:
-        return "needs hipcc, which is not installed"
+        return f"{target.name} needs hipcc, which is not installed"
     return ""
 
 
@@ -42,7 +42,7 @@ def library_dirs(targets: Sequence[Target], build_dir: str, *, simulated: bool) 
     folders = [f"{SIM_ROOT}/lib"] if simulated else []
     mpi_folders: list[str] = []
     for target in with_needs(targets):
-        if target.recipe.mpi and (record := Manifest(build_dir).get(target)):
+        if target.recipe.mpi and (record := Manifest(build_dir).get(target.id)):
             mpi_folders += record.library_dirs
         if target.recipe.kind == "shared" and not target.recipe.command:
             folders.append(os.path.dirname(target.outputs[0]))

@@ -10,6 +10,7 @@ from typing import Literal
 from msgspec import Struct
 
 from hitrun.build import mpi, runtime
+from hitrun.build.arguments import ShellCommand
 from hitrun.build.ledger import STEPS_DIR
 from hitrun.build.toolchain import Compiler, Toolchain, ToolNames
 from hitrun.build.workspace import PlanError, Workspace, is_tame
@@ -36,7 +37,8 @@ class Step(Struct, eq=False):
     programs: Sequence[str] = ()  # Its compilers and launchers.
     depfile: str = ""
     trace: str = ""  # Where the linker lists the files that it read.
-    guessed: Sequence[Step] = ()  # Those of `after` that no `needs` gives.
+    named: Sequence[str] = ()  # The paths in a `command`, which are its inputs if they are files.
+    is_of_simulator: bool = False  # Or of the probe that is built with it.
 
     @property
     def signature(self) -> str:
@@ -107,6 +109,8 @@ class StepPlanner:
         if missing := missing_inputs(target, recipe, self.workspace.build_dir):
             raise PlanError("\n".join(missing))
         self.steps[target] = [self._command(target, recipe)] if recipe.command else self._compiled(target, recipe)
+        for step in self.steps[target]:
+            step.is_of_simulator = self.simulator is not None and runtime.serves_every_test(target)
 
     def _last_steps(self, targets: Sequence[Target]) -> list[Step]:
         return [self.steps[target][-1] for target in targets]
@@ -115,22 +119,23 @@ class StepPlanner:
         key = slug(target.id)
         script = self.workspace.write(f"{STEPS_DIR}/{key}.sh", recipe.command + "\n")
         inputs = [script, *(each.path for each in recipe.inputs)]
-        try:
-            words = shlex.split(recipe.command, comments=True)
-        except ValueError:
-            words = []
+        command = ShellCommand(recipe.command, self.workspace.build_dir)
+        matches = command.matches()
+        # Those in the build folder may be its own outputs, which are not there the first time.
+        sources = [path for path in matches if self.workspace.local(path) == path]
         tools = sorted(target.tools)
         arches = self.tools.arches if "hipcc" in tools else ()
         return Step(
             key=key,
             title=target.id,
             command=f"sh -e {script}",
-            identity=digest(*map(self.tools.identity_of, tools), arches),
+            identity=digest(*map(self.tools.identity_of, tools), arches, sources),
             inputs=inputs,
             outputs=list(target.outputs),
             after=self._last_steps(target.needs),
             kind="command",
-            arguments=words,
+            arguments=command.words,
+            named=[*command.paths(), *matches],
             programs=[path for tool in tools for path in self.tools.programs_of(tool)],
         )
 
@@ -151,8 +156,7 @@ class StepPlanner:
             name = os.path.basename(recipe.template.path).removesuffix(".j2").removesuffix(".jinja")
             extension = next((each for each in (".c", ".cu", ".hip") if name.endswith(each)), ".cpp")
             path = f"{STATE_DIR}/rendered/{slug(target.id)}{extension}"
-            is_users = target.spec is not runtime.BUILT_IN
-            sources.append(self.workspace.render(recipe.template.path, path, recipe.vars, is_users=is_users))
+            sources.append(self.workspace.render(recipe.template.path, path, recipe.vars))
             # Its quoted includes were written to be found beside the template.
             include_dirs.append(os.path.dirname(recipe.template.path))
         ready_made = [source for source in sources if source.endswith(_LINKED_AS_IS)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -13,7 +13,6 @@ import msgspec
 from msgspec import Struct
 
 from hitrun.build.arguments import Arguments, split_response_file
-from hitrun.build.launchers import is_script, programs_in
 from hitrun.build.ledger import state_of
 from hitrun.errors import MachineError
 from hitrun.files import STATE_DIR, digest, find_program, read_state, write_atomically
@@ -28,12 +27,17 @@ _AFFECTS_BUILDS = re.compile(
     r"|(OMPI|MPICH)_(CC|CXX|\w+FLAGS|LIBS)$"
 )
 _COMPILER_NAMES = ("hipcc", "nvcc", "cc", "cxx")
+# These give the compiler's own result, and may stand on PATH under a compiler's name.
+CACHES = ("ccache", "sccache", "distcc", "icecc")
 
 Family = Literal["host", "hipcc", "nvcc"]
 
 
 class MissingToolError(MachineError):
-    pass
+    def __init__(self, reason: str, output: str = "") -> None:
+        super().__init__(f"{reason}:\n{output}" if output else reason)
+        self.reason = reason
+        self.output = output  # What a broken tool printed.
 
 
 class _Answer(Struct):
@@ -64,6 +68,48 @@ def _compilers_behind(output: str) -> list[str]:
     return [os.path.join(folder, name) for folder in folders for name in names]
 
 
+def _programs_in(command: Sequence[str]) -> list[str]:
+    """Those behind a command such as `ccache gcc` or `env X=1 nice mycc`. Any word may be the next to start."""
+    search_path = os.environ.get("PATH", "")
+    programs = []
+    # `env -S` and `sh -c` take several words as one.
+    for word in dict.fromkeys(part for each in command for part in (each, *each.split())):
+        if word.startswith("PATH="):
+            search_path = word.removeprefix("PATH=")
+        elif os.path.isabs(word):
+            if os.path.isfile(word):
+                programs.append(word)
+            if _is_cache(word):
+                programs += _on_path(os.path.basename(word), search_path)
+        elif not word.startswith("-"):
+            programs += _on_path(word, search_path)
+    return list(dict.fromkeys(programs))
+
+
+def _is_cache(path: str) -> bool:
+    return os.path.basename(os.path.realpath(path)) in CACHES
+
+
+def _on_path(name: str, search_path: str) -> list[str]:
+    """The first program of this name and, if that is a cache, the one that it starts."""
+    found = []
+    for folder in search_path.split(os.pathsep):
+        path = os.path.join(folder, name)
+        if os.access(path, os.X_OK) and os.path.isfile(path):
+            found.append(os.path.abspath(path))
+            if not _is_cache(path):
+                break
+    return found
+
+
+def is_script(path: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            return file.read(2) == b"#!"
+    except OSError:
+        return False
+
+
 class Toolchain:
     def __init__(self, platform: Platform, simulated: bool, build_dir: str, supervisor: Supervisor) -> None:
         self.platform = platform
@@ -74,7 +120,8 @@ class Toolchain:
         self._supervisor = supervisor
         self._compiler_folders: dict[str, None] = {}
         self._launchers: dict[tuple[str, ...], tuple[list[str], str]] = {}
-        self._failures: dict[tuple[str, ...], str] = {}  # So that a broken tool is not asked again for each target.
+        # So that a broken tool is not asked again for each target.
+        self._failures: dict[tuple[str, ...], MissingToolError] = {}
 
     def _host_command(self, variable: str, names: Sequence[str], what: str) -> tuple[str, ...]:
         try:
@@ -115,10 +162,14 @@ class Toolchain:
     def _settings(self) -> list[tuple[str, str]]:
         return sorted(item for item in os.environ.items() if _AFFECTS_BUILDS.match(item[0]))
 
+    def stamp_of(self, programs: Iterable[str]) -> str:
+        """Changes with these compilers, and with the variables that choose or steer any. It starts none of them."""
+        return digest(self._settings, os.environ.get("CC"), os.environ.get("CXX"), *map(state_of, programs))
+
     def launcher(self, command: tuple[str, ...]) -> tuple[list[str], str]:
         """The programs that these words may start, and a digest that changes with them and the files they name."""
         if command not in self._launchers:
-            programs = programs_in(command)
+            programs = _programs_in(command)
             added_flags = [word for name, value in self._settings if "FLAGS" in name for word in value.split()]
             named = Arguments([*command[1:], *added_flags], self.build_dir).named_files(only_after_flags=True)
             # A link's name counts too, as one program may act by it.
@@ -142,7 +193,7 @@ class Toolchain:
 
     def _output_of(self, command: Sequence[str]) -> str:
         if failure := self._failures.get(tuple(command)):
-            raise MissingToolError(failure)
+            raise failure
         environment = {**os.environ, "HIP_PLATFORM": self.platform.name}
         try:
             process, output = self._supervisor.run(command, environment, timeout=120)
@@ -150,9 +201,9 @@ class Toolchain:
             raise MissingToolError(f"the compiler does not start: {command[0]}: {error.strerror}") from None
         text = output.stdout + output.stderr
         if process.returncode != 0:
-            failure = f"the compiler does not work: `{shlex.join(command)}` failed:\n{text[-2000:]}"
+            failure = MissingToolError(f"the compiler does not work: `{shlex.join(command)}` failed", text[-2000:])
             self._failures[tuple(command)] = failure
-            raise MissingToolError(failure)
+            raise failure
         return text
 
     def _compiler(self, family: Family, command: tuple[str, ...], version_line: str, *flags: str) -> Compiler:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from hitrun import __version__
+from hitrun.build import templates
 from hitrun.build.ledger import Ledger
 from hitrun.files import STATE_DIR, digest, read_bytes, remove, slug, stamp, write_atomically
 
@@ -50,19 +51,12 @@ class Workspace:
             self.ledger.files_changed()
         return path
 
-    def render(self, template: str, path: str, variables: Mapping[str, Any], *, is_users: bool = False) -> str:
+    def render(self, template: str, path: str, variables: Mapping[str, Any]) -> str:
         key, signature = slug(path), digest(template, self.platform, variables, __version__)
         if not self.ledger.is_current(key, signature):
-            from hitrun.build import templates
-
             began = time.time_ns()
             try:
-                if is_users:
-                    text, sources = templates.render_confined(
-                        template, self.platform, variables, self._raise_if_stopped
-                    )
-                else:
-                    text, sources = templates.render(template, self.platform, variables)
+                text, sources = templates.render(template, self.platform, variables, self._raise_if_stopped)
             except templates.RenderError as error:
                 raise PlanError(str(error)) from None
             was_edited = any(began < each[1] <= time.time_ns() for each in map(stamp, sources) if each)

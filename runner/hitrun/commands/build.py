@@ -12,8 +12,7 @@ from hitrun.errors import EXIT_FAILED, EXIT_PASSED, MachineError
 from hitrun.files import shown
 from hitrun.machine.machine import Machine
 from hitrun.model.options import Options
-from hitrun.plan.needs import needs_a_device
-from hitrun.plan.targets import buildable, may_be_met
+from hitrun.plan.targets import buildable, may_be_met, needs_a_device
 from hitrun.plan.workload import Workload
 from hitrun.process.supervisor import Supervisor
 from hitrun.report import text
@@ -36,9 +35,8 @@ def build_everything(workload: Workload, machine: Machine) -> list[Target]:
         # A run with `--no-build` shows the devices if it has the probe, and goes on without.
         with contextlib.suppress(MachineError):
             machine.build_and_wait([probe])
-    maybe_read = workload.maybe_read(machine.build_dir, for_gpus=machine.builds_for_gpus)
-    machine.build_and_wait([*targets, *buildable(maybe_read, is_met)])
-    return targets
+    machine.build_and_wait(targets)
+    return [target for target in targets if not target.is_any_output]
 
 
 def build(options: Options, terminal: Terminal) -> int:

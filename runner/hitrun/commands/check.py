@@ -76,7 +76,7 @@ def check(options: Options, terminal: Terminal) -> int:
     for platform in PLATFORMS:
         loader = specs.loader(Backend(platform))
         loaded = loader.load_leniently(specs.files)
-        faults += [*loader.faults, *loader.local_faults, *_file_faults(loaded, loader.build_dir), *_clashes(loaded)]
+        faults += [*loader.faults, *_file_faults(loaded, loader.build_dir), *_clashes(loaded)]
         ids.update(test.id for test in loaded.tests)
     if faults:
         raise SpecError(sorted(faults, key=_place))

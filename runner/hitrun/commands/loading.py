@@ -5,19 +5,20 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import TYPE_CHECKING
 
 from msgspec import Struct, structs
 
 from hitrun.build import runtime
+from hitrun.commands import last_failed
+from hitrun.discover import ctest
 from hitrun.errors import MachineError, SpecError, UsageError
 from hitrun.files import STATE_DIR, digest, find_program, read_text, shown
 from hitrun.machine.backend import Backend, choose_backend
 from hitrun.model.options import Options, SelectionOptions
 from hitrun.plan import workload
-from hitrun.plan.needs import needs_a_device
 from hitrun.plan.selection import Selection, devices_under_each
-from hitrun.plan.undeclared import add_named_needs
+from hitrun.plan.targets import needs_a_device
+from hitrun.plan.undeclared import need_any_output
 from hitrun.plan.workload import Workload
 from hitrun.platforms.catalogue import PLATFORMS
 from hitrun.report import text
@@ -27,10 +28,9 @@ from hitrun.spec.expectations import Tolerance
 from hitrun.spec.loader import Loaded, Loader, Trees
 from hitrun.spec.models import Spec, Suite, Target, Test
 from hitrun.spec.shapes import InputPath
+from hitrun.store import timings
+from hitrun.store.output import OutputFolder
 from hitrun.words import counted, joined
-
-if TYPE_CHECKING:
-    from hitrun.store.output import OutputFolder
 
 _CTEST_SPEC = "ctest"
 
@@ -43,13 +43,7 @@ class Earlier(Struct, frozen=True):
 
 
 def recall(options: SelectionOptions, folder: OutputFolder) -> Earlier:
-    from hitrun.store import timings
-
-    failed = None
-    if options.last_failed:
-        from hitrun.commands import last_failed
-
-        failed = last_failed.remembered(folder)
+    failed = last_failed.remembered(folder) if options.last_failed else None
     return Earlier(timings.read(options.timings), failed)
 
 
@@ -57,8 +51,6 @@ def recall_failures(options: Options) -> Earlier:
     """For the commands that run nothing, and so have no verdict to give where no case has failed."""
     if not (options.selection.last_failed or options.selection.timings):
         return Earlier()
-    from hitrun.store.output import OutputFolder
-
     earlier = recall(options.selection, OutputFolder(options.output.out))
     if earlier.failed == []:
         raise UsageError(f"nothing selected: no case failed in the last run in {options.output.out}")
@@ -126,7 +118,6 @@ class Specs:
         if selection.is_unfiltered and not options.selection.shard:
             loader.cases_per_test = cases_per_test
         loaded = loader.load([file for file in self.files if selection.may_use_spec(file.name)])
-        add_named_needs(loaded.tests, loaded.targets, options.build.folder(backend.label))
         for test in self._imported:
             test.order = len(loaded.tests)
             loaded.tests.append(test)
@@ -155,8 +146,6 @@ class Specs:
 
 def _ctest_test(options: SelectionOptions, files: Sequence[SpecFile]) -> Test:
     """For `--ctest`. It has no name, so that the ids of its cases are `ctest::` and CTest's names."""
-    from hitrun.discover import ctest
-
     folder = os.path.abspath(options.ctest)
     if fault := ctest.folder_fault(folder):
         raise UsageError(f"--ctest: {fault}")
@@ -225,6 +214,8 @@ def load_suite(
     backend = specs.choose_backend()
     chosen = specs.select(specs.load(backend, lambda: count_devices(backend)), by_case=by_case)
     add_call_programs(chosen.tests)
+    if not (options.output.part and options.build.no_build):  # The run that started the parts has seen to this.
+        need_any_output(chosen.tests, options.build.folder(backend.label))
     if backend.simulator:
         options = structs.replace(options, machine=structs.replace(options.machine, sim=backend.simulator.name))
     return LoadedSuite(options, backend, chosen, {file.name: file for file in specs.files})

@@ -18,7 +18,7 @@ from hitrun.build.toolchain import MissingToolError, Toolchain
 from hitrun.errors import MachineError
 from hitrun.files import STATE_DIR, digest, shown, write_atomically
 from hitrun.kinds import Kind
-from hitrun.machine import detection
+from hitrun.machine import detection, display
 from hitrun.machine.backend import Backend
 from hitrun.machine.environment import Environments
 from hitrun.machine.probe import HIP_PYTHON_COMMAND, Probe, ctest_devices, probe_timeout
@@ -57,8 +57,6 @@ class Devices(Struct, frozen=True):
 
 def require_a_device(inventory: Inventory, inherited: Mapping[str, str], *, simulated: bool = False) -> None:
     if not inventory.devices:
-        from hitrun.machine import display
-
         settings = " and ".join(f"{name}={value}" for name, value in inherited.items())
         under = f" under {settings}" if settings else ""
         said = catalogue.describe_error(inventory.error, inventory.platform)
@@ -85,6 +83,8 @@ class Machine:
             self.tools.arches = (platform.simulator_arch,)
         self._folder = BuildFolder(self.build_dir, backend.label, supervisor, emit, read_only=build.no_build)
         self.builder = Builder(self.tools, self._folder, supervisor, emit, build.jobs or cpu_count())
+        if not build.no_build:
+            self.builder.remove_old_outputs()  # Here, because a run with nothing to build may still read them.
 
     def __enter__(self) -> Machine:
         return self
@@ -94,23 +94,24 @@ class Machine:
 
     async def build(self, targets: Sequence[Target], on_outcome: Callable[[Target], None]) -> None:
         """With `--no-build`, check that what is there is fit instead."""
-        if not self._build.no_build:
-            await self.builder.build(targets, on_outcome)
-            return
-        self.builder.check_built(targets, self._processors)
-        for target in with_needs(targets):
+        any_outputs = [target for target in targets if target.is_any_output]
+        roots = [target.spec.suite.root for target in any_outputs]
+        targets = [target for target in targets if not target.is_any_output]
+        if self._build.no_build:
+            self.builder.check_built(targets, roots, self._processors)
+            for target in with_needs(targets):
+                on_outcome(target)
+        else:
+            await self.builder.build(targets, roots, on_outcome)
+        for target in any_outputs:
             on_outcome(target)
-
-    @property
-    def builds_for_gpus(self) -> bool:
-        return bool(self.tools.arches or self.backend.simulated)
 
     def build_and_wait(self, targets: Sequence[Target]) -> None:
         self.supervisor.run_task(self.build(targets, lambda _target: None))
 
     def outcome_of(self, target: Target) -> Outcome:
         """With its log as messages name it."""
-        outcome = self.builder.outcomes[target]
+        outcome = Outcome("built") if target.is_any_output else self.builder.outcomes[target]
         log = outcome.log and shown(os.path.join(self.build_dir, outcome.log))
         return Outcome(outcome.status, outcome.message, outcome.detail, log)
 

@@ -10,8 +10,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from hitrun.files import paths_in
 from hitrun.migrate.directives import Directive, Notes
 from hitrun.migrate.writing import literal, words
+from hitrun.spec.includes import flag_values
 
 _TOOLS = {
     "%hc": "{{ hipcc }} {{ arch_flags }}",
@@ -49,6 +51,7 @@ class Build(Struct, eq=False):
     files: list[str]
     keys: dict[str, Any]
     platforms: list[str]
+    named: list[str]  # The paths in its command or options, which may be the outputs of other builds.
 
     @property
     def name(self) -> str:
@@ -92,7 +95,15 @@ def _compiled(source: Source, directive: Directive, notes: Notes) -> Build:
         "link_flags": words(link_flags),
         "output": literal(output),
     }
-    return Build(source, directive, output, files, keys, directive.platforms)
+    return Build(
+        source,
+        directive,
+        output,
+        files,
+        keys,
+        directive.platforms,
+        _paths_in([*link_flags, *itertools.chain(*flags.values())]),
+    )
 
 
 def _command(source: Source, directive: Directive, notes: Notes) -> Build:
@@ -121,7 +132,14 @@ def _command(source: Source, directive: Directive, notes: Notes) -> Build:
         "inputs": [literal(source.from_spec(path)) for path in files],
         "outputs": list(map(literal, dict.fromkeys(outputs))),
     }
-    return Build(source, directive, outputs[0], files, keys, directive.platforms)
+    return Build(source, directive, outputs[0], files, keys, directive.platforms, _paths_in(actual))
+
+
+def _paths_in(arguments: list[str]) -> list[str]:
+    """From the build root, with the libraries that each `-l` may mean."""
+    libraries = [f"lib{name}{suffix}" for name in flag_values(arguments, "-l") for suffix in (".a", ".so")]
+    found = [os.path.join(folder, name) for folder in flag_values(arguments, "-L") for name in libraries]
+    return list(map(os.path.normpath, [*paths_in(" ".join(arguments)), *found]))
 
 
 def drop_repeats(builds: list[Build], notes: Notes) -> None:

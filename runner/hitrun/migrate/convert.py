@@ -47,6 +47,9 @@ class Converter:
                 needs += self._named(source, name)
                 if not self._named(source, name):
                     self._notes.lost.append(f"{build.directive.place}: DEPENDS {name} names no target in this folder")
+            for path in build.named:
+                writers = (other for other in self._by_path.get(path, ()) if other.output == path != build.output)
+                needs += (other for other in writers if other not in builds)
             for platform in build.platforms:
                 variants[platform] = build.keys | {"needs": _references(needs, source, platform)}
         if variants:

@@ -8,9 +8,8 @@ from msgspec import Struct, structs
 
 from hitrun.errors import UsageError, did_you_mean
 from hitrun.model.results import Shard
-from hitrun.plan import clashes, undeclared
+from hitrun.plan import clashes, shards
 from hitrun.plan.cases import id_of
-from hitrun.plan.needs import needs_a_device
 from hitrun.plan.selection import Selection, SortedIds
 from hitrun.spec.loader import Loaded
 from hitrun.spec.models import Target, Test, with_needs
@@ -34,21 +33,11 @@ class Workload(Struct, frozen=True):
     case_share: CaseShare | None = None
     left_out: Sequence[Test] = ()  # The programs with rules that are not selected, or not in this shard.
     has_tests_elsewhere: bool = False  # In another shard, or in another part of CTest's run.
-    every_target: Sequence[Target] = ()  # Of the specs that were loaded.
 
     @property
     def ids_must_exist(self) -> bool:
         """Whether an id of `--only` that names no case is a fault. Another shard may have it."""
         return self.selection.is_by_id_alone and not self.shard
-
-    def maybe_read(self, build_dir: str, *, for_gpus: bool) -> list[Target]:
-        """The targets that a filter or a shard leaves out, although what is run may read their outputs."""
-        if len(self.extra_targets) == len(self.every_target):
-            return []
-        tests = [test for test in self.tests if not test.skip]
-        built = [*(need for test in tests for need in test.needs), *self.extra_targets]
-        targets = undeclared.maybe_read(tests, built, self.every_target, build_dir)
-        return [target for target in targets if for_gpus or not needs_a_device([], [target])]
 
 
 class NothingSelectedError(UsageError):
@@ -82,11 +71,11 @@ def select(loaded: Loaded, selection: Selection, basis: str) -> Workload:
     chosen = set(tests) if len(tests) < len(loaded.tests) else None
     left_out = [test for test in loaded.tests if chosen is not None and test.body.cases and test not in chosen]
     at_risk = clashes.tests_at_risk(tests, targets)
-    return Workload(selection, tests, targets, at_risk, basis, left_out=left_out, every_target=loaded.targets)
+    return Workload(selection, tests, targets, at_risk, basis, left_out=left_out)
 
 
 def splits_by_case(test: Test) -> bool:
-    return test.body.lists_cases and not (test.skip or test.fault)
+    return test.body.lists_cases and not test.skip
 
 
 def _timed_cases(whole: Workload, timings: Mapping[str, float]) -> list[str]:
@@ -101,8 +90,6 @@ class Split:
     """A workload in shards. Each gets every program, and takes its share of the cases; without `by_case`, one does."""
 
     def __init__(self, whole: Workload, count: int, timings: Mapping[str, float], *, by_case: bool = True) -> None:
-        from hitrun.plan import shards
-
         self._whole = whole
         self._timings = timings
         dealt = [test.id for test in whole.tests if not (by_case and splits_by_case(test))]

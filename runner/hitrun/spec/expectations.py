@@ -13,9 +13,21 @@ from hitrun.errors import did_you_mean
 from hitrun.platforms import catalogue
 from hitrun.spec import matchers, shapes
 from hitrun.spec.expressions import Scope
-from hitrun.spec.kinds import CALL, DEVICE_CHECK, RUN
 from hitrun.spec.matchers import Matcher, MatcherShape, Observed, VersionRule
-from hitrun.spec.shapes import Key, ListOf, Merge, Named, Record, Scalar, Schema, Shape, whole_number
+from hitrun.spec.shapes import (
+    CALL,
+    DEVICE_CHECK,
+    RUN,
+    Key,
+    ListOf,
+    Merge,
+    Named,
+    Record,
+    Scalar,
+    Schema,
+    Shape,
+    whole_number,
+)
 from hitrun.spec.tree import Node
 
 ANY_EXIT = Matcher("min", 0)

@@ -8,10 +8,9 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from hitrun.errors import SpecError, did_you_mean
-from hitrun.spec import shell, truth
-from hitrun.spec.budget import Budget
-from hitrun.spec.tree import Node
+from hitrun.errors import did_you_mean
+from hitrun.spec import sandbox, shell
+from hitrun.spec.tree import Budget, Node
 
 # Names whose values come later than the spec is read. Until then these stand in, so that the rest is checked.
 TOOL_STAND_INS: dict[str, Any] = {
@@ -33,32 +32,27 @@ _STATEMENT = re.compile(r"\{%[-+]?\s*(if|for|set|raw|include|import|macro|with)\
 
 
 class Scope:
-    """The names that an expression may use here, and what reading with them has found."""
+    """The names that an expression may use here, and which of them were used."""
 
-    __slots__ = ("budget", "faults", "late", "names", "text_kind", "used")
+    __slots__ = ("budget", "late", "names", "text_kind", "used")
 
     def __init__(self, names: Mapping[str, Any], late: Mapping[str, Any], budget: Budget | None = None) -> None:
         self.names = names
         self.late = late
         self.budget = budget or Budget()
-        self.text_kind: type[truth.Text] = truth.Text
+        self.text_kind: type[sandbox.Text] = sandbox.Text
         self.used: set[str] = set()  # Of the late names.
-        self.faults: list[str] = []  # Those that cost only the test or target that is being read.
 
     def allowing(self, *, tools: bool, devices: bool) -> Scope:
         """The same scope for a key that may use only some of the late names."""
         inner = self.apart()
         inner.late = _Only(self.late, tools, devices)
-        inner.used, inner.faults = self.used, self.faults
+        inner.used = self.used
         return inner
 
     def apart(self) -> Scope:
-        """The same names, with what is found kept apart."""
+        """The same names, with their uses noted apart."""
         return Scope(self.names, self.late, self.budget)
-
-    def flag(self, error: SpecError) -> None:
-        """Note a local fault, and read on."""
-        self.faults += error.faults
 
     def look_up(self, name: str, node: Node) -> Any:
         if name in self.names:
@@ -139,13 +133,10 @@ def _evaluated(node: Node, scope: Scope) -> list[Any]:
 def _evaluate(source: str, node: Node, scope: Scope) -> Any:
     if _NAME.fullmatch(source):
         return scope.look_up(source, node)
-    from hitrun.spec import sandbox
-
     try:
-        result, work = sandbox.evaluate(source, lambda name: scope.look_up(name, node), scope.text_kind)
+        result = sandbox.evaluate(source, lambda name: scope.look_up(name, node), scope.text_kind)
     except sandbox.ExpressionError as error:
         raise node.fault(f"in {{{{ {source[:80]} }}}}: {error}") from None
-    scope.budget.spend(work, node)
     if _UNFIT_ESCAPE.search(repr(result).replace("\\\\", "")):
         raise node.fault("text cannot hold a NUL character or half a surrogate pair")
     return result
@@ -205,9 +196,9 @@ def shell_syntax(node: Node) -> str:
 
 def _shell_split(text: str, node: Node) -> list[str]:
     try:
-        return shell.split(text)
+        return list(shell.split(text))
     except ValueError as error:
-        raise node.fault(f"cannot split into words: {error}") from None
+        raise node.fault(f"cannot split into words: {str(error).lower()}") from None
 
 
 def shell_command(node: Node, scope: Scope) -> str:

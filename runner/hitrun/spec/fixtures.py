@@ -8,14 +8,12 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from hitrun.errors import SpecError
 from hitrun.files import digest, readable
 from hitrun.spec import grammar, shapes
-from hitrun.spec.budget import Budget, measure
 from hitrun.spec.expressions import DEVICE_STAND_INS, TOOL_STAND_INS, Scope
-from hitrun.spec.models import Body, Fixture, SkipOn, Spec, Test, fault_text
+from hitrun.spec.models import Body, Fixture, SkipOn, Spec, Test
 from hitrun.spec.shapes import InputPath
-from hitrun.spec.tree import Node
+from hitrun.spec.tree import Budget, Node, measure
 
 _STAND_INS = {**TOOL_STAND_INS, "device_count": DEVICE_STAND_INS["device_count"]}
 
@@ -41,17 +39,11 @@ def _body(said: Mapping[str, Any], step: str, folder: InputPath) -> Body:
 
 
 def _bind(node: Node, names: Mapping[str, Any], step: str, folder: InputPath, late: Mapping[str, Any]) -> Body:
-    scope = Scope(names, late)
-    said = grammar.FIXTURE.convert(node, scope)
-    if scope.faults:
-        raise SpecError(scope.faults)
+    said = grammar.FIXTURE.convert(node, Scope(names, late))
     return _body(said, step, folder)
 
 
-def read_fixture(
-    name: str, node: Node, spec: Spec, names: Mapping[str, Any], root: str, budget: Budget
-) -> tuple[Fixture, list[str]]:
-    """With its local faults."""
+def read_fixture(name: str, node: Node, spec: Spec, names: Mapping[str, Any], root: str, budget: Budget) -> Fixture:
     shapes.entries_of(node, "a fixture, which is a mapping with `setup`, `service` or `teardown`")
     grammar.NAME.convert(node.holding(name), shapes.NO_NAMES)
     if "::" in name:
@@ -59,7 +51,7 @@ def read_fixture(
     folder = _folder(root, spec, name)
     names = {**names, "fixtures": {name: folder}}
     scope = Scope(names, _STAND_INS, budget)
-    budget.spend(measure(node, scope.faults), node)
+    budget.spend(measure(node), node)
     said: dict[str, Any] = grammar.FIXTURE.convert(node, scope)
     if "ready" in said and "service" not in said and "service" not in node.left_out:
         raise node.value["ready"].key_fault("`ready` is for a `service`")
@@ -72,4 +64,4 @@ def read_fixture(
             steps[step].bind = partial(_bind, node, names, step, cwd) if scope.used else None
     if not steps and not node.left_out:
         raise node.key_fault(f"fixture '{name}' needs `setup`, `service` or `teardown`")
-    return Fixture(fixture_id, folder, steps, said.get("ready", ""), fault_text(scope.faults)), scope.faults
+    return Fixture(fixture_id, folder, steps, said.get("ready", ""))

@@ -8,15 +8,19 @@ from __future__ import annotations
 from typing import Any
 
 from hitrun.platforms import catalogue
-from hitrun.spec import case_rules, expressions, matchers, models, shapes, values
+from hitrun.spec import expressions, matchers, models, shapes, values
 from hitrun.spec.expectations import EXIT_CODE, EXPECT
-from hitrun.spec.kinds import CALL, COMMAND, COMPILED, CTEST, RUN
 from hitrun.spec.shapes import (
     BOOLEAN,
+    CALL,
+    COMMAND,
+    COMPILED,
     COUNT,
+    CTEST,
     FILLED,
     PATH,
     PATHS,
+    RUN,
     TEXT,
     WORDS,
     Choice,
@@ -105,7 +109,7 @@ _TEST_KEYS = {
     "expect": Key(EXPECT, "What must hold."),
 }
 _TEST_KEYS["cases"] = Key(
-    case_rules.shape(_TEST_KEYS),
+    values.case_rules(_TEST_KEYS),
     "Rules for the cases of a program or CTest folder.",
     Merge.APPEND,
     kinds=(RUN, CTEST),
@@ -175,7 +179,7 @@ TARGET = Record(
     models.Recipe,
 )
 
-QUARANTINE = values.QuarantineEntry(
+QUARANTINE = Record(
     {
         "match": Key(values.IdPattern(shapes.parse_regex), "A regular expression, searched for in ids."),
         "reason": Key(FILLED, "Why."),

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -15,13 +14,11 @@ from hitrun.errors import SpecError
 from hitrun.files import slug
 from hitrun.platforms import BY_NAME
 from hitrun.spec import expressions, fixtures, grammar, matrix, shapes
-from hitrun.spec.budget import Budget, OverBudgetError, measure
 from hitrun.spec.expectations import EXPECT
 from hitrun.spec.expressions import Scope
-from hitrun.spec.kinds import CALL, COMMAND, COMPILED, CTEST, DEVICE_CHECK, RUN
-from hitrun.spec.models import Body, Recipe, Requires, Spec, Target, Test, fault_text
-from hitrun.spec.shapes import Record
-from hitrun.spec.tree import FAULTS_SHOWN, Node
+from hitrun.spec.models import Body, Recipe, Requires, Spec, Target, Test
+from hitrun.spec.shapes import CALL, COMMAND, COMPILED, CTEST, DEVICE_CHECK, RUN, Record
+from hitrun.spec.tree import Budget, Node, OverBudgetError, measure
 
 _ACTIONS = ("run", "call", "ctest")
 _SUFFIXES = {"executable": "", "shared": ".so", "object": ".o", "code_object": ".code"}
@@ -31,19 +28,9 @@ class Reading(Struct):
     """What one load has found and spent."""
 
     faults: list[str]
-    local_faults: list[str]
     budget: Budget = field(default_factory=Budget)
     late_budget: Budget = field(default_factory=Budget)  # For reading items again, once the machine is known.
-    noted: set[str] = set()
     fixture_root: str = ""
-
-    def note(self, local_faults: Sequence[str]) -> str:
-        """Keep each once, however many items it reaches. Gives the text for an item's `fault`."""
-        for fault in local_faults:
-            if fault not in self.noted:
-                self.noted.add(fault)
-                self.local_faults.append(fault)
-        return sys.intern(fault_text(local_faults))
 
 
 def _has(node: Node, key: str) -> bool:
@@ -55,7 +42,6 @@ def _only_for(kind: str, node: Node, record: Record, faults: list[str]) -> Node:
     if record.restricted.isdisjoint(node.value):
         return node
     unfit = []
-    carried: list[str] = []
     for name, child in node.value.items():
         key = record.key_of(name)
         is_taken = not key.kinds or kind in key.kinds
@@ -64,14 +50,9 @@ def _only_for(kind: str, node: Node, record: Record, faults: list[str]) -> Node:
                 unfit.append(name)
         elif not is_taken:
             unfit.append(name)
-            carried += child.faults
             if not child.is_null:
                 faults += child.key_fault(f"'{name}' is for {' or '.join(key.kinds)}, and this is {kind}").faults
-    if not unfit:
-        return node
-    result = _without(node, unfit)
-    result.add_faults(carried)
-    return result
+    return _without(node, unfit) if unfit else node
 
 
 def _kind_of_test(node: Node) -> str:
@@ -97,14 +78,6 @@ def _platform_skip(requires: Requires, platform: str) -> str:
     return f"needs {' or '.join(requires.platform)}" if requires.platform and platform not in requires.platform else ""
 
 
-def may_be_meant_to_skip(node: Node) -> bool:
-    """Whether an item that is not skipped has a `skip` such as `no`, or one in doubt. That costs only the item."""
-    skip = node.value.get("skip")
-    if skip and not skip.is_null and not (skip.plain and skip.value.lower() == "false"):
-        return True
-    return _is_skip_in_doubt(node)
-
-
 def _absent_key(node: Node) -> str:
     """A key that only another platform has, and without which there is no test here."""
     acts = any(_has(node, key) for key in _ACTIONS)
@@ -123,15 +96,6 @@ def _with_one_action(node: Node) -> Node:
     return _without(node, [key for key in actions if key not in own])
 
 
-def _is_skip_in_doubt(node: Node) -> bool:
-    """Whether a mistake in the item's YAML may be why it is skipped. Then the skip must not hide the mistake."""
-    faults = list(node.faults)
-    for key in ("skip", "requires"):
-        if key in node.value:
-            measure(node.value[key], faults)
-    return bool(faults)
-
-
 class TestDraft:
     """A test with its defaults merged, before its matrix is expanded."""
 
@@ -146,9 +110,7 @@ class TestDraft:
         node = _with_one_action(node)
         self.absent = _absent_key(node) if node.left_out else ""
         self.node = node if self.absent else self._fitted(node, reading.faults)
-        carried: list[str] = []
-        self.size = measure(self.node, carried)
-        self.yaml_faults = tuple(carried[:FAULTS_SHOWN])
+        self.size = measure(self.node)
         reading.budget.spend(self.size, node)
 
     @staticmethod
@@ -202,12 +164,6 @@ class TestDraft:
         name = body.name + row.suffix
         self.reading.budget.spend(2 * len(name) + len(self.spec.name), node)  # It is kept as the name and in the id.
         bind = partial(self._bind, node, names) if scope.used else None
-        fault = ""
-        if self.yaml_faults or row.faults or scope.faults:
-            fault = self.reading.note([*self.yaml_faults, *row.faults, *scope.faults])
-            skip_is_computed = "skip" in node.value and expressions.has_expression(node.value["skip"])
-            if _is_skip_in_doubt(node) or (row.faults and skip_is_computed):
-                skip = ""
         return Test(
             f"{self.spec.name}::{name}",
             name,
@@ -217,7 +173,6 @@ class TestDraft:
             skip,
             bind=bind,
             uses_device_count="device_count" in scope.used,
-            fault=fault,
         )
 
     def _bind(self, node: Node, names: Mapping[str, Any], late: Mapping[str, Any]) -> Body:
@@ -227,8 +182,6 @@ class TestDraft:
             body: Body = grammar.TEST.convert(node, scope)
         except OverBudgetError as error:
             raise SpecError([str(error)]) from None
-        if scope.faults and not body.skip:
-            raise SpecError(scope.faults)
         return body
 
     def _known_skip(self, body: Body, node: Node, scope: Scope) -> str:
@@ -249,7 +202,7 @@ class TestDraft:
             raise node.value["batch"].key_fault("'batch' is for a test with `framework` or `ctest`")
         expects_value = expect.value and "value" not in node.value["expect"].inherited
         if expects_value and "value" not in body.call + body.setup:
-            scope.flag(node.value["expect"].fault("the call never sets `value`, which is expected; pass it &value"))
+            raise node.value["expect"].fault("the call never sets `value`, which is expected; pass it &value")
         if body.skip and not _depends_on_machine(node.value["skip"], scope):
             return body.skip
         return _platform_skip(body.requires, platform)
@@ -291,7 +244,7 @@ def read_target(name: str, node: Node, spec: Spec, names: dict[str, Any], readin
     else:
         node = _only_for(COMPILED, node, grammar.TARGET, reading.faults)
     scope = Scope(names, expressions.TOOL_STAND_INS, reading.budget)
-    reading.budget.spend(measure(node, scope.faults), node)
+    reading.budget.spend(measure(node), node)
     recipe: Recipe = grammar.TARGET.convert(node, scope)
     skip = recipe.skip or _platform_skip(recipe.requires, platform)
     if not (recipe.sources or recipe.template or recipe.command):
@@ -299,10 +252,7 @@ def read_target(name: str, node: Node, spec: Spec, names: dict[str, Any], readin
             raise node.key_fault(f"target '{name}' needs `sources`, `template` or `command`")
         skip = skip or f"nothing to build on {platform}"
     elif recipe.command and not recipe.outputs and not skip:
-        error = node.key_fault(f"target '{name}' needs `outputs`: the files that its command writes")
-        if not may_be_meant_to_skip(node):
-            raise error
-        scope.flag(error)
+        raise node.key_fault(f"target '{name}' needs `outputs`: the files that its command writes")
     elif recipe.kind in ("object", "code_object") and len(recipe.sources) + bool(recipe.template) > 1:
         raise node.value["kind"].fault(f"a target of kind {recipe.kind} has one source")
     if recipe.compiler == "nvcc" and BY_NAME[platform].compiler != "nvcc":
@@ -311,10 +261,6 @@ def read_target(name: str, node: Node, spec: Spec, names: dict[str, Any], readin
         raise node.value["kind"].fault("a code object needs hipcc or nvcc")
     target = Target(f"{spec.name}::{name}", name, spec, f"{node.file}:{node.key_line}", recipe, (), skip)
     target.outputs = recipe.outputs if recipe.command else (recipe.output or _default_output(target),)
-    if scope.faults:
-        target.fault = reading.note(scope.faults)
-        if _is_skip_in_doubt(node):
-            target.skip = ""
     if scope.used:
         target.tools, target.bind = frozenset(scope.used), partial(_bind_target, node, names)
     return target

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from hitrun.errors import did_you_mean
+from hitrun.errors import SpecError, did_you_mean
 from hitrun.platforms.catalogue import PLATFORMS
 from hitrun.spec.shapes import FREE_KEY, Key, Merge, Shape
 from hitrun.spec.tree import Joined, Node
@@ -48,7 +48,6 @@ def _choose(node: Node, platform: str, faults: list[str], key: Key) -> Node | No
     first = chosen[0]
     result = first.holding(Joined(chosen)) if len(chosen) > 1 else first.holding(first.value, plain=first.plain)
     result.key_line, result.key_column, result.left_out = node.key_line, node.key_column, first.left_out
-    result.add_faults(node.faults)
     return result
 
 
@@ -56,6 +55,8 @@ def merge(defaults: Node | None, item: Node, shape: Shape, rule: Merge = Merge.B
     """The item, which has this shape, over its defaults."""
     if defaults is None or not isinstance(defaults.value, dict) or not isinstance(item.value, dict):
         return item
+    if rule is Merge.BY_NAME and (repeats := shape.repeated_names(defaults)):
+        raise SpecError(repeats)
     inherited = shape.spelt_as(defaults, item)
     entries = inherited | item.value
     for name in inherited.keys() & item.value.keys():
@@ -64,9 +65,6 @@ def merge(defaults: Node | None, item: Node, shape: Shape, rule: Merge = Merge.B
         else:
             entries[name] = shape.key_of(name).shape.over(inherited[name], item.value[name])
     result = item.holding(entries)
-    result.add_faults(defaults.faults)
-    if rule is Merge.BY_NAME:
-        result.add_faults(shape.repeated_names(defaults))
     result.left_out = tuple(name for name in (*defaults.left_out, *item.left_out) if name not in entries)
     result.inherited = tuple(name for name in inherited if name not in item.value)
     return result

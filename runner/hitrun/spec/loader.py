@@ -8,19 +8,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from hitrun.errors import SpecError, did_you_mean
 from hitrun.spec import discovery, grammar, layers, shapes
-from hitrun.spec.budget import OverBudgetError
 from hitrun.spec.discovery import SpecFile
 from hitrun.spec.expressions import Scope
 from hitrun.spec.fixtures import read_fixture
-from hitrun.spec.items import Reading, TestDraft, may_be_meant_to_skip, read_target
+from hitrun.spec.items import Reading, TestDraft, read_target
 from hitrun.spec.matrix import MAX_CASES
-from hitrun.spec.models import Fixture, Reference, Spec, Suite, Target, Test, with_needs, writers
+from hitrun.spec.models import Fixture, Reference, Spec, Suite, Target, Test, with_needs
 from hitrun.spec.shapes import Record
-from hitrun.spec.tree import Node, read_tree
+from hitrun.spec.tree import Node, OverBudgetError, read_tree
 
 Entries = dict[str, Node]
 _QUICK_TO_LOAD = 20_000
@@ -37,13 +36,12 @@ class Trees:
     def __init__(self, *, keeps_tests: bool = True) -> None:
         self._keeps_tests = keeps_tests
         self._known: dict[str, tuple[Node | None, list[str]]] = {}
-        self.local_faults: dict[str, list[str]] = {}  # Of each file that was read, whether or not they reach an item.
 
     def top_level(self, path: str, platform: str, record: Record, faults: list[str]) -> Entries:
         if path not in self._known:
             found: list[str] = []
             try:
-                self._known[path] = (read_tree(path, found, self.local_faults.setdefault(path, [])), found)
+                self._known[path] = (read_tree(path, found), found)
             except SpecError as error:
                 self._known[path] = (None, error.faults)
         root, found = self._known[path]
@@ -75,11 +73,6 @@ class Trees:
         while rest:
             yield rest.pop()
 
-    def root_faults(self, path: str) -> tuple[str, ...]:
-        """The local faults of a file's outermost mapping, which reach all that is in it."""
-        root, _ = self._known.get(path, (None, []))
-        return root.faults if root else ()
-
     def fallback_sim(self, root: str) -> str:
         """The suite's own choice of simulated machine. Faults in its file are left for the load to report."""
         path = os.path.join(root, discovery.SUITE_FILE)
@@ -96,28 +89,13 @@ class _File(Struct):
     defaults: Node | None
     targets: dict[str, Target | None]  # None for one with faults.
     left_out: tuple[str, ...] = ()
-    faults: tuple[str, ...] = ()  # Local faults that reach every item.
     fixtures: dict[str, Fixture | None] = {}  # None for one with faults.
-
-
-def _file_defaults(key: str, of_suite: Entries, of_file: Entries) -> Node | None:
-    if key not in of_file:
-        return of_suite.get(key)
-    return layers.merge(of_suite.get(key), of_file[key], grammar.SPEC.keys[key].shape)
-
-
-def _carrying(node: Node, faults: tuple[str, ...]) -> Node:
-    """The item with the local faults of what it stands in."""
-    if not faults:
-        return node
-    copy = structs.replace(node)
-    copy.add_faults(faults)
-    return copy
 
 
 def _add_writers_of_inputs(targets: Sequence[Target], build_dir: str) -> None:
     """Of one spec, since a selection decides which others are loaded, and what a target needs must not vary with it."""
-    by_path = writers(targets, f"{build_dir}/")
+    built_last = sorted(targets, key=lambda target: not target.skip)  # A skipped one may have the same output.
+    by_path = {os.path.join(build_dir, output): target for target in built_last for output in target.outputs}
     for target in targets:
         for writer in filter(None, (by_path.get(each.path) for each in target.recipe.named_files)):
             if writer not in with_needs(target.needs) and target not in with_needs([writer]):
@@ -130,13 +108,11 @@ class Loader:
         self.build_dir = build_dir
         self.trees = trees or Trees()
         self.faults: list[str] = []
-        self.local_faults: list[str] = []  # Those that cost only their own test or target. `check` reports them.
         # How many cases a test with this `each` gives. It may ask the devices, so only large suites call it.
         self.cases_per_test: Callable[[str], int] = lambda _each: 1
         self._suites: dict[str, tuple[Suite, Entries]] = {}
         self._files: dict[str, _File] = {}
-        self._reading = Reading(self.faults, self.local_faults, fixture_root=fixture_root)
-        self._maybe_skipped: set[Target] = set()  # A clash of their outputs is a local fault.
+        self._reading = Reading(self.faults, fixture_root=fixture_root)
 
     def load(self, files: Sequence[SpecFile]) -> Loaded:
         loaded = self.load_leniently(files)
@@ -151,6 +127,15 @@ class Loader:
         except OverBudgetError as error:
             self.faults.append(str(error))
             return Loaded([], [])
+
+    def targets_of(self, file: SpecFile) -> list[Target]:
+        """The sound targets of one spec, without reading its tests."""
+        try:
+            targets = self._open(file).targets
+            self._link_targets()
+        except OverBudgetError:
+            return []
+        return [target for target in targets.values() if target]
 
     def _load(self, files: Sequence[SpecFile]) -> Loaded:
         items = [item for file in map(self._open, files) for item in self._items(file)]
@@ -191,7 +176,6 @@ class Loader:
                     entries[key] = self._known_keys_only(node, grammar.TEST if key == "defaults" else grammar.TARGET)
                 elif key not in ("build", "fixtures", "tests"):
                     values[key] = record.keys[key].shape.read(node, scope)
-        self._reading.note([*self.trees.local_faults[path], *scope.faults])
         return entries, values
 
     @staticmethod
@@ -209,17 +193,21 @@ class Loader:
             self._suites[root] = (Suite(root, values.get("quarantine", ())), entries)
         return self._suites[root]
 
+    def _file_defaults(self, key: str, of_suite: Entries, of_file: Entries) -> Node | None:
+        if key in of_file:
+            with self._noting_faults():
+                return layers.merge(of_suite.get(key), of_file[key], grammar.SPEC.keys[key].shape)
+        return of_suite.get(key)
+
     def _open(self, found: SpecFile) -> _File:
         if found.path in self._files:
             return self._files[found.path]
         suite, suite_entries = self.suite(found.root)
         entries, _ = self._read_top_level(found.path, grammar.SPEC)
-        defaults = _file_defaults("defaults", suite_entries, entries)
-        build_defaults = _file_defaults("build_defaults", suite_entries, entries)
+        defaults = self._file_defaults("defaults", suite_entries, entries)
+        build_defaults = self._file_defaults("build_defaults", suite_entries, entries)
         spec = Spec(found.name, found.path, suite)
         file = self._files[found.path] = _File(spec, self._names(os.path.dirname(found.path)), entries, defaults, {})
-        suite_file = os.path.join(found.root, discovery.SUITE_FILE)
-        file.faults = self.trees.root_faults(suite_file) + self.trees.root_faults(found.path)
         if "build" in entries:
             file.left_out = entries["build"].left_out
             with self._noting_faults():
@@ -227,7 +215,7 @@ class Loader:
                     file.targets[name] = None
                     with self._noting_faults():
                         merged = layers.merge(build_defaults, node, grammar.TARGET)
-                        file.targets[name] = self._target(name, merged, file)
+                        file.targets[name] = read_target(name, merged, spec, file.names, self._reading)
         if "fixtures" in entries:
             self._read_fixtures(entries["fixtures"], file)
         return file
@@ -238,20 +226,10 @@ class Loader:
             for name, node in shapes.entries_of(fixtures, "a mapping of names to fixtures").items():
                 file.fixtures[name] = None
                 with self._noting_faults():
-                    fixture, faults = read_fixture(
-                        name, node, file.spec, file.names, reading.fixture_root, reading.budget
-                    )
-                    reading.note(faults)
+                    fixture = read_fixture(name, node, file.spec, file.names, reading.fixture_root, reading.budget)
                     for step in fixture.steps.values():
                         self._link_test(step, file)
                     file.fixtures[name] = fixture
-
-    def _target(self, name: str, node: Node, file: _File) -> Target:
-        node = _carrying(node, file.faults + file.entries["build"].faults)
-        target = read_target(name, node, file.spec, file.names, self._reading)
-        if not target.skip and may_be_meant_to_skip(node):
-            self._maybe_skipped.add(target)
-        return target
 
     def _items(self, file: _File) -> Iterator[Test | TestDraft]:
         """A matrix has to wait until the run's cases are counted. Any other test lets go of its YAML at once."""
@@ -261,7 +239,7 @@ class Loader:
         elif tests:
             for node in self.trees.each_of(tests.value):
                 try:
-                    merged = _carrying(layers.merge(file.defaults, node, grammar.TEST), file.faults + tests.faults)
+                    merged = layers.merge(file.defaults, node, grammar.TEST)
                     draft = TestDraft(merged, file.spec, file.names, self._reading)
                 except SpecError as error:
                     self.faults += error.faults
@@ -304,7 +282,6 @@ class Loader:
                 if (fixture := file.fixtures[name]) and fixture not in test.fixtures:
                     test.fixtures += (fixture,)
                     test.needs += tuple(need for step in fixture.steps.values() for need in step.needs)
-                    test.fault = test.fault or fixture.fault
 
     def _find_target(self, reference: Reference, file: _File, *, required: bool) -> Target | None:
         name = reference.name
@@ -370,9 +347,5 @@ class Loader:
             outputs = [] if target.skip else [("output", output) for output in target.outputs]
             for what, name in (("target id", target.id), *outputs):
                 if (first := owners.setdefault((what, name), target)) is not target:
-                    fault = f"{target.location}:1: duplicate {what} '{name}'; see also {first.location}"
-                    if what == "output" and self._maybe_skipped.intersection(with_needs([first, target])):
-                        first.fault = target.fault = self._reading.note([fault])
-                    else:
-                        self.faults.append(fault)
+                    self.faults.append(f"{target.location}:1: duplicate {what} '{name}'; see also {first.location}")
                     break

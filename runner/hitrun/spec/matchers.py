@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -17,6 +18,8 @@ from hitrun.spec import shapes
 from hitrun.spec.expressions import Scope, has_expression
 from hitrun.spec.shapes import Key, ListOf, Named, Record, Scalar, Schema, Shape
 from hitrun.spec.tree import Node
+
+_REGEX_SYNTAX = re.compile(r"[\\.^$*+?{}\[\]|()]")
 
 
 class Observed(Struct, frozen=True):
@@ -181,17 +184,54 @@ class _Negated(Shape):
         return self.matcher.describe()
 
 
-def _flag_empty_range(forms: dict[str, Any], node: Node, scope: Scope) -> None:
+def _refuse_empty_range(forms: dict[str, Any], node: Node) -> None:
     """Under `not` it would always hold, and in `requires` it would always skip."""
     if "min" not in forms or "max" not in forms or forms["min"] <= forms["max"]:
         return
     # A bound from an expression may still be a stand-in's.
     if not any(map(has_expression, node.value.values())):
-        scope.flag(node.fault(f"no number is at least {forms['min']} and at most {forms['max']}; swap `min` and `max`"))
+        raise node.fault(f"no number is at least {forms['min']} and at most {forms['max']}; swap `min` and `max`")
 
 
 def _form(kind: str, operand: Any) -> Matcher:
     return Matcher(kind, (operand,) if kind == "not" else operand)
+
+
+def _contradict_on_values(one: Matcher, other: Matcher) -> bool:
+    """It tries each value that they name, and those next to it. Patterns and properties cannot be tried so."""
+    leaves = [*one.leaves(), *other.leaves()]
+    if any(leaf.kind not in ("equals", "min", "max") for leaf in leaves):
+        return False
+    values: list[float | str] = ["\0"]  # Text that neither names.
+    for leaf in leaves:
+        values.append(leaf.operand)
+        if not isinstance(leaf.operand, str):
+            values += [math.ceil(leaf.operand) - 1, math.floor(leaf.operand) + 1]
+    if not any(isinstance(leaf.operand, str) for leaf in leaves):
+        del values[0]
+    return not any(one.holds(Observed(value)) and other.holds(Observed(value)) for value in values)
+
+
+def _text(leaf: Matcher) -> str | None:
+    is_text = leaf.kind == "contains" or (leaf.kind == "matches" and not _REGEX_SYNTAX.search(leaf.operand))
+    return leaf.operand if is_text else None
+
+
+def _implies(wanted: Matcher, banned: Matcher) -> bool:
+    wanted_text, banned_text = _text(wanted), _text(banned)
+    return wanted == banned or bool(wanted_text and banned_text and banned_text in wanted_text)
+
+
+def _choices(matcher: Matcher) -> tuple[Matcher, ...]:
+    return tuple(matcher.operand) if matcher.kind == "one_of" else (matcher,)
+
+
+def _contradict_on_output(one: Matcher, other: Matcher) -> bool:
+    """One is a `not` of all that the other would accept."""
+    ban, wish = (one, other) if one.kind == "not" else (other, one)
+    if ban.kind != "not":
+        return False
+    return all(any(_implies(wanted, banned) for banned in _choices(ban.operand[0])) for wanted in _choices(wish))
 
 
 class MatcherShape(Shape):
@@ -217,16 +257,14 @@ class MatcherShape(Shape):
             return own
         kept = {kind: form for kind, form in inherited.value.items() if kind not in own.value}
         result = own.holding(kept | own.value)
-        result.add_faults(inherited.faults)
         result.left_out, result.inherited = own.left_out, tuple(kept)
         return result
 
     def _contradict(self, one: Matcher, other: Matcher) -> bool:
-        from hitrun.spec import contradictions
-
+        """Whether two forms, such as a default's `max` and a test's `min`, cannot both hold."""
         if self.plain_kind == "contains":
-            return contradictions.of_output(one, other)
-        return contradictions.of_values(one, other, lambda matcher, value: matcher.holds(Observed(value)))
+            return _contradict_on_output(one, other)
+        return _contradict_on_values(one, other)
 
     def _without_overruled(self, forms: dict[str, Any], node: Node) -> dict[str, Any]:
         """A default's form gives way to one that contradicts it: the test's, or the file's if it is the suite's."""
@@ -250,7 +288,7 @@ class MatcherShape(Shape):
             parts = list(ListOf(self).convert(node, scope))
         else:
             forms = self._without_overruled(self.record.convert(node, scope), node)
-            _flag_empty_range(forms, node, scope)
+            _refuse_empty_range(forms, node)
             parts = [_form(kind, operand) for kind, operand in forms.items()]
         if not parts or Matcher("one_of", ()) in parts:
             raise node.fault("an empty matcher checks nothing")

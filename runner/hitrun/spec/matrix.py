@@ -10,9 +10,8 @@ from typing import Any
 from msgspec import Struct
 
 from hitrun.spec import expressions, grammar, shapes
-from hitrun.spec.budget import measure
 from hitrun.spec.expressions import Scope
-from hitrun.spec.tree import FAULTS_SHOWN, Node
+from hitrun.spec.tree import Node, measure
 
 MAX_CASES = 1_000_000
 _RESERVED = frozenset((*expressions.FIXED_NAMES, *expressions.TOOL_STAND_INS, "device_count"))
@@ -21,7 +20,6 @@ _RESERVED = frozenset((*expressions.FIXED_NAMES, *expressions.TOOL_STAND_INS, "d
 class Row(Struct, frozen=True):
     values: dict[str, Any] = {}
     left_out: tuple[str, ...] = ()  # Names that have a value only on another platform.
-    faults: tuple[str, ...] = ()  # Local faults, which reach only the tests of this row.
 
     @property
     def suffix(self) -> str:
@@ -49,7 +47,7 @@ class Matrix(Struct, frozen=True):
     def __iter__(self) -> Iterator[Row]:
         for row in self.rows:
             for values in itertools.product(*self.axes.values()):
-                yield Row(dict(zip(self.axes, values, strict=True)), row.left_out, row.faults) if values else row
+                yield Row(dict(zip(self.axes, values, strict=True)), row.left_out) if values else row
 
 
 _NO_MATRIX = Matrix()
@@ -65,26 +63,19 @@ def _values(node: Node, scope: Scope, taken: tuple[str, ...]) -> dict[str, Any]:
     return {name: grammar.MATRIX.read(child, scope) for name, child in entries.items()}
 
 
-def _faults_in(node: Node, scope: Scope) -> tuple[str, ...]:
-    faults: list[str] = []
-    scope.budget.spend(measure(node, faults), node)
-    return tuple(faults[:FAULTS_SHOWN])
-
-
 def read_matrix(node: Node | None, scope: Scope, each: str) -> Matrix:
     if node is None or (node.is_null and node.value):
         return _NO_MATRIX
     node = expressions.expand(node, scope)
+    scope.budget.spend(measure(node), node)
     taken = expressions.EACH_NAMES.get(each, ())
     if isinstance(node.value, list):
         if not node.value:
             raise node.fault("a matrix with no rows would make the test vanish")
         rows = [expressions.expand(row, scope) for row in node.value]
-        return Matrix(
-            tuple(Row(_values(row, scope, taken), row.left_out, node.faults + _faults_in(row, scope)) for row in rows)
-        )
+        return Matrix(tuple(Row(_values(row, scope, taken), row.left_out) for row in rows))
     axes = {name: each if isinstance(each, list) else [each] for name, each in _values(node, scope, taken).items()}
     for name, values in axes.items():
         if not values:
             raise node.value[name].fault(f"'{name}' has no values, which would make the test vanish")
-    return Matrix((Row({}, node.left_out, _faults_in(node, scope)),), axes)
+    return Matrix((Row({}, node.left_out),), axes)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 
@@ -13,11 +12,8 @@ from hitrun.spec.expectations import ANY_EXIT as ANY_EXIT
 from hitrun.spec.expectations import Expect as Expect
 from hitrun.spec.expectations import MetricRule as MetricRule
 from hitrun.spec.matchers import Matcher, VersionRule
+from hitrun.spec.name_lists import NameList
 from hitrun.spec.shapes import InputPath
-from hitrun.spec.tree import FAULTS_SHOWN
-
-if TYPE_CHECKING:
-    from hitrun.spec.name_lists import NameList
 
 DEFAULT_TIMEOUT = 300.0
 NO_TIMEOUT = 1e7  # As CTest has it.
@@ -155,7 +151,6 @@ class Quarantine(Struct, frozen=True):
     reason: str
     platform: tuple[str, ...] = ()
     arch: tuple[str, ...] = ()
-    fault: str = ""  # A mistake in its keys, with its place, that makes only the tests that it matches errors.
 
 
 class Suite(Struct, frozen=True):
@@ -182,7 +177,7 @@ class Target(Struct, eq=False):
     needs: tuple[Target, ...] = ()
     tools: frozenset[str] = frozenset()
     bind: Callable[[Mapping[str, Any]], Recipe] | None = None
-    fault: str = ""  # A mistake in its keys, with its place, that fails only this target's build.
+    is_any_output: bool = False  # It builds nothing, and stands for whatever of its suite is in the build folder.
 
     @property
     def case_id(self) -> str:
@@ -204,7 +199,6 @@ class Test(Struct, eq=False):
     bind: Callable[[Mapping[str, Any]], Body] | None = None
     uses_device_count: bool = False
     order: int = 0
-    fault: str = ""  # A mistake in its keys, with its place, that makes only this test an error.
     fixtures: tuple[Fixture, ...] = ()
     step: str = ""  # For a command of a fixture: setup, service or teardown.
 
@@ -217,23 +211,11 @@ class Test(Struct, eq=False):
         return self.place.rpartition(":")[0]
 
 
-def fault_text(faults: Sequence[str]) -> str:
-    """An item's local faults, as its `fault`."""
-    return "\n".join(list(dict.fromkeys(faults))[:FAULTS_SHOWN])
-
-
 class Fixture(Struct, eq=False):
     id: str
     folder: str
     steps: dict[str, Test]  # Those of setup, service and teardown that it has.
     ready: str = ""
-    fault: str = ""
-
-
-def writers(targets: Sequence[Target], prefix: str = "") -> dict[str, Target]:
-    """By the path of each output, after `prefix`."""
-    built_last = sorted(targets, key=lambda target: not target.skip)  # A skipped one may have the same output.
-    return {os.path.normpath(prefix + output): target for target in built_last for output in target.outputs}
 
 
 def with_needs(targets: Sequence[Target]) -> list[Target]:

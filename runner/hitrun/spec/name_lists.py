@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import re
+import unicodedata
 from collections.abc import Iterable
 
 import msgspec
@@ -21,8 +22,6 @@ class _AmdConfig(msgspec.Struct):
 
 def _composed(name: str) -> str:
     """An editor may save an accent as a character of its own."""
-    import unicodedata
-
     return unicodedata.normalize("NFC", name)
 
 

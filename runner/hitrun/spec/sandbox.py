@@ -1,144 +1,145 @@
-"""Jinja expressions that can neither reach Python nor make a huge value. Imported only when a spec needs one."""
+"""The Jinja sandbox of specs and templates, and evaluating a spec's expressions in it.
+
+A spec can run any command, so this is no security boundary. It only keeps a slip from making a huge value.
+"""
 
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, ValuesView
-from contextvars import ContextVar
+from contextlib import suppress
 from functools import cache, wraps
 from typing import Any
 
 import jinja2
 from jinja2 import nodes
 from jinja2.exceptions import SecurityError
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.sandbox import SandboxedEnvironment
 
 from hitrun.errors import did_you_mean
-from hitrun.spec import truth
 
 MAX_SOURCE = 4096
-MAX_SIZE = 64 << 10
-MAX_WORK = 16 << 20
-_ITEM_WORK = 32  # An item of a list takes far longer to handle than a character does.
-
 _FILTERS = (
     "abs capitalize count d default first float format int join last length list lower map max min reject replace "
     "reverse round select sort string sum title trim unique upper"
 )
 _TEXT_METHODS = "endswith join lower lstrip partition replace rsplit rstrip split startswith strip upper"
-_CAN_GROW = frozenset(("*", "**", "%", "round", "format", "join", "replace", "select", "reject", "map", "sum"))
 _MAPPING_METHODS = "get items keys values"
+BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_OFF = re.compile(r"|false|no|n|off|none|null|~|0+(\.0*)?", re.IGNORECASE)
+
+
+def is_off(text: str) -> bool:
+    """Whether this text, given for `skip` or `xfail`, says that there is no reason."""
+    return _OFF.fullmatch(text.strip()) is not None
+
+
+class Text(str):
+    """Matrix values are text as typed. In a condition such a value equals the number or boolean that it spells."""
+
+    __slots__ = ()
+    __hash__ = str.__hash__
+
+    def __bool__(self) -> bool:
+        return self.lower() not in ("", "false")
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, bool) and self.lower() in BOOLEANS:
+            return BOOLEANS[self.lower()] == other
+        if isinstance(other, int | float):
+            with suppress(ValueError):
+                return int(self, 0) == other
+            with suppress(ValueError):
+                return float(self) == other
+        return str.__eq__(self, other) is True
+
+    def __ne__(self, other: object) -> bool:
+        return not self.__eq__(other)
+
+
+class SwitchText(Text):
+    """For the expressions in `skip` and `xfail`, where `no`, `0` and their like are false too."""
+
+    __slots__ = ()
+
+    def __bool__(self) -> bool:
+        return not is_off(self)
+
+
+def _with_text_as(kind: type[Text], value: Any) -> Any:
+    if isinstance(value, str):
+        return kind(value)
+    if isinstance(value, list):
+        return [_with_text_as(kind, item) for item in value]
+    if isinstance(value, dict):
+        return {key: _with_text_as(kind, item) for key, item in value.items()}
+    return value
 
 
 class ExpressionError(Exception):
     pass
 
 
-# How much the expression that is being evaluated has read and made. It bounds the time and memory of all its steps.
-_work: ContextVar[int] = ContextVar("work")
-
-
-def _count_work(amount: int) -> None:
-    total = _work.get() + amount
-    _work.set(total)
-    if total > MAX_WORK:
-        raise ExpressionError("its steps are past the limit of 16 MiB of text for an expression")
-
-
-def _work_for(value: Any) -> int:
-    if isinstance(value, str):
-        return len(value)
-    if isinstance(value, int):
-        return value.bit_length() // 3
-    if isinstance(value, dict):
-        value = [*value, *value.values()]
-    if isinstance(value, list | tuple):
-        return _ITEM_WORK * len(value) + sum(map(_work_for, value))
-    return 0
-
-
 def _size(value: Any) -> int:
     if isinstance(value, str):
         return len(value)
     if isinstance(value, int):
-        return value.bit_length() * 16
+        return 0 if value.bit_length() <= 64 else value.bit_length() * 16
     if isinstance(value, Mapping):
         value = [*value.keys(), *value.values()]
-    total = 1
-    if isinstance(value, list | tuple | range):
-        for item in value:
-            total += 1 + (0 if isinstance(item, int) and abs(item) < 1 << 64 else _size(item))
-            if total > MAX_SIZE:
-                break
-    return total
+    if isinstance(value, list | tuple):
+        return len(value) + sum(map(_size, value))
+    return 0
 
 
-def _refuse_over(size: float) -> None:
-    if size > MAX_SIZE:
-        raise ExpressionError("the value would be past the limit of 64 KiB for an expression")
+class Sandbox(SandboxedEnvironment):
+    """It refuses a product or a power whose size would be past the limit, before working it out."""
+
+    intercepted_binops = frozenset(("*", "**"))
+
+    def __init__(self, limit: int, limit_in_words: str, **settings: Any) -> None:
+        super().__init__(undefined=jinja2.StrictUndefined, optimized=False, **settings)
+        self._limit = limit
+        self._limit_in_words = limit_in_words
+
+    def check_size(self, size: int) -> None:
+        if size > self._limit:
+            raise ExpressionError(f"the value would be past the limit of {self._limit_in_words}")
+
+    def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
+        if operator == "**" and isinstance(left, int) and isinstance(right, int):
+            self.check_size(left.bit_length() * 16 * right)
+        elif operator == "*" and isinstance(left, int) != isinstance(right, int):
+            count, repeated = (left, right) if isinstance(left, int) else (right, left)
+            self.check_size(count * _size(repeated))
+        return super().call_binop(context, operator, left, right)
 
 
-def _bounded(value: Any) -> Any:
-    if type(value) is int and value.bit_length() <= 64:
-        return value
-    if isinstance(value, Iterator | KeysView | ValuesView | ItemsView):
-        items, total = [], 0
-        for item in value:
-            items.append(item)
-            _refuse_over(total := total + _size([item]))
-        value = items
-    _refuse_over(_size(value))
-    _count_work(_work_for(value))
-    return value
-
-
-def _foresee(operation: str, operands: list[Any]) -> None:
-    """Refuse, before it runs, an operation whose result can be far larger than its operands."""
-    if operation not in _CAN_GROW:
-        return
-    sizes = [_size(operand) for operand in operands]
-    numbers = [abs(operand) for operand in operands if isinstance(operand, int)]
-    if operation == "*" and len(numbers) == 1:
-        _refuse_over(numbers[0] * max(_size(each) for each in operands if not isinstance(each, int)))
-    elif operation == "**" and len(numbers) == 2:
-        _refuse_over(sizes[0] * numbers[1])
-    elif operation == "round":
-        _refuse_over(100 * max(numbers[1:] if isinstance(operands[0], int) else numbers, default=0))
-    elif operation in ("%", "format") and isinstance(operands[0], str):
-        widths = re.findall(r"%(?:\([^)]*\))?([-+ #0-9.*]*)", operands[0])
-        padding = sum(int(width[:9]) for width in re.findall(r"[1-9]\d*", " ".join(widths)))
-        _refuse_over(MAX_SIZE + 1 if "*" in "".join(widths) else padding + len(widths) * max(sizes[1:], default=0) // 8)
-    elif operation in ("join", "replace") and len(sizes) > 1:
-        _refuse_over(sizes[0] * max(sizes[1:]) // 256)
-    elif operation in ("select", "reject", "map") and len(sizes) > 2:
-        _count_work(sizes[0] * max(sizes[2:]) // 8)  # The further operands are gone through for each item.
-    elif operation == "sum" and any(isinstance(operand, list | tuple) for operand in operands[1:]):
-        _count_work(sizes[0] ** 2 // 8)  # Each addition copies the list so far.
-
-
-def _guarded(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    skipped = 1 if hasattr(function, "jinja_pass_arg") else 0
-
-    @wraps(function)
-    def call(*arguments: Any, **named: Any) -> Any:
-        _foresee(name, [*arguments[skipped:], *named.values()])
-        return _bounded(function(*arguments, **named))
-
-    return call
-
-
-def _range(*arguments: int) -> list[int]:
-    return _bounded(iter(range(*arguments)))  # type: ignore[no-any-return]
-
-
-class _Sandbox(ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset(("+", "*", "**", "%"))
+class _Expressions(Sandbox):
+    """With only the documented filters and methods, which give lists where Jinja's give iterators."""
 
     def __init__(self) -> None:
-        super().__init__(undefined=jinja2.StrictUndefined, optimized=False)
-        self.filters = {name: _guarded(name, self.filters[name]) for name in _FILTERS.split()}
-        self.globals = {"range": _range}
+        super().__init__(64 << 10, "64 KiB for an expression")
+        self.filters = {name: self._giving_lists(self.filters[name]) for name in _FILTERS.split()}
+        self.globals = {"range": self._range}
+
+    def _range(self, *arguments: int) -> list[int]:
+        numbers = range(*arguments)
+        self.check_size(len(numbers))
+        return list(numbers)
+
+    def _giving_lists(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(function)
+        def call(*arguments: Any, **named: Any) -> Any:
+            return self.checked(function(*arguments, **named))
+
+        return call
+
+    def checked(self, value: Any) -> Any:
+        if isinstance(value, Iterator | KeysView | ValuesView | ItemsView):
+            value = list(value)
+        self.check_size(_size(value))
+        return value
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
         allowed = _TEXT_METHODS if isinstance(obj, str) else _MAPPING_METHODS if isinstance(obj, dict) else ""
@@ -155,17 +156,11 @@ class _Sandbox(ImmutableSandboxedEnvironment):
     def wrap_str_format(self, value: Any) -> None:
         """Jinja would let `str.format` through ahead of the check above."""
 
-    def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
-        _foresee(operator, [left, right])
-        return _bounded(super().call_binop(context, operator, left, right))
-
     def call(self, context: Any, function: Any, /, *arguments: Any, **named: Any) -> Any:
-        if not isinstance(function, jinja2.Undefined):
-            _foresee(getattr(function, "__name__", ""), [getattr(function, "__self__", ""), *arguments])
-        return _bounded(super().call(context, function, *arguments, **named))
+        return self.checked(super().call(context, function, *arguments, **named))
 
 
-_sandbox = cache(_Sandbox)
+_EXPRESSIONS = _Expressions()
 
 
 def _plain(value: Any) -> Any:
@@ -183,36 +178,26 @@ def _plain(value: Any) -> Any:
 
 
 @cache
-def _compile(source: str) -> tuple[dict[str, int], Callable[..., Any]]:
-    """How often it uses each name, and the function that evaluates it."""
+def _compile(source: str) -> tuple[list[str], Callable[..., Any]]:
+    """The names that it uses, and the function that evaluates it."""
     if len(source) > MAX_SOURCE:
         raise ExpressionError(f"it is past the limit of {MAX_SOURCE} characters")
-    sandbox = _sandbox()
-    function = sandbox.compile_expression(source, undefined_to_none=False)
-    uses = Counter(name.name for name in sandbox.parse(f"{{{{ {source} }}}}").find_all(nodes.Name))
-    return {name: uses[name] for name in sorted(uses) if name not in sandbox.globals}, function
+    function = _EXPRESSIONS.compile_expression(source, undefined_to_none=False)
+    names = {name.name for name in _EXPRESSIONS.parse(f"{{{{ {source} }}}}").find_all(nodes.Name)}
+    return sorted(names - _EXPRESSIONS.globals.keys()), function
 
 
-def evaluate(source: str, look_up: Callable[[str], Any], text_kind: type[truth.Text]) -> tuple[Any, int]:
-    """The result, and the work that it took.
-
-    Every name in the source is looked up, so an undefined one is found in a branch that is not taken.
-    """
+def evaluate(source: str, look_up: Callable[[str], Any], text_kind: type[Text]) -> Any:
+    """Every name in the source is looked up, so an undefined one is found in a branch that is not taken."""
     try:
-        uses, function = _compile(source)
+        names, function = _compile(source)
     except (jinja2.TemplateError, RecursionError, SyntaxError, ValueError) as error:
         raise ExpressionError(str(error)) from None
-    _work.set(0)
-    values = {}
-    for name, count in uses.items():
-        value = look_up(name)
-        _count_work(count * _work_for(value))
-        values[name] = truth.with_text_as(text_kind, value)
+    values = {name: _with_text_as(text_kind, look_up(name)) for name in names}
     try:
         result = function(values)
         # An inline `if` with no `else` gives a lenient undefined, which means nothing here.
-        result = "" if type(result) is jinja2.Undefined else _plain(_bounded(result))
-        return result, _work.get()
+        return "" if type(result) is jinja2.Undefined else _plain(_EXPRESSIONS.checked(result))
     except SecurityError:
         raise ExpressionError("it reaches outside the sandbox") from None
     except TypeError as error:

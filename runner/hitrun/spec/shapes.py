@@ -15,8 +15,16 @@ from hitrun.files import tidy
 from hitrun.process import patterns
 from hitrun.spec import expressions
 from hitrun.spec.expressions import Scope, expand
-from hitrun.spec.tree import Joined, Node
-from hitrun.spec.truth import BOOLEANS
+from hitrun.spec.sandbox import BOOLEANS
+from hitrun.spec.tree import Joined, Node, no_value
+
+# The kinds of test and of target, by the names that messages give them.
+RUN = "a `run` test"
+CALL = "a `call` test"
+CTEST = "a `ctest` test"
+DEVICE_CHECK = "a device check"
+COMPILED = "a compiled target"
+COMMAND = "a `command` target"
 
 Schema = dict[str, Any]
 SCALAR: Schema = {"type": ["string", "number", "boolean"]}
@@ -187,7 +195,7 @@ class Scalar(Shape):
 
 
 class Regex(Scalar):
-    """A pattern to search for. One that a slip makes match any text is a local fault."""
+    """A pattern to search for. One that a slip makes match any text is a fault."""
 
     def convert(self, node: Node, scope: Scope) -> Any:
         pattern = super().convert(node, scope)
@@ -195,7 +203,7 @@ class Regex(Scalar):
         # A match between two NULs shows that the bar is not escaped or in a group that needs more.
         if has_empty_choice and patterns.bounded(pattern, 0, lambda: bool(re.compile(pattern).match("\0\0", 1))):
             way_out = "for a bar itself write \\|, and for no output {not: {matches: .}}"
-            scope.flag(node.fault(f"an empty pattern or alternative is found in any text; {way_out}"))
+            raise node.fault(f"an empty pattern or alternative is found in any text; {way_out}")
         return pattern
 
 
@@ -222,7 +230,7 @@ class Words(Shape):
         if isinstance(node.value, str):
             words = expressions.split_words(node, scope)
             for word in words:
-                self.check(word, node, scope)
+                self.check(word, node)
             return tuple([self.finish(word, node) for word in words])
         if isinstance(node.value, dict):
             raise mismatch(node, "a list of words, or one string")
@@ -234,11 +242,11 @@ class Words(Shape):
         if isinstance(node.value, list):
             return [word for item in node.value for word in self._flattened(item, scope)]
         word = text_of(node, "a word")
-        self.check(word, node, scope)
+        self.check(word, node)
         return [self.finish(word, node)]
 
-    def check(self, word: str, node: Node, scope: Scope) -> None:
-        """Flag a word that is a local fault. By default none is."""
+    def check(self, word: str, node: Node) -> None:
+        """Raise the fault of a word that does not fit. By default all do."""
 
     def finish(self, word: str, node: Node) -> Any:
         return word
@@ -325,7 +333,7 @@ class Named(Shape):
             elif self.keeps_null:
                 values[name] = None
             else:
-                refuse_blank(child)
+                _refuse_blank(key, child)
                 values.pop(name, None)
 
         collect(lambda entry: read_entry(*entry), entries_of(node).items())
@@ -367,10 +375,9 @@ def _spelt_again(key: str, name: str, value: Node) -> SpecError:
     return value.key_fault(f"duplicate key: '{key}' is {name} again; keep one of them")
 
 
-def refuse_blank(node: Node) -> None:
-    """A blank is more often a slip than a wish to unset, and a lost expectation would pass in silence."""
+def _refuse_blank(key: str, node: Node) -> None:
     if not node.value:
-        raise SpecError(node.faults)
+        raise node.key_fault(no_value(key))
 
 
 class Record(Shape):
@@ -404,7 +411,7 @@ class Record(Shape):
                     raise child.key_fault(f"unknown key '{name}'{did_you_mean(name, self.keys)}")
                 inner = self.scope_for(key, child, scope)
                 if child.is_null:
-                    refuse_blank(child)
+                    _refuse_blank(name, child)
                 elif not self._gives_null(child, inner):
                     values[name] = key.shape.read(child, inner)
             except SpecError as error:

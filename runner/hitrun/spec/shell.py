@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
+import shlex
+from functools import lru_cache
 
-_QUOTED = r"""'[^']*'|"[^"\\]*(?:\\.[^"\\]*)*"|\\."""
-_PART = re.compile(rf"""{_QUOTED}|[ \t\r\n]+|[^ \t\r\n'"\\]+|.""", re.DOTALL)
-_QUOTED_PART = re.compile(_QUOTED, re.DOTALL)
-_HAS_QUOTING = re.compile(r"""['"\\]""")
+_LONGEST = 128 << 10  # The time that shlex takes grows with the square of a word's length.
+_QUOTED_PART = re.compile(r"""'[^']*'|"[^"\\]*(?:\\.[^"\\]*)*"|\\.""", re.DOTALL)
 _BARE_WORD = re.compile(r"[^ \t\r\n]+")
 
 # Stands for text that a shell leaves alone. No spec can hold this character.
@@ -21,29 +21,11 @@ _PATH_START = re.compile(r"(\.{0,2}|\0)/")
 _EXTENSION = re.compile(r"\.[a-z][a-z0-9]{0,4}$")
 
 
-def split(text: str) -> list[str]:
-    """As `shlex.split`, whose time grows with the square of a word's length."""
-    if not _HAS_QUOTING.search(text):
-        return _BARE_WORD.findall(text)
-    words: list[list[str]] = [[]]
-    for part in _PART.findall(text):
-        if part[0] in " \t\r\n":
-            words.append([])
-        else:
-            words[-1].append(_unquoted(part))
-    return ["".join(parts) for parts in words if parts]
-
-
-def _unquoted(part: str) -> str:
-    if part in ("'", '"'):
-        raise ValueError("no closing quotation")
-    if part == "\\":
-        raise ValueError("no escaped character")
-    if part[0] == "'":
-        return part[1:-1]
-    if part[0] == '"':
-        return re.sub(r'\\(["\\])', r"\1", part[1:-1])
-    return part.removeprefix("\\")
+@lru_cache(maxsize=4096)  # Every row of a matrix has the same text.
+def split(text: str) -> tuple[str, ...]:
+    if len(text) > _LONGEST:
+        raise ValueError("the string is past the limit of 131,072 characters; write a list")
+    return tuple(shlex.split(text))
 
 
 def syntax_in(command: str) -> str:

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, ClassVar
 
 import yaml
 from msgspec import Struct
 
-from hitrun.errors import SpecError
+from hitrun.errors import HitrunError, SpecError
 from hitrun.files import shown
 
 MAX_BYTES = 16 << 20
 MAX_DEPTH = 64
-_USUAL_BYTES = 32 << 10
 MAX_NODES = 2_000_000
 MAX_TEXT = 32 << 20
-FAULTS_SHOWN = 5
+MAX_TOTAL = 256 << 20
+_VALUE_COST = 8  # What a value counts for beyond its text, so that many empty ones are bounded too.
 _LONGEST_MESSAGE = 2000
 _TOO_DEEP = f"the spec is past the nesting limit of {MAX_DEPTH}"
 _TOO_MANY = "the spec is past the limit of 2 million nodes after aliases"
@@ -44,7 +43,6 @@ class Node(Struct, gc=False):
     key_column: int = 0
     left_out: tuple[str, ...] = ()  # Keys that only another platform has.
     inherited: tuple[str, ...] = ()  # Keys that came from defaults.
-    faults: tuple[str, ...] = ()  # Mistakes in its YAML that cost only the tests and targets that it reaches.
     final: ClassVar[bool] = False
 
     @property
@@ -68,14 +66,7 @@ class Node(Struct, gc=False):
     def holding(self, value: Any, *, plain: bool = False, final: bool = False) -> Node:
         """Another value at the same place."""
         kind = Computed if final else Node
-        return kind(
-            value, self.path, self.line, self.column, plain, self.key_line, self.key_column, (), (), self.faults
-        )
-
-    def add_faults(self, faults: Sequence[str]) -> None:
-        """A node keeps only its first few, which are all that a test's message shows."""
-        if faults:
-            self.faults = tuple(dict.fromkeys((*self.faults, *faults)))[:FAULTS_SHOWN]
+        return kind(value, self.path, self.line, self.column, plain, self.key_line, self.key_column)
 
     def fault(self, message: str) -> SpecError:
         return SpecError([f"{self.place}: {message[:_LONGEST_MESSAGE]}"])
@@ -94,10 +85,40 @@ class Joined(list[Node]):
     """Lists of words to append, each of which may still be one string."""
 
 
+class OverBudgetError(HitrunError):
+    """Not a SpecError, since reading goes on after one of those."""
+
+
+class Budget:
+    """A bound on the text that specs grow to, since defaults, a matrix and expressions each multiply what was typed."""
+
+    def __init__(self) -> None:
+        self.left = MAX_TOTAL
+
+    def spend(self, size: int, node: Node) -> None:
+        self.left -= size
+        if self.left < 0:
+            raise OverBudgetError(
+                f"{node.place}: here the specs are past the limit of 256 MiB of text after defaults, matrices and "
+                "expressions; keep long text in a file, or run fewer tests at a time"
+            )
+
+
+def measure(node: Node) -> int:
+    """What it costs to read the node once."""
+    value = node.value
+    if isinstance(value, str):
+        return _VALUE_COST + len(value)
+    if isinstance(value, list):
+        return _VALUE_COST + sum(map(measure, value))
+    return _VALUE_COST + sum(map(len, value)) + sum(map(measure, value.values()))
+
+
 class _Builder:
     """Builds the tree from the parser's events, so that a limit stops it before the rest is read."""
 
-    def __init__(self, path: str, content: bytes) -> None:
+    def __init__(self, path: str, content: bytes, *, is_spec: bool) -> None:
+        self.is_spec = is_spec
         self.path = path
         self.next_event = yaml.CSafeLoader(content).get_event
         self.anchors: dict[str, tuple[Node, int, int, int]] = {}  # The node, its nodes, its characters, its height.
@@ -105,7 +126,6 @@ class _Builder:
         self.characters = 0
         self.deepest = 0
         self.faults: list[str] = []
-        self.local_faults: list[str] = []
 
     def document(self) -> Node | None:
         self.next_event()
@@ -171,7 +191,7 @@ class _Builder:
             if kind is yaml.SequenceStartEvent:
                 node.value = self.items(depth + 1)
             else:
-                node.value = self.entries(node, depth + 1, in_braces=event.flow_style)
+                node.value = self.entries(depth + 1, in_braces=event.flow_style)
         if event.anchor:
             characters = self.characters - characters_before
             self.anchors[event.anchor] = (node, self.nodes - nodes_before, characters, self.deepest - depth)
@@ -184,11 +204,7 @@ class _Builder:
             items.append(self.node(event, depth))
         return items
 
-    def flag(self, node: Node, error: SpecError) -> None:
-        node.add_faults(error.faults)
-        self.local_faults += error.faults
-
-    def entries(self, mapping: Node, depth: int, *, in_braces: bool) -> dict[str, Node]:
+    def entries(self, depth: int, *, in_braces: bool) -> dict[str, Node]:
         entries: dict[str, Node] = {}
         sources: list[Node] = []
         merge_key = None
@@ -198,14 +214,15 @@ class _Builder:
                 raise key.fault('a key must be text; a value that starts with an expression needs quotes: "{{ x }}"')
             value = self.node(self.next_event(), depth)
             value.key_line, value.key_column = key.line, key.column
-            if value.plain and not value.value:
-                self.flag(value, key.fault(_no_value(key.value, in_braces=in_braces)))
+            if self.is_spec and value.plain and not value.value:
+                # A blank is more often a slip than a wish to unset, and a lost expectation would pass in silence.
+                self.faults += key.fault(no_value(key.value, in_braces=in_braces)).faults
+                value.value = "null"
             if key.value == "<<" and key.plain:
-                if merge_key:
+                if merge_key and self.is_spec:
                     way_out = "merge several mappings as <<: [*first, *second]"
-                    self.flag(
-                        mapping, key.fault(f"duplicate key '<<'; the first is on line {merge_key.line}; {way_out}")
-                    )
+                    problem = f"duplicate key '<<'; the first is on line {merge_key.line}"
+                    self.faults += key.fault(f"{problem}; {way_out}").faults
                 merge_key = key
                 sources += _merge_sources(key, value)
             elif key.value in entries:
@@ -218,7 +235,6 @@ class _Builder:
         merged: dict[str, Node] = {}
         for source in reversed(sources):  # The first source that has a key gives its value.
             merged |= source.value
-            mapping.add_faults(source.faults)
         return merged | entries
 
 
@@ -229,7 +245,7 @@ def _merge_sources(key: Node, value: Node) -> list[Node]:
     return sources
 
 
-def _no_value(key: str, *, in_braces: bool) -> str:
+def no_value(key: str, *, in_braces: bool = False) -> str:
     if ":" in key or "=" in key:
         return f"'{key[:80]}' has no value; write NAME: VALUE, with a colon and a space"
     message = f"'{key[:80]}' has no value; give it one, remove it, or write null for none or \"\" for empty text"
@@ -247,24 +263,21 @@ def _least_nodes(content: bytes) -> int:
     return max(events // 2, events - opened - sum(map(content.count, (b"- ", b"-\n", b"-\r", b":", b"?"))))
 
 
-def read_tree(path: str, faults: list[str] | None = None, local_faults: list[str] | None = None) -> Node | None:
+def read_tree(path: str, faults: list[str] | None = None) -> Node | None:
     """The file's one document, or None if it is empty.
 
-    Faults that leave a usable tree go to `faults`, if given. Those that nodes carry also go to `local_faults`.
+    A spec gives `faults`, for those that leave a usable tree. Only in a spec is a blank a fault wherever it stands.
     """
     _shown.cache_clear()  # The working folder may have changed since the last file.
     start = Node(None, path, 1, 1)
     try:
         with open(path, "rb") as file:
-            # In two steps, since making room for the limit costs more than parsing a small spec.
-            content = file.read(_USUAL_BYTES)
-            if len(content) == _USUAL_BYTES:
-                content += file.read(MAX_BYTES + 1 - _USUAL_BYTES)
+            content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise start.fault(f"cannot read the file: {error.strerror}") from None
     if len(content) > MAX_BYTES:
         raise start.fault("the file is past the limit of 16 MiB for a spec")
-    builder = _Builder(path, content)
+    builder = _Builder(path, content, is_spec=faults is not None)
     try:
         if len(content) > MAX_NODES and _least_nodes(content) > MAX_NODES:
             raise start.fault(_TOO_MANY)
@@ -275,8 +288,6 @@ def read_tree(path: str, faults: list[str] | None = None, local_faults: list[str
         before = content[: error.position].split(b"\n")
         place = Node(None, path, len(before), len(before[-1]) + 1)
         raise place.fault(f"{error.reason}; save the file as UTF-8 text") from None
-    if local_faults is not None:
-        local_faults += builder.local_faults
     if faults is not None:
         faults += builder.faults
     elif builder.faults:

@@ -1,22 +1,36 @@
-"""The shapes of single keys of tests and targets, each with what is special about reading it."""
+"""The shapes of single keys of tests, targets and rules for cases, each with what is special about reading it."""
 
 from __future__ import annotations
 
+import fnmatch
+import glob
 import os
 import re
 from collections import Counter
+from collections.abc import Mapping
+from functools import cache, lru_cache
 from typing import Any
 
-from msgspec import structs
-
 from hitrun.files import STATE_DIR, data_path
-from hitrun.platforms import masks
-from hitrun.spec import expressions, matchers, models, shapes, truth
-from hitrun.spec.architectures import can_be_architecture
-from hitrun.spec.budget import measure
+from hitrun.platforms import BY_NAME, masks
+from hitrun.spec import expressions, matchers, models, sandbox, shapes
 from hitrun.spec.expressions import Scope
-from hitrun.spec.shapes import TEXT, InputPath, Key, ListOf, Named, Record, Scalar, Schema, Shape, Words, whole_number
-from hitrun.spec.tree import Node
+from hitrun.spec.name_lists import NameListFile
+from hitrun.spec.shapes import (
+    TEXT,
+    InputPath,
+    Item,
+    Key,
+    ListOf,
+    Named,
+    Record,
+    Scalar,
+    Schema,
+    Shape,
+    Words,
+    whole_number,
+)
+from hitrun.spec.tree import Joined, Node
 
 
 def parse_gpus(text: str) -> int:
@@ -45,14 +59,13 @@ class Reason(Scalar):
 
     def read(self, node: Node, scope: Scope) -> str:
         own = scope.apart()
-        own.text_kind = truth.SwitchText
+        own.text_kind = sandbox.SwitchText
         value = expressions.expand(node, own)
         scope.used |= own.used
         text = shapes.text_of(value, "the reason, as text").strip()
         if own.used & expressions.TOOL_STAND_INS.keys():
-            scope.flag(node.fault("a skip is decided before the compilers are found; use `requires: {programs: ...}`"))
-            return ""
-        if truth.is_off(text):
+            raise node.fault("a skip is decided before the compilers are found; use `requires: {programs: ...}`")
+        if sandbox.is_off(text):
             return ""
         if not value.plain or text.lower() != "true":
             return text
@@ -71,7 +84,7 @@ class Program(Words):
             raise node.fault(f"`{self._key}` names no program")
         if isinstance(node.value, str) and (syntax := expressions.shell_syntax(node)):
             way_out = f"write {self._key}: [sh, -ec, 'THE SCRIPT'], or quote what is meant as an argument"
-            scope.flag(node.fault(f"`{self._key}` starts one program with no shell, and has {syntax}; {way_out}"))
+            raise node.fault(f"`{self._key}` starts one program with no shell, and has {syntax}; {way_out}")
         return models.Program(words, node.folder, node.place)
 
 
@@ -84,25 +97,41 @@ class Environment(Named):
         for name, child in node.value.items():
             if isinstance(child.value, str) and "$" in child.value and name in re.findall(r"\$\{?(\w+)", child.value):
                 way_out = "give the whole value, or extend it in run: [sh, -ec, 'THE SCRIPT']"
-                scope.flag(child.fault(f"no shell reads `env`, so ${name} would stay as typed; {way_out}"))
+                raise child.fault(f"no shell reads `env`, so ${name} would stay as typed; {way_out}")
         return variables
 
 
-def _flag_architecture(word: str, node: Node, scope: Scope) -> None:
-    if not can_be_architecture(word):
+@cache
+def _possible_architectures() -> frozenset[str]:
+    return frozenset(name for platform in BY_NAME.values() for name in platform.possible_arches())
+
+
+@lru_cache(maxsize=1024)
+def _can_be_architecture(pattern: str) -> bool:
+    """Whether any device could have this architecture, or one that this glob matches."""
+    if len(pattern) > 100:
+        return False
+    return pattern.lower() in _possible_architectures() or bool(
+        fnmatch.filter(_possible_architectures(), pattern.lower())
+    )
+
+
+def _check_architecture(word: str, node: Node) -> None:
+    """A slip would match no device, and so skip a test for ever."""
+    if not _can_be_architecture(word):
         way_out = "write a list such as [gfx90a, gfx942, sm_90], or a glob such as gfx9*"
-        scope.flag(node.fault(f"'{word[:80]}' cannot be an architecture; {way_out}"))
+        raise node.fault(f"'{word[:80]}' cannot be an architecture; {way_out}")
 
 
 class Architectures(Words):
-    def check(self, word: str, node: Node, scope: Scope) -> None:
-        _flag_architecture(word, node, scope)
+    def check(self, word: str, node: Node) -> None:
+        _check_architecture(word, node)
 
 
 class ProgramNames(Words):
-    def check(self, word: str, node: Node, scope: Scope) -> None:
+    def check(self, word: str, node: Node) -> None:
         if "," in word or not word:
-            scope.flag(node.fault(f"'{word[:80]}' is not one program's name; write a list such as [mpirun, python3]"))
+            raise node.fault(f"'{word[:80]}' is not one program's name; write a list such as [mpirun, python3]")
 
 
 class RequiredProperties(Shape):
@@ -113,9 +142,7 @@ class RequiredProperties(Shape):
         arch = wanted.get(matchers.property_name("arch"))
         for leaf in arch.leaves() if arch else ():
             if leaf.kind == "equals":
-                import glob
-
-                _flag_architecture(glob.escape(leaf.operand), node, scope)
+                _check_architecture(glob.escape(leaf.operand), node)
         return wanted
 
     def key_of(self, name: str) -> Key:
@@ -129,17 +156,6 @@ class RequiredProperties(Shape):
 
     def describe(self) -> Schema:
         return matchers.PROPERTIES.describe()
-
-
-class QuarantineEntry(Record):
-    """It keeps its own local faults, for the tests that it matches."""
-
-    def convert(self, node: Node, scope: Scope) -> models.Quarantine:
-        own = scope.apart()
-        measure(node, own.faults)
-        entry: models.Quarantine = super().convert(node, own)
-        scope.faults += own.faults
-        return structs.replace(entry, fault=models.fault_text(own.faults))
 
 
 class References(Words):
@@ -214,7 +230,7 @@ class Defines(Words):
             words = super().read(node, scope)
             for name, count in Counter(word.partition("=")[0] for word in set(words)).items():
                 if count > 1:
-                    scope.flag(node.fault(f"'{name}' is defined twice; keep one of its values"))
+                    raise node.fault(f"'{name}' is defined twice; keep one of its values")
             return words
         values = self.by_name.read(node, scope)
         return tuple(name if value is None else f"{name}={value}" for name, value in values.items())
@@ -248,3 +264,59 @@ class Data(Shape):
 
     def describe(self) -> Schema:
         return {}
+
+
+_SELECTORS = {
+    "match": Key(shapes.REGEX, "Cases in whose name this regular expression is found."),
+    "tag": Key(ListOf(shapes.FILLED), "Cases with this tag, or one of these."),
+    "listed_in": Key(NameListFile(shapes.parse_filled), "Cases that this file names."),
+    "arch": Key(Architectures(), "Only where the run has a device of one of these architectures."),
+}
+_SETTINGS = (
+    "gpus",
+    "exclusive",
+    "lock",
+    "timeout",
+    "retries",
+    "env",
+    "wrap",
+    "tags",
+    "requires",
+    "skip",
+    "xfail",
+    "batch",
+)
+_UNSET = {"wrap": None, "skip": "", "xfail": "", "batch": None}
+
+
+class _Rule(Item):
+    def convert(self, node: Node, scope: Scope) -> models.CaseRule:
+        said: dict[str, Any] = super().convert(node, scope)
+        settings = {name: value for name, value in said.items() if name in _SETTINGS}
+        for name in _SETTINGS:
+            if name in node.value and name not in said:
+                if name not in _UNSET:
+                    raise node.value[name].fault(f"a rule cannot unset '{name}'; give it a value, or take it out")
+                settings[name] = _UNSET[name]
+        if not settings and not node.left_out:
+            raise node.fault(f"this rule sets nothing; give it one of: {', '.join(_SETTINGS)}")
+        # A selector that is null or empty would widen the rule to every case.
+        lost = [name for name in _SELECTORS if name in node.value and name not in said]
+        if lost := lost or [name for name in ("tag", "arch") if said.get(name) == ()]:
+            raise node.value[lost[0]].fault(f"'{lost[0]}' selects nothing; give it a value, or take it out")
+        if not _SELECTORS.keys().isdisjoint(node.left_out):
+            settings = {}  # It selects only on another platform.
+        tags, arches = said.get("tag", ()), said.get("arch", ())
+        return models.CaseRule(node.place, settings, said.get("match"), tags, said.get("listed_in"), arches)
+
+
+class _Rules(ListOf):
+    def convert(self, node: Node, scope: Scope) -> tuple[Any, ...]:
+        if isinstance(node.value, Joined):
+            return tuple(rule for part in node.value for rule in self.read(part, scope))
+        return super().convert(node, scope)
+
+
+def case_rules(test_keys: Mapping[str, Key]) -> Shape:
+    """For `cases`: each rule selects some of a program's cases, and sets keys for them."""
+    return _Rules(_Rule({**_SELECTORS, **{name: test_keys[name] for name in _SETTINGS}}))

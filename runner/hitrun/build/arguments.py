@@ -169,11 +169,14 @@ class ShellCommand:
         elif before in ("cd", "-C"):
             self._folders.append(os.path.join(self._folders[-1], word))
         elif not (is_plain_text or _HOLDS_NO_INPUT.match(word)):
-            self._names += [word, *paths_in(word)]
             parts = _SHELL_PART.findall(as_typed)
             pattern = "".join(glob.escape(shlex.split(part)[0]) if part[0] in "'\"\\" else part for part in parts)
             if pattern not in (glob.escape(word), "*", "[", "[["):
                 self._patterns.append(pattern)
+            elif any(map(os.path.exists, self._paths([word]))):
+                self._names.append(word)
+            else:  # It may be a flag with a value, or a command for another shell.
+                self._names += [word, *paths_in(word)]
 
     def _paths(self, names: Iterable[str]) -> set[str]:
         return {tidy(os.path.join(folder, name)) for folder in self._folders for name in names}

@@ -78,7 +78,7 @@ def _describe(path: str) -> str:
 
 def _is_of_ancestor(path: str) -> bool:
     """Whether this process is part of a test of the run that has the list."""
-    import psutil
+    import psutil  # noqa: PLC0415
 
     process, host, _ = os.path.basename(path).split("@")
     return host == os.uname().nodename and any(str(each.pid) == process for each in psutil.Process().parents())

@@ -13,7 +13,11 @@ from msgspec import structs
 
 from harness import DATA, ROOT, need, needs_no_gpu, read_pids, shell
 from hitrun.commands import diagnose as diagnose_command
+from hitrun.kinds import Kind
 from hitrun.model.options import Options
+from hitrun.model.results import CaseResult, RunInfo, problem
+from hitrun.report.diagnosis import Condition, node_verdict
+from hitrun.store.journal import Journal
 
 A, B, C, D = ADDRESSES = ("0000:05:00.0", "0000:08:00.0", "0000:0b:00.0", "0000:0e:00.0")
 KERNELS = "arithmetic::under load, memory::patterns"
@@ -222,6 +226,21 @@ def test_undecided_never_exits_with_0(monkeypatch):
     said, options = [], Options(*(field.type() for field in structs.fields(Options)))
     assert diagnose_command.diagnose(options, SimpleNamespace(say=said.append)) == 1
     assert said[-1].startswith("hitrun: UNDECIDED")
+
+
+@pytest.mark.parametrize(
+    ("kind", "message", "condition"),
+    [
+        (Kind.RUNTIME_HUNG, "any words", Condition.BAD),
+        (Kind.SURVIVOR, "any words", Condition.BAD),
+        (Kind.OTHER, "7 survived SIGKILL, and did not answer a device query", Condition.UNDECIDED),
+    ],
+)
+def test_the_kind_of_an_error_decides_and_not_its_words(tmp_path, kind, message, condition):
+    with Journal.create(tmp_path) as journal:
+        report = journal.report(RunInfo("amd"))
+        report.extend([CaseResult("a::t", "t", "a", "passed", 0.0), problem("p", message, kind)])
+        assert node_verdict(report, []).condition is condition
 
 
 def test_last_failed_is_refused(project):

@@ -10,7 +10,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from harness import ROOT, shell, wait_until
-from hitrun.report.hostlists import hostlist
+from hitrun.report.nodes import hostlist
 from slurm_cluster import cluster
 
 pytestmark = pytest.mark.xdist_group("slurm")

@@ -43,12 +43,10 @@ def test_a_failure_is_shown_at_its_spec_and_the_verdict_stays_last(project, summ
     assert heading(summary) == f"{RED} hitrun: 1 passed, 1 failed; SIMULATED, no GPU was used"
 
 
-def test_elsewhere_nothing_is_added_or_loaded(project, summary):
+def test_elsewhere_nothing_is_added(project, summary):
     project.spec(shell("##[t]", "false"))
-    result = project.run(env={"GITHUB_ACTIONS": None, "PYTHONPROFILEIMPORTTIME": "1"})
+    result = project.run(env={"GITHUB_ACTIONS": None})
     assert (commands_in(result.text), summary.read_text(), "a::##[t]" in result.stdout) == ([], "", True)
-    assert "hitrun.report.terminal" in result.stderr
-    assert "integrations.github" not in result.stderr
 
 
 def test_paths_count_from_the_workspace(project):

@@ -146,7 +146,7 @@ class TestAFailureNamesItsDevices:
         assert result.cases["t[device=1]"]["devices"] == [self.NAMED]
         assert "devices" not in result.cases["t[device=0]"]
         assert project.hitrun("merge", result.out, "--out", "merged").cases["t[device=1]"]["devices"] == [self.NAMED]
-        html = (result.out / "report.html").read_text()
+        html = (result.out / "report.html").read_text().replace("<wbr>", "")
         for report in (result.stdout, result.junit.find(".//failure").text, html):
             assert f"1 ({PCI[1]}, {UUID})" in report
             assert f"{PCI[1]}: ecc_uncorrected is 3; {PCI[1]}: pcie_width is 8 of 16" in report
@@ -199,7 +199,7 @@ class TestSymptoms:
     DEVICE, ADDRESS = UsedDevice(0, "0000:1B:00.0", UUID), Address(UUID, "0000:1B:00.0")
 
     def during_10_to_20(self, *said):
-        return symptoms.History(said).symptoms(self.DEVICE, 10, 20)
+        return symptoms.History(said).with_health(self.DEVICE, 10, 20).health
 
     def sample(self, time, **values):
         return Sample(time, self.ADDRESS, Health(values))
@@ -217,6 +217,10 @@ class TestSymptoms:
         card = "0000:1b:00.0"
         xids = [Xid(9, card, 1), Xid(11, card, 2), Xid(12, card, 2), Xid(13, "0000:2b:00.0", 3), Xid(25, card, 4)]
         assert self.during_10_to_20(*xids, self.sample(21)) == ("Xid 2",)
+
+    @pytest.mark.parametrize(("number", "symptom"), [(31, ""), (74, "Xid 74 (NVLink error)")])
+    def test_a_program_s_xid_and_an_unread_driver_are_no_symptom_of_the_card(self, number, symptom):
+        assert symptoms.History([Xid(11, "0000:1b:00.0", number)]).with_health(self.DEVICE, 10, 20).symptom == symptom
 
     def test_an_old_reading_does_not_stand_in_for_a_missing_one(self):
         assert self.during_10_to_20(self.sample(1, ecc_uncorrected=0)) == ("not read: the driver did not answer",)

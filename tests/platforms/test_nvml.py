@@ -198,7 +198,7 @@ class TestTheWatcher:
         result = node.hitrun("specs")
         said = ["Xid 48 (double-bit ECC error)", "ecc_corrected went from 5 to 9", "pcie_width is 8 of 16"]
         assert result.cases["t"]["devices"] == [{"ordinal": 0, "pci": pci(0), "uuid": uuid(0), "health": said}]
-        html = (result.out / "report.html").read_text()
+        html = (result.out / "report.html").read_text().replace("<wbr>", "")
         assert all(said[0] in report for report in (result.stdout, result.junit.find(".//failure").text, html))
 
     def test_a_card_that_is_lost_during_a_test_is_said_to_be(self, project, node):

@@ -1,6 +1,13 @@
-"""What GitLab reads from the JUnit file: the text of a case's elements, and none of their attributes."""
+"""The JUnit file: its size, and what GitLab reads, which is the text of a case's elements and no attribute."""
+
+from xml.etree import ElementTree
+
+import pytest
 
 from harness import shell
+from hitrun.model.results import CaseResult, RunInfo
+from hitrun.report import junit
+from hitrun.store.journal import Journal
 
 
 def shown(result):
@@ -35,3 +42,33 @@ def test_output_attaches_no_file_and_names_stay(project):
     assert "[[ATTACHMENT|" not in "".join(case.itertext())
     assert case.findtext("system-err") == "[[ATTACHMENT\\|specs/a.yaml]]\n" * 2
     assert (case.get("name"), case.get("classname")) == (name, "sim-amd.a")
+
+
+@pytest.mark.parametrize("limit", [80_000, 300_000])
+@pytest.mark.parametrize("filler", ["x", '"\n\t', "<é&\0"])
+def test_long_messages_keep_to_the_limit_and_every_verdict_stays(tmp_path, monkeypatch, limit, filler):
+    monkeypatch.setattr(junit, "SIZE_LIMIT", limit)
+    long = {"message": filler * 600, "stdout": filler * 600}
+    tries = (CaseResult("a::t", "t", "a", "failed", 0.0, **long),)
+    statuses = ["failed", "error", "skipped", "flaky"] * 60
+    with Journal.create(tmp_path) as journal:
+        report = journal.report(RunInfo("amd"))
+        report.extend(
+            CaseResult(f"a::{n}", str(n), "a", status, 0.0, tries=tries if status == "flaky" else (), **long)
+            for n, status in enumerate(statuses)
+        )
+        document = b"".join(junit.document(report, ""))
+    assert limit / 2 < len(document) <= limit
+    verdicts = [
+        child.tag for case in ElementTree.fromstring(document).iter("testcase") for child in case.findall("*[@type]")
+    ]
+    assert verdicts == ["failure", "error", "skipped", "flakyFailure"] * 60
+
+
+def test_a_failure_with_no_room_for_words_is_still_a_failure(tmp_path, monkeypatch):
+    monkeypatch.setattr(junit, "SIZE_LIMIT", 0)
+    with Journal.create(tmp_path) as journal:
+        report = journal.report(RunInfo("amd"))
+        report.extend([CaseResult("a::t", "t", "a", "failed", 0.0, message="why")])
+        root = ElementTree.fromstring(b"".join(junit.document(report, "")))
+    assert root.find("testsuite/testcase/failure").get("message") == "failed"

@@ -155,10 +155,14 @@ def test_the_page_is_whole_and_text_stays_text(project, mixed, policy):
 
 @pytest.mark.parametrize("policy", [True, False])
 def test_a_narrow_window_needs_no_scrolling_sideways(project, mixed, policy):
+    """Space between the letters stands in for a wider font than this machine has."""
     question = """
       all("#failures details").forEach((each) => each.open = true);
-      return page.documentElement.scrollWidth - page.documentElement.clientWidth;"""
-    assert in_chromium(project, mixed, question, policy=policy, width=400) == 0
+      return ["0", "4px"].map((spacing) => {
+        page.body.style.letterSpacing = spacing;
+        return page.documentElement.scrollWidth - page.documentElement.clientWidth;
+      });"""
+    assert in_chromium(project, mixed, question, policy=policy, width=400) == [0, 0]
 
 
 def test_the_first_screen_says_what_is_new(project, nightly):

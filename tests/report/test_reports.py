@@ -51,7 +51,11 @@ def test_results_of_format_1_open_whole(project):
     """The stored file is never regenerated: users have files like it."""
     (project.path / "old").mkdir()
     stored = json.loads(shutil.copy(DATA / "results-1.json", project.path / "old/results.json").read_text())
-    assert project.hitrun("merge", "old").report["cases"] == stored["cases"]
+    cases = project.hitrun("merge", "old").report["cases"]
+    for case in cases:
+        for attempt in (case, *case.get("tries", ())):
+            assert attempt.pop("kind", None) == ("other" if attempt["status"] in ("failed", "error") else None)
+    assert cases == stored["cases"]
 
 
 @pytest.mark.parametrize(("content", "said"), [('{"version": 2}', "needs a newer hitrun"), ("{", "is not hitrun's")])

@@ -70,6 +70,8 @@ def test_fail_on_flaky(flaky):
     for words in (("lenient", "--fail-on-flaky"), ("hitrun-out",), ("hitrun-out", "--fail-on-flaky")):
         merged = flaky.hitrun("merge", *words, "--out", "merged")
         assert (merged.code, merged.statuses) == (1, result.statuses)
+    (flaky.path / "hitrun-out/results.json").unlink()
+    assert flaky.hitrun("merge", "hitrun-out", "--out", "merged").statuses == result.statuses  # From the journal.
     assert flaky.run("--last-failed").statuses == {"t": "flaky"}
 
 

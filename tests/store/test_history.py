@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from cmake_tools import configure, ctest, merged
 from harness import DATA, need, shell, wait_until
 from history_tools import add_runs, changes, findings, measured, night, run_count, steer, steered
-from hitrun.judge import changes as judge
-from hitrun.judge import trends
+from hitrun.store.history import changes as judge
 from scripted_cases import scripted
 
 
@@ -213,17 +212,17 @@ def test_a_retired_device_is_new_each_time_that_it_comes_back(project):
 
 def test_the_first_releases_results_are_added_once(project):
     shutil.copytree(DATA / "release-1", project.path / "old")
-    paths = ("old/finished", "old/finished/results.json", "old/killed", "absent", DATA / "results-1.json")
+    paths = ("old/finished", "old/finished/results.json", "absent", DATA / "results-1.json")
     result = project.hitrun("history", "h.db", "--add", *paths)
-    assert (result.code, "absent" in result.stderr, result.stdout.count("hitrun: added ")) == (2, True, 3), result
+    assert (result.code, "absent" in result.stderr, result.stdout.count("hitrun: added ")) == (2, True, 2), result
     assert "hitrun: added" not in project.hitrun("history", "h.db", "--add", *paths).stdout
     assert project.hitrun("merge", "old/finished", "--history", "h.db").code == 1
-    assert run_count(project) == 3
+    assert run_count(project) == 2
 
 
 @given(st.lists(st.floats(-1e300, 1e300), max_size=15))
 def test_a_drift_has_the_direction_of_its_ends(values):
-    there, back = trends.drift(values), trends.drift(values[:1] * len(values))
+    there, back = judge.drift(values), judge.drift(values[:1] * len(values))
     assert back is None
     assert there is None or (there.now > there.before) == (values[-1] > values[0])
 

@@ -11,7 +11,7 @@ import pytest
 
 from harness import DATA, shell
 from history_tools import add_runs, changes, findings, night, run_count
-from hitrun.report.findings import lines
+from hitrun.commands.history import lines
 from hitrun.store.history import database
 from hitrun.store.history import findings as finder
 from hitrun.store.history.table import every_table

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import structs
 
@@ -14,6 +14,7 @@ from hitrun.commands.recorder import Recorder
 from hitrun.commands.run import run
 from hitrun.errors import EXIT_FAILED, EXIT_MACHINE, MachineError, UsageError
 from hitrun.files import data_path
+from hitrun.kinds import Kind
 from hitrun.machine.backend import Backend
 from hitrun.model.events import CaseFinished, RunEnding
 from hitrun.model.options import Options
@@ -21,10 +22,10 @@ from hitrun.model.results import CaseResult, Report, problem
 from hitrun.plan.selection import Selection
 from hitrun.platforms import masks
 from hitrun.report import diagnosis, nodes, speeds
-from hitrun.report.subjects import Subjects
+from hitrun.report.speeds import Subjects
 from hitrun.report.terminal import Terminal
 from hitrun.spec.discovery import find_specs
-from hitrun.store.journal import Journal, Line
+from hitrun.store.journal import Journal
 
 _NODE_WAIT = 600.0
 
@@ -39,11 +40,11 @@ def diagnose(options: Options, terminal: Terminal) -> int:
         terminal.end_progress()
         if len(whole := str(error)) != len(short := diagnosis.one_line(whole)):
             terminal.say(f"hitrun: {whole}")
-        terminal.say(diagnosis.verdict(f"UNDECIDED: {short}", [], options.machine.sim))
+        terminal.say(diagnosis.undecided_verdict(short, options.machine.sim).text)
         return EXIT_MACHINE
-    terminal.say("\n".join(examiner.last_lines))
+    terminal.say(examiner.verdict.text)
     # A node whose checks were all skipped leaves a fleet undecided, though no case has failed.
-    return code if code or diagnosis.is_good(examiner.last_lines[-1]) else EXIT_FAILED
+    return code if code or examiner.verdict.condition is diagnosis.Condition.GOOD else EXIT_FAILED
 
 
 def _shipped(options: Options) -> tuple[list[str], list[str]]:
@@ -89,8 +90,8 @@ def _absent(options: Options, report: Report) -> list[str]:
     return [test.id for test in tests if test.id not in present and selection.takes_test(test)]
 
 
-def _sickness(name: str, message: str) -> CaseResult:
-    return structs.replace(problem(name, message), tags=(diagnosis.SICK_TAG,))
+def _sickness(name: str, message: str, addresses: Sequence[str] = ()) -> CaseResult:
+    return structs.replace(problem(name, message, Kind.BAD_DEVICE), at_fault=tuple(addresses))
 
 
 class Examiner:
@@ -98,7 +99,7 @@ class Examiner:
 
     def __init__(self, options: Options) -> None:
         self._options = options
-        self.last_lines = [diagnosis.verdict("UNDECIDED: nothing was run", [], options.machine.sim)]
+        self.verdict = diagnosis.undecided_verdict("nothing was run", options.machine.sim)
 
     @contextlib.contextmanager
     def noting_a_sick_runtime(self, recorder: Recorder) -> Iterator[None]:
@@ -106,16 +107,15 @@ class Examiner:
         try:
             yield
         except MachineError as error:
-            if not self._is_sickness(str(error), recorder):
+            if not self._is_sickness(error.kind, recorder):
                 raise
-            recorder(CaseFinished(_sickness("devices", str(error).partition(". ")[0])))
+            first_sentence = str(error).partition(". ")[0]  # The advice that follows is for an ordinary run.
+            recorder(CaseFinished(_sickness("devices", first_sentence)))
             recorder(RunEnding("the devices could not be used"))
 
-    def _is_sickness(self, message: str, recorder: Recorder) -> bool:
-        if not message.startswith("no device:"):
-            return message.startswith("too few devices") or diagnosis.blames_the_runtime(message)
-        if "InsufficientDriver" in message:  # The toolkit that built the probe is newer than the driver.
-            return False
+    def _is_sickness(self, kind: Kind, recorder: Recorder) -> bool:
+        if kind is not Kind.NO_DEVICE:
+            return kind is Kind.TOO_FEW_DEVICES or kind in diagnosis.FAULTS
         if self._options.machine.min_devices:
             return True
         platform = platforms.BY_NAME.get(recorder.run.platform)
@@ -141,20 +141,14 @@ class Examiner:
         return left_out
 
     def review(self, report: Report, journal: Journal) -> Report:
-        report = _extended(report, journal, _doubts(report))
-        self.last_lines = diagnosis.node_lines(report, self._note_left_out(report))
+        report.extend(_doubts(report))
+        self.verdict = diagnosis.node_verdict(report, self._note_left_out(report))
         return report
 
     def review_cluster(self, report: Report, journal: Journal, dead_nodes: Mapping[str, str]) -> Report:
-        report = _extended(report, journal, _lost_beside_the_fleet(report))
-        self.last_lines = diagnosis.fleet_lines(report, dead_nodes, self._note_left_out(report))
+        report.extend(_lost_beside_the_fleet(report))
+        self.verdict = diagnosis.fleet_verdict(report, dead_nodes, self._note_left_out(report))
         return report
-
-
-def _extended(report: Report, journal: Journal, findings: Iterable[CaseResult]) -> Report:
-    for finding in findings:
-        journal.write(Line(result=finding))
-    return journal.report(report.run)
 
 
 def _doubts(report: Report) -> Iterator[CaseResult]:
@@ -163,17 +157,19 @@ def _doubts(report: Report) -> Iterator[CaseResult]:
     for case in report.cases("flaky"):  # A retry does not mend a device.
         first = (*case.tries, case)[0]
         held = [device.pci.lower() for device in first.devices]
-        where = " to ".join(subjects.addresses(case) or (held if len(held) == 1 else ())) or "the node"
+        addresses = subjects.addresses(case) or (held if len(held) == 1 else ())
+        where = " to ".join(addresses) or "the node"
         reason = f"{case.test_id} passed only on a retry: {diagnosis.reason_of(first)}"
-        yield _sickness(f"first try of {case.test_id} on {where}", reason)
+        yield _sickness(f"first try of {case.test_id} on {where}", reason, addresses)
     for case, metric, message in speeds.behind_siblings(report, subjects):
-        yield _sickness(f"{metric} of {case.test_id} on {' to '.join(subjects.addresses(case))}", message)
+        addresses = subjects.addresses(case)
+        yield _sickness(f"{metric} of {case.test_id} on {' to '.join(addresses)}", message, addresses)
 
 
 def _lost_beside_the_fleet(report: Report) -> Iterator[CaseResult]:
     for node, short in nodes.shortfalls(report.run).items():
         for address in short.lost:
-            yield _sickness(f"device at {address}", "lost, though the other nodes have it").on_node(node)
+            yield _sickness(f"device at {address}", "lost, though the other nodes have it", [address]).on_node(node)
         if not short.lost:
             yield _sickness(
                 "device count", f"its devices are {short.count}, and most nodes' {short.usual_count}"

@@ -6,12 +6,10 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from msgspec import structs
-
 from hitrun.judge import symptoms
 from hitrun.machine.backend import Backend
 from hitrun.machine.health import simulated_health
-from hitrun.model.results import CaseResult, used_devices
+from hitrun.model.results import CaseResult, UsedDevice, used_devices
 from hitrun.platforms.health import Address
 from hitrun.platforms.inventory import Inventory
 
@@ -37,18 +35,15 @@ class FailedDevices:
         for failure in _failed_tries(result):
             failure.devices = failure.devices or used_devices(self._inventory, failure.held)
             if self._backend.simulator:
-                failure.devices = tuple(
-                    structs.replace(device, health=self._simulated_symptoms(Address(device.uuid, device.pci)))
-                    for device in failure.devices
-                )
+                failure.devices = tuple(self._with_simulated_health(device) for device in failure.devices)
             elif self._watcher:
                 self._asked_at.setdefault(result.id, time.time())
                 for device in failure.devices:
                     self._watcher.read(device.uuid, device.pci)
 
-    def _simulated_symptoms(self, device: Address) -> tuple[str, ...]:
-        health = simulated_health(self._backend, device)
-        return tuple(symptoms.of_readings(health, health))
+    def _with_simulated_health(self, device: UsedDevice) -> UsedDevice:
+        health = simulated_health(self._backend, Address(device.uuid, device.pci))
+        return symptoms.with_health(device, health, health)
 
     def hear_watcher(self, seconds: float) -> None:
         if self._watcher and self._asked_at:
@@ -60,8 +55,5 @@ class FailedDevices:
                 # A result that no process gave, such as a retired device's, speaks of the whole run until then.
                 began = failure.started
                 ended = began + failure.duration if began else self._asked_at[result.id]
-                failure.devices = tuple(
-                    structs.replace(device, health=self._history.symptoms(device, began, ended))
-                    for device in failure.devices
-                )
+                failure.devices = tuple(self._history.with_health(device, began, ended) for device in failure.devices)
         return result

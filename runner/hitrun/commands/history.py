@@ -1,9 +1,10 @@
-"""`hitrun history`."""
+"""`hitrun history`: changing the file, and printing what it shows."""
 
 from __future__ import annotations
 
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
@@ -11,18 +12,22 @@ import msgspec
 from msgspec import Struct
 
 from hitrun.errors import EXIT_PASSED, UsageError
+from hitrun.machine.display import table
+from hitrun.model.past import RunName
 from hitrun.process import patterns
-from hitrun.report import findings as findings_text
 from hitrun.report.terminal import Terminal
 from hitrun.report.text import readable
+from hitrun.report.triage import run_name
 from hitrun.store.history import database, editing, findings
 from hitrun.store.history.digest import Digest
+from hitrun.store.history.findings import Findings, Unwell
 from hitrun.store.history.table import Table, every_table
 from hitrun.store.parts import read_part
 from hitrun.store.results_file import ResultsFile
 from hitrun.words import counted
 
 _JSON_VERSION = 1
+_MOST_ROWS = 50
 
 
 class HistoryOptions(Struct, frozen=True):
@@ -59,7 +64,7 @@ def history(options: HistoryOptions, terminal: Terminal) -> int:
     if options.json:
         terminal.say_json({"version": _JSON_VERSION, "machines": msgspec.to_builtins(found)})
     else:
-        pages = ("\n".join(findings_text.lines(each)) for each in found)
+        pages = ("\n".join(lines(each)) for each in found)
         terminal.say("\n\n".join(pages) or f"{options.file} holds no run")
     return EXIT_PASSED
 
@@ -105,3 +110,46 @@ def _add(file: str, paths: Sequence[str]) -> Iterator[str]:
         yield f"{path} is not added: {why_not}" if why_not else f"added {path} as run {digest.name.id}"
     if faults:
         raise UsageError("\nhitrun: ".join(faults))
+
+
+def _day(run: RunName) -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime(run.started))
+
+
+def _rate(part: int, whole: int) -> str:
+    return f"{part}/{whole} ({part / whole:.1%})" if whole else str(part)
+
+
+def _unwell(each: Unwell) -> list[str]:
+    last_good = run_name(each.last_good_run) if each.last_good_run else "none"
+    return [each.id, _rate(each.bad_runs, each.runs), run_name(each.first_bad_run), last_good]
+
+
+def _section(title: str, heading: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    if not rows:
+        yield f"{title}: none"
+        return
+    yield f"{title}: {len(rows)}"
+    yield from table([heading, *rows[:_MOST_ROWS]])
+    if rows[_MOST_ROWS:]:
+        yield f"  and {len(rows) - _MOST_ROWS} more; -k chooses among them, and --json has all"
+
+
+def lines(found: Findings) -> Iterator[str]:
+    kind = " ".join(filter(None, (found.platform, found.arch, found.variant)))
+    yield f"{kind}: {counted(len(found.runs), 'run')}, from {_day(found.runs[0])} to {_day(found.runs[-1])}"
+    heading = ("case", "bad runs", "first bad run", "last good run")
+    yield from _section("Failing", heading, list(map(_unwell, found.failing)))
+    yield from _section("Flaky", heading, list(map(_unwell, found.flaky)))
+    slower = [[each.id, f"{each.before:.2f} s", f"{each.now:.2f} s", str(each.runs)] for each in found.slower]
+    yield from _section("Slower", ("case", "from", "to", "runs"), slower)
+    drifting = [
+        [each.id, each.metric, f"{each.before:.6g}", f"{each.now:.6g}", each.unit, str(each.runs)]
+        for each in found.drifting
+    ]
+    yield from _section("Drifting metrics", ("case", "metric", "from", "to", "unit", "runs"), drifting)
+    devices = [
+        [each.host, each.pci, each.uuid, _rate(each.failures, each.tries), str(each.retirements)]
+        for each in found.devices
+    ]
+    yield from _section("Devices", ("host", "PCI", "UUID", "failed tries", "times retired"), devices)

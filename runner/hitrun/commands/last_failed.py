@@ -17,8 +17,7 @@ from hitrun.report.terminal import Terminal
 from hitrun.spec.discovery import find_specs
 from hitrun.spec.models import Test
 from hitrun.store import places
-from hitrun.store.last_runs import LastRuns
-from hitrun.store.output import OutputFolder
+from hitrun.store.output import LastRuns, OutputFolder
 from hitrun.store.results_file import ResultsFile, is_of_device
 
 _FILTER_VARIABLES = ("GTEST_FILTER", "TESTBRIDGE_TEST_ONLY")

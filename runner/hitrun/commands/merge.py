@@ -6,13 +6,14 @@ import contextlib
 import os
 from collections.abc import Iterator, Sequence
 
-from hitrun.commands import conclusion
+from hitrun.commands import conclusion, last_failed
 from hitrun.commands.destination import Destination
 from hitrun.files import shown
 from hitrun.model.options import OutputOptions
 from hitrun.model.results import Report
 from hitrun.report import text
 from hitrun.report.terminal import Terminal
+from hitrun.store.earlier_tries import read_part_with_tries
 from hitrun.store.journal import Journal
 from hitrun.store.merge import combine
 from hitrun.store.parts import read_part
@@ -35,18 +36,12 @@ def merged(
     with Destination(options) as destination, Journal.temporary(destination.folder.state) as journal:
         if os.path.realpath(destination.folder.path) not in map(os.path.realpath, folders):
             destination.remove_reports()
-        read = read_part
-        if from_ctest:
-            from hitrun.store.earlier_tries import read_part_with_tries
-
-            read = read_part_with_tries
+        read = read_part_with_tries if from_ctest else read_part
         parts = [(shown(folder), read(folder)) for folder in folders]
         report = combine(parts, journal, from_ctest=from_ctest)
         if from_ctest:
             report.run.parts, report.run.paths = [], paths
         if of_failures:
-            from hitrun.commands import last_failed
-
             last_failed.add_open_faults(report, destination.folder.last_runs)
         if note := text.simulation_note(report.run.simulated):
             terminal.say_progress(f"hitrun: merging the results of a {note}")

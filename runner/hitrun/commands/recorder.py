@@ -181,5 +181,5 @@ class Recorder:
             journal.write(Line(result=problem("unfinished run", run.ending)))
         stored = journal.report(run)
         if failed := self._failed_devices:
-            return Report(run, stored.entries, lambda entry: failed.with_health(stored.read(entry)))
+            return stored.amended(failed.with_health)
         return stored

@@ -13,10 +13,8 @@ from hitrun.model.remembered import EarlierValues
 from hitrun.model.results import Report, RunInfo
 from hitrun.store.history import comparison, database, editing
 from hitrun.store.history.database import HistoryError
-from hitrun.store.history.digest import Digest, Kind, SeriesKey, arch_of
+from hitrun.store.history.digest import Digest, MachineKind, SeriesKey, arch_of
 from hitrun.store.history.table import Table
-
-_OWN_NOTES = ("the history has no ", "this run is neither compared ")
 
 
 def earlier_values(options: Options, run: RunInfo) -> EarlierValues:
@@ -25,7 +23,7 @@ def earlier_values(options: Options, run: RunInfo) -> EarlierValues:
     node = node_suffix(options.selection.nodes[0]) if options.selection.nodes else ""
     try:
         with database.reading(options.output.history) as stored:
-            table = Table(stored, Kind(run.platform_label, run.variant, arch_of(run.hosts)))
+            table = Table(stored, MachineKind(run.platform_label, run.variant, arch_of(run.hosts)))
     except HistoryError as error:
         return EarlierValues(fault=f"`within` cannot be checked: {error}")
 
@@ -44,25 +42,30 @@ def copy_for_jobs(path: str, copy: str) -> None:
         write_atomically(copy, f"{error}\n")
 
 
-class Entry:
+class NewRun:
     """A run on its way into the file."""
 
     def __init__(self, path: str, report: Report) -> None:
         self._path = path
         # What the parts of a merge found in the history is found anew.
-        report.run.notes = [note for note in report.run.notes if not note.startswith(_OWN_NOTES)]
+        report.run.notes = [note for note in report.run.notes if note not in report.run.history_notes]
+        report.run.history_notes = []
         self._digest: Digest | None = Digest(report.run, report.cases())
         try:
             with database.reading(path) as stored:
                 self.report = comparison.compared(report, self._digest, stored)
         except HistoryError as error:
             self.report, self._digest = report, None
-            report.run.notes.append(f"this run is neither compared nor added: {error}")
+            self._note(f"this run is neither compared nor added: {error}")
             return
         if self.report.past and not self.report.past.runs:
-            report.run.notes.append(f"the history has no earlier run on {self._digest.kind}")
+            self._note(f"the history has no earlier run on {self._digest.kind}")
         elif self._digest.whole_paths and report.run.vanished is None:
-            report.run.notes.append("the history has no whole run of these paths, to tell which cases have vanished")
+            self._note("the history has no whole run of these paths, to tell which cases have vanished")
+
+    def _note(self, note: str) -> None:
+        self.report.run.notes.append(note)
+        self.report.run.history_notes.append(note)
 
     def add(self) -> None:
         """Call it once the reports are written. What goes wrong is a note for the terminal alone."""

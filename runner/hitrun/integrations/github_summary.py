@@ -6,13 +6,13 @@ Markdown has no way to keep text from becoming a link or a mention. So whatever 
 
 from __future__ import annotations
 
+import html
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from hitrun.model.results import CaseResult, Report
 from hitrun.report import text
 from hitrun.report.causes import Cause
-from hitrun.report.markup import escaped
 from hitrun.report.triage import Triage, drift_of, run_name, triage
 from hitrun.words import counted, joined
 
@@ -24,12 +24,16 @@ _CUT = "<p>More is left out here. The log and <code>report.html</code> have it.<
 _RED, _AMBER, _GREEN = "\N{CROSS MARK}", "\N{WARNING SIGN}\N{VARIATION SELECTOR-16}", "\N{WHITE HEAVY CHECK MARK}"
 
 
+def _escaped(words: str) -> str:
+    return html.escape(text.readable(words), quote=False)
+
+
 def _code(words: str) -> str:
-    return f"<code>{escaped(' '.join(words.split())[:_WIDEST])}</code>"
+    return f"<code>{_escaped(' '.join(words.split())[:_WIDEST])}</code>"
 
 
 def _pre(lines: Sequence[str]) -> str:
-    return f"<pre>{'&#10;'.join(escaped(each[: 5 * _WIDEST]) for line in lines for each in line.splitlines())}</pre>"
+    return f"<pre>{'&#10;'.join(_escaped(each[: 5 * _WIDEST]) for line in lines for each in line.splitlines())}</pre>"
 
 
 def _some(lines: Sequence[str]) -> list[str]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec import structs
 
 from hitrun.judge.health import shown_value
 from hitrun.machine.health_messages import Message, Sample, Xid
@@ -16,10 +18,11 @@ _BAD_UNLESS_0 = ("ecc_uncorrected", "bad_pages_pending", "throttled", "other_pro
 _ALWAYS_CHANGING = ("temperature", "memory_used")
 _XID_DELAY = 0.2  # Seconds by which an event may follow the end of the process that it has killed.
 _XIDS_SHOWN = 10
+_XIDS_OF_PROGRAMS = (13, 31, 43)
 _XID_MEANINGS = {
-    13: "graphics engine exception, mostly the program's fault",
-    31: "memory page fault, mostly the program's fault",
-    43: "the GPU stopped processing, mostly the program's fault",
+    13: "graphics engine exception",
+    31: "memory page fault",
+    43: "the GPU stopped processing",
     48: "double-bit ECC error",
     63: "a bad page or row is to be taken out of use",
     64: "a bad page or row could not be taken out of use",
@@ -40,7 +43,7 @@ def _is_bad(name: str, values: dict[str, int]) -> bool:
     return name in _BAD_UNLESS_0 and values[name] > 0
 
 
-def of_readings(before: Health, after: Health) -> Iterator[str]:
+def _of_readings(before: Health, after: Health) -> Iterator[str]:
     """Those that have changed or are bad."""
     if after.fault:
         yield after.fault
@@ -60,6 +63,24 @@ def of_readings(before: Health, after: Health) -> Iterator[str]:
             yield f"{name} is {value}{after.detail(name)}"
 
 
+def _of_xid(number: int) -> str:
+    if number in _XIDS_OF_PROGRAMS:
+        return f"Xid {number} ({_XID_MEANINGS[number]}, mostly the program's fault)"
+    return f"Xid {number} ({_XID_MEANINGS[number]})" if number in _XID_MEANINGS else f"Xid {number}"
+
+
+def with_health(device: UsedDevice, before: Health, after: Health, xids: Sequence[int] = ()) -> UsedDevice:
+    readings = list(_of_readings(before, after))
+    of_card = [*(_of_xid(number) for number in xids if number not in _XIDS_OF_PROGRAMS), *readings]
+    health = (*map(_of_xid, xids), *readings)
+    return structs.replace(device, health=health, symptom=of_card[0] if of_card else "")
+
+
+def _with_only_xids(device: UsedDevice, xids: Sequence[int], why_unread: str) -> UsedDevice:
+    device = with_health(device, Health(), Health(), xids)
+    return structs.replace(device, health=(*device.health, f"not read: {why_unread}"))
+
+
 class History:
     """All that the watcher has said."""
 
@@ -72,19 +93,18 @@ class History:
             elif isinstance(message, Xid):
                 self._xids.setdefault(message.card, []).append(message)
 
-    def _xids_during(self, pci: str, began: float, ended: float) -> list[str]:
+    def _xids_during(self, pci: str, began: float, ended: float) -> list[int]:
         during = (xid.number for xid in self._xids.get(pci_name(pci), ()) if began <= xid.time <= ended + _XID_DELAY)
-        numbers = list(dict.fromkeys(during))[:_XIDS_SHOWN]
-        return [f"Xid {each} ({_XID_MEANINGS[each]})" if each in _XID_MEANINGS else f"Xid {each}" for each in numbers]
+        return list(dict.fromkeys(during))[:_XIDS_SHOWN]
 
-    def symptoms(self, device: UsedDevice, began: float, ended: float) -> tuple[str, ...]:
+    def with_health(self, device: UsedDevice, began: float, ended: float) -> UsedDevice:
         """It compares the last reading before the try, or else the run's first, with the first one after it."""
         samples = self._samples.get(Address(device.uuid, device.pci), [])
         xids = self._xids_during(device.pci, began, ended)
         after = next((each.health for each in samples if each.time >= ended), None)
         if not after:
-            return (*xids, "not read: the driver did not answer")
-        before = next((each.health for each in reversed(samples) if each.time <= began), samples[0].health)
+            return _with_only_xids(device, xids, "the driver did not answer")
         if after.unread:
-            return (*xids, f"not read: {after.unread}")
-        return (*xids, *of_readings(before, after))
+            return _with_only_xids(device, xids, after.unread)
+        before = next((each.health for each in reversed(samples) if each.time <= began), samples[0].health)
+        return with_health(device, before, after, xids)

@@ -3,7 +3,7 @@
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, structs
@@ -33,6 +33,7 @@ class Unmet(Struct, frozen=True, omit_defaults=True):
     expected: str
     actual: str
     pci: str = ""  # The address of the device that it is about, if it is about one.
+    metric: str = ""  # Likewise, the name of the metric.
 
     def __str__(self) -> str:
         return f"{self.what}: expected {self.expected}, actual {self.actual}"
@@ -50,6 +51,7 @@ class UsedDevice(Struct, frozen=True, omit_defaults=True):
     pci: str
     uuid: str
     health: tuple[str, ...] = ()  # Readings that changed or are bad, and Xid events, in words.
+    symptom: str = ""  # The first of those that points to the card, and not to the program or an unread driver.
 
 
 class CaseResult(Struct, omit_defaults=True, gc=False):
@@ -91,6 +93,7 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     change: Change | None = None  # Against the history file.
     kind: Kind | None = None  # Of a failure or an error.
     within_unchecked: bool = False  # A metric had too few earlier runs for its `within`.
+    at_fault: tuple[str, ...] = ()  # Of a finding of `diagnose`: the PCI address of a device, or of each end of a link.
 
     @property
     def fails(self) -> bool:
@@ -119,6 +122,9 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     @property
     def reasons(self) -> list[str]:
         return [*filter(None, [self.message]), *map(str, self.unmet)]
+
+    def id_without_repeat(self, run: "RunInfo") -> str:
+        return self.base_id + node_suffix(self.host if run.by_node else "")
 
     def on_node(self, node: str) -> "CaseResult":
         suffix = node_suffix(node)
@@ -151,6 +157,7 @@ class RunInfo(Struct):
     by_node: bool = False
     ending: str = ""  # Why the run ended before its cases did.
     notes: list[str] = []
+    history_notes: list[str] = []  # Those of the notes that came from the comparison with a history file.
     # None if the run takes each of its tests whole. Otherwise the tests and programs that it does take whole.
     narrowed_to: list[str] | None = None
     variant: str = ""  # Its CTest configuration and its sanitizer.
@@ -179,18 +186,30 @@ class Stored(Struct, frozen=True, eq=False, gc=False):
     size: int
 
 
-Entry = Stored | CaseResult  # The first release's journal has its plan in one line, which is kept whole.
-
-
 class Report:
-    """A run's results, in order. Each is read from disk when it is asked for."""
+    """A run's results, in order. Each is read from the journal when it is asked for."""
 
-    def __init__(self, run: RunInfo, entries: Sequence[Entry], read: Callable[[Entry], CaseResult]) -> None:
+    def __init__(
+        self,
+        run: RunInfo,
+        entries: Iterable[Stored],
+        read: Callable[[Stored], CaseResult],
+        store: Callable[[Iterable[CaseResult]], Iterable[Stored]],
+    ) -> None:
+        """`store` writes further results to the journal, and gives all the entries that it then has."""
         self.run = run
-        self.entries = sorted(entries, key=lambda entry: entry.order)
         self.read = read
-        self.summary = count_statuses(self.entries)
         self.past: Past | None = None
+        self._store = store
+        self._take(entries)
+
+    def _take(self, entries: Iterable[Stored]) -> None:
+        self.entries = sorted(entries, key=lambda entry: entry.order)
+        self.summary = count_statuses(self.entries)
+
+    def amended(self, amend: Callable[[CaseResult], CaseResult]) -> "Report":
+        """The same report, with each result passed through `amend` as it is read. That must keep its status."""
+        return Report(self.run, self.entries, lambda entry: amend(self.read(entry)), self._store)
 
     def cases(self, *statuses: Status) -> Iterator[CaseResult]:
         """All of them, or those with one of these statuses."""
@@ -198,15 +217,14 @@ class Report:
 
     def extend(self, errors: Iterable[CaseResult]) -> None:
         """With errors that belong to no test."""
-        self.entries += list(errors)
-        self.summary = count_statuses(self.entries)
+        self._take(self._store(errors))
 
     @property
     def exit_code(self) -> int:
         return exit_code_for(self.summary, self.cases("passed", "flaky", "xfailed"))
 
-    def by_spec(self) -> dict[str, list[Entry]]:
-        groups: dict[str, list[Entry]] = {}
+    def by_spec(self) -> dict[str, list[Stored]]:
+        groups: dict[str, list[Stored]] = {}
         for entry in self.entries:
             groups.setdefault(entry.spec, []).append(entry)
         return groups
@@ -220,7 +238,7 @@ def used_devices(inventory: Inventory, ordinals: Iterable[int]) -> tuple[UsedDev
     return tuple(UsedDevice(each, inventory.devices[each].pci, inventory.devices[each].uuid) for each in ordinals)
 
 
-def count_statuses(entries: Sequence[Entry]) -> dict[str, int]:
+def count_statuses(entries: Iterable[Stored | CaseResult]) -> dict[str, int]:
     counts = Counter(entry.status for entry in entries)
     return {status: counts[status] for status in STATUSES}
 

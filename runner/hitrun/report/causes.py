@@ -6,20 +6,22 @@ import re
 
 from msgspec import Struct
 
-from hitrun.model.results import CaseResult, Entry, Report, Unmet
+from hitrun.model.ids import CaseId
+from hitrun.model.results import CaseResult, Report, Stored, Unmet
 from hitrun.report.text import readable
+from hitrun.store.results_file import is_of_device
 
 _LONGEST = 300
 _STREAMS = ("stdout", "stderr", "output")
-_COMPLAINT = re.compile(
-    r"(?i)error|fail|(?<!de)fault|assert|abort|exception|fatal|panic|mismatch|illegal|invalid|cannot|out of memory"
+_COMPLAINT = re.compile(  # For a line in lower case.
+    r"error|fail|fault(?<!default)|assert|abort|exception|fatal|panic|mismatch|illegal|invalid|cannot|out of memory"
 )
 # The frameworks' own frames and totals, and counts of nothing, are alike in failures of every cause.
 _FRAME = re.compile(
     r"(?i)^(\[ *(run|ok|failed|passed|skipped|-+|=+) *\]|note: google test|running main\(\)|filters:|test cases:"
     r"|assertions:|\d+ failed tests?$|\W*$)|\b(0|no) (errors?|failures?|failed)\b"
 )
-_OPENS_A_FAILURE = re.compile(r"(: Failure|: FAILED:)$")
+_OPENS_A_FAILURE = (": Failure", ": FAILED:")  # GoogleTest and Catch2 end a line with these.
 _VARYING = re.compile(
     r"(?i)-?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{4,8}(:[0-9a-f]{2}){2}\.\d"  # A UUID or a PCI address.
     r"|[^\s/'\"(]*/[^\s'\")]+|[\w.+-]+\.[a-z]+[:(]\d+\)?"  # A path, or a place in a source.
@@ -32,7 +34,7 @@ class Failure(Struct, frozen=True, gc=False):
     """`Report.read` gives the rest, from the entry."""
 
     id: str
-    entry: Entry
+    entry: Stored
     is_new: bool
     said: str  # As the cause's title, with its own numbers.
 
@@ -49,19 +51,23 @@ class Cause(Struct, frozen=True):
         return sum(failure.is_new for failure in self.failures)
 
 
+def _is_frame(line: str, case: CaseResult) -> bool:
+    """Catch2 prints a case's name as a heading."""
+    return line == case.name or CaseId("", inner=line).suffix in case.name or bool(_FRAME.search(line))
+
+
 def _telling_line(case: CaseResult) -> str:
     """The first complaint in its output, or else the last thing that it said."""
     streams = [[line.strip()[:_LONGEST] for line in each.splitlines()] for each in (case.stderr, case.stdout)]
-    name = case.name.partition("[case=")[2].partition("]")[0] or case.name  # Catch2 prints it as a heading.
     for lines in streams:
         for place, line in enumerate(lines):
-            if _OPENS_A_FAILURE.search(line):
+            if line.endswith(_OPENS_A_FAILURE):
                 return " ".join(each for each in lines[place : place + 4] if not _FRAME.search(each))
     for lines in streams:
         for line in lines:
-            if _COMPLAINT.search(line) and line != name and not _FRAME.search(line):
+            if _COMPLAINT.search(line.lower()) and not _is_frame(line, case):
                 return line
-    last = (line for lines in streams for line in reversed(lines) if line != name and not _FRAME.search(line))
+    last = (line for lines in streams for line in reversed(lines) if not _is_frame(line, case))
     return next(last, "")
 
 
@@ -74,7 +80,7 @@ def said_by(case: CaseResult) -> str:
     reasons = [case.message.partition("\n")[0], *map(_without_output, case.unmet)]
     reason = "; ".join(filter(None, reasons))[:_LONGEST] or case.status
     # Where only a number is out of bounds, the program has no complaint.
-    is_about_metrics = case.unmet and all(each.what.startswith("metric ") for each in case.unmet)
+    is_about_metrics = case.unmet and all(each.metric for each in case.unmet)
     line = "" if is_about_metrics or case.is_problem else _telling_line(case)
     return readable(f"{reason} | {line[:_LONGEST]}" if line else reason)
 
@@ -90,7 +96,7 @@ def causes(report: Report) -> list[Cause]:
         if entry.status in ("failed", "error") and not (case := report.read(entry)).never_started:
             said = said_by(case)
             # Each retired device has its own evidence.
-            key = case.id if case.spec == "device" else without_particulars(said)
+            key = case.id if is_of_device(case) else without_particulars(said)
             groups.setdefault((case.status, key), []).append(
                 Failure(case.id, entry, case.change == "new_failure", said)
             )

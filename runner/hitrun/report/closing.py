@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from hitrun.machine import display
 from hitrun.model.results import CaseResult, Report
 from hitrun.report import nodes, text
 from hitrun.report.causes import Cause, Failure, without_particulars
@@ -110,8 +111,6 @@ class _Closing:
             yield "pass rates:"
             yield from self._some([f"{rate}  {rate.id}" for rate in found.pass_rates])
         if table := nodes.disagreements(report):
-            from hitrun.machine import display
-
             yield from ("The nodes disagree on:", *display.table(table))
 
     def _warnings(self, cases: Iterable[CaseResult]) -> Iterator[str]:

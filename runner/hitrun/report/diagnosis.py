@@ -2,39 +2,49 @@
 
 from __future__ import annotations
 
+import enum
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
-from hitrun.judge.verdict import SKIP_AS_FAILURE
+from hitrun.kinds import Kind
 from hitrun.model.results import CaseResult, Report
 from hitrun.report import text
-from hitrun.report.hostlists import hostlist
-from hitrun.report.subjects import Subjects
+from hitrun.report.nodes import hostlist
+from hitrun.report.speeds import Subjects
+from hitrun.store.results_file import is_of_device
 from hitrun.words import counted, joined
 
-SICK_TAG = "sick"  # Of an error that `diagnose` itself has found to be the node's fault.
-_ADDRESS = re.compile(r"\b[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]\b", re.IGNORECASE)
+# An error says that a check could not be made, unless it is of one of these kinds.
+FAULTS = (Kind.RUNTIME_HUNG, Kind.RUNTIME_FAULT, Kind.MASK_IGNORED, Kind.SURVIVOR, Kind.BAD_DEVICE)
+# Only to keep the verdict short, where the device's address already stands before a reason.
 _WHICH_DEVICE = re.compile(r" of device \d+( at \S+)?(?=: )|^device \d+ at \S+: ")
-_IGNORED_MASK = "the runtime does not keep to"
-# An error says that a check could not be made, unless it is one of these.
-_SICK_RUNTIME = (
-    "did not answer a device query",
-    "did not answer a health query",
-    _IGNORED_MASK,
-    "could not count the devices",
-    "survived SIGKILL",
-    ": NVML: ",  # What NVML merely cannot read is a skip.
-)
 _LONGEST_REASON = 160
+
+
+class Condition(enum.Enum):
+    GOOD = enum.auto()
+    BAD = enum.auto()
+    UNDECIDED = enum.auto()
+
+
+class Verdict(Struct, frozen=True):
+    condition: Condition
+    text: str  # What `diagnose` prints last.
+
+
+class Fault(Struct, frozen=True):
+    where: str
+    why: str
+    addresses: tuple[str, ...] = ()
 
 
 class Diagnosis(Struct):
     """Of one node."""
 
-    faults: dict[str, str] = {}  # The first reason for each device, link, or check of the whole node.
+    faults: list[Fault] = []  # The first reason for each device, link, or check of the whole node.
     obstacles: list[str] = []  # Why checks could not be made.
     unchecked: list[str] = []  # The tests with a case that was skipped, or could not be made.
     passed: int = 0
@@ -42,16 +52,16 @@ class Diagnosis(Struct):
     @property
     def reason(self) -> str:
         if self.faults:
-            return joined(f"{where}: {why}" for where, why in self.faults.items())
+            return joined(f"{fault.where}: {fault.why}" for fault in self.faults)
         return self.obstacles[0] if self.obstacles else "every check was skipped"
+
+    @property
+    def addresses(self) -> list[str]:
+        return list(dict.fromkeys(address for fault in self.faults for address in fault.addresses))
 
     @property
     def is_good(self) -> bool:
         return bool(self.passed) and not (self.faults or self.obstacles)
-
-
-def blames_the_runtime(message: str) -> bool:
-    return any(words in message for words in _SICK_RUNTIME)
 
 
 def one_line(message: str) -> str:
@@ -60,10 +70,10 @@ def one_line(message: str) -> str:
 
 
 def _is_fault(case: CaseResult) -> bool:
-    if case.unfinished or case.message.startswith(SKIP_AS_FAILURE):
+    if case.unfinished or case.kind is Kind.SKIP_AS_FAILURE:
         return False
     if case.status == "error":
-        return SICK_TAG in case.tags or case.spec == "device" or blames_the_runtime(case.message)
+        return case.kind in FAULTS
     return case.status == "failed"
 
 
@@ -77,13 +87,20 @@ def _reason(message: str) -> str:
     return one_line(_WHICH_DEVICE.sub("", message))
 
 
-def _faults(cases: Iterable[CaseResult], subjects: Subjects) -> dict[str, str]:
+def _addresses(case: CaseResult, subjects: Subjects) -> tuple[str, ...]:
+    """Of the device or link that a fault is about; none for a fault of the whole node."""
+    if is_of_device(case):
+        return tuple(device.pci.lower() for device in case.devices)
+    return case.at_fault if case.is_problem else subjects.addresses(case)
+
+
+def _faults(cases: Iterable[CaseResult], subjects: Subjects) -> list[Fault]:
     of_devices: dict[str, str] = {}
     of_links: dict[tuple[str, ...], str] = {}
     of_node: dict[str, str] = {}
     for case in cases:
-        own = tuple(_ADDRESS.findall(case.base_id.lower())) if case.is_problem else subjects.addresses(case)
-        if _IGNORED_MASK in case.message:  # Whichever devices it was asked for.
+        own = _addresses(case, subjects)
+        if case.kind is Kind.MASK_IGNORED:  # Whichever devices it was asked for.
             of_node.setdefault("the node", "the runtime does not keep to masks")
         elif len(own) == 2:
             of_links.setdefault(tuple(sorted(own)), reason_of(case))
@@ -100,8 +117,11 @@ def _faults(cases: Iterable[CaseResult], subjects: Subjects) -> dict[str, str]:
     if len(cut_off) == 1:
         of_devices[cut_off[0]] = "with every peer, " + next(why for pair, why in of_links.items() if cut_off[0] in pair)
         of_links = {pair: why for pair, why in of_links.items() if cut_off[0] not in pair}
-    links = {f"the link between {one} and {other}": why for (one, other), why in of_links.items()}
-    return dict(sorted(of_devices.items())) | links | of_node
+    return [
+        *(Fault(address, why, (address,)) for address, why in sorted(of_devices.items())),
+        *(Fault(f"the link between {pair[0]} and {pair[1]}", why, pair) for pair, why in of_links.items()),
+        *(Fault(where, why) for where, why in of_node.items()),
+    ]
 
 
 def _without_shifted(cases: Sequence[CaseResult], subjects: Subjects) -> list[CaseResult]:
@@ -129,33 +149,36 @@ def of_node(cases: Iterable[CaseResult], subjects: Subjects) -> Diagnosis:
     return found
 
 
-def verdict(finding: str, unchecked: Iterable[str], simulated: str) -> str:
+def _last_line(finding: str, unchecked: Iterable[str], simulated: str) -> str:
     left_out = ", ".join(dict.fromkeys(unchecked))
     sentences = [finding, left_out and f"Not checked: {left_out}", text.simulation_note(simulated)]
     return "hitrun: " + ". ".join(filter(None, sentences))
 
 
-def is_good(last_line: str) -> bool:
-    return last_line.startswith(("hitrun: HEALTHY", "hitrun: NO FAULT FOUND"))
+def undecided_verdict(reason: str, simulated: str) -> Verdict:
+    return Verdict(Condition.UNDECIDED, _last_line(f"UNDECIDED: {reason}", [], simulated))
 
 
 def _without_a_fault(what: str, unchecked: Sequence[str]) -> str:
     return f"NO FAULT FOUND in {what}" if unchecked else f"HEALTHY: {what} passed every check"
 
 
-def node_lines(report: Report, left_out: Sequence[str]) -> list[str]:
+def node_verdict(report: Report, left_out: Sequence[str]) -> Verdict:
     """`left_out` is what the options and the masks kept out of the run."""
     subjects = Subjects(report)
     found = of_node(report.cases(), subjects)
     unchecked = [*left_out, *found.unchecked]
     if found.is_good:
+        condition = Condition.GOOD
         finding = _without_a_fault(counted(len(subjects.inventory.devices), "device"), unchecked)
+    elif found.faults:
+        condition, finding = Condition.BAD, f"BAD: {found.reason}"
     else:
-        finding = f"{'BAD' if found.faults else 'UNDECIDED'}: {found.reason}"
-    return [verdict(finding, unchecked, report.run.simulated)]
+        condition, finding = Condition.UNDECIDED, f"UNDECIDED: {found.reason}"
+    return Verdict(condition, _last_line(finding, unchecked, report.run.simulated))
 
 
-def fleet_lines(report: Report, dead_nodes: Mapping[str, str], left_out: Sequence[str]) -> list[str]:
+def fleet_verdict(report: Report, dead_nodes: Mapping[str, str], left_out: Sequence[str]) -> Verdict:
     by_host: dict[str, list[CaseResult]] = defaultdict(list)
     for case in report.cases():
         by_host[case.host].append(case)
@@ -171,12 +194,15 @@ def fleet_lines(report: Report, dead_nodes: Mapping[str, str], left_out: Sequenc
     unchecked = [*left_out, *(test for name in good for test in nodes[name].unchecked)]
     of_good = f"no fault found in {hostlist(good)}" if good else ""
     if bad:
-        named = {name: " ".join(dict.fromkeys(_ADDRESS.findall(" ".join(nodes[name].faults)))) for name in sorted(bad)}
+        condition = Condition.BAD
+        named = {name: " ".join(nodes[name].addresses) for name in sorted(bad)}
         culprits = ", ".join(f"{name} ({addresses})" if addresses else name for name, addresses in named.items())
         finding = joined([f"BAD: {culprits}", of_good, f"undecided: {hostlist(undecided)}" if undecided else ""])
     elif undecided or report.summary["error"]:
+        condition = Condition.UNDECIDED
         finding = joined([f"UNDECIDED: {hostlist(undecided) or one_line(report.run.ending)}", of_good])
     else:
+        condition = Condition.GOOD
         count = sum(len(host.inventory.devices) for host in report.run.hosts if host.inventory)
         finding = _without_a_fault(f"{counted(count, 'device')} on {hostlist(good)}", unchecked)
-    return [*lines, verdict(finding, unchecked, report.run.simulated)]
+    return Verdict(condition, "\n".join([*lines, _last_line(finding, unchecked, report.run.simulated)]))

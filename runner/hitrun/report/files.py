@@ -3,35 +3,41 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import os
 from collections.abc import Callable, Iterable
-from types import ModuleType
 
 from hitrun.files import remove, shown, write_atomically
 from hitrun.model.options import OutputOptions
 from hitrun.model.results import Report
-from hitrun.report import formats
+from hitrun.report import junit
+from hitrun.report.page import rendering
+from hitrun.store import results_file
 from hitrun.store.results_file import RESULTS
 
 PAGE = "report.html"
+JUNIT = "junit.xml"
 
 
-def _modules_by_file_name() -> dict[str, str]:
-    """Found by their names, so that a new format is one new file, and none is imported until it is written."""
-    files = sorted(os.listdir(formats.__path__[0]))
-    modules = [name.removesuffix(".py") for name in files if name.endswith(".py") and not name.startswith("_")]
-    return {".".join(module.rsplit("_", 1)): module for module in modules}
+def _results(report: Report, _folder: str) -> Iterable[bytes]:
+    return results_file.document(report.run, report.summary, report.cases())
+
+
+# Each format is given the report and the folder of its file, from which any links count. They are written in this
+# order: `junit.xml` comes last, since CI takes it for the end of the run.
+FORMATS: dict[str, Callable[[Report, str], Iterable[bytes]]] = {
+    RESULTS: _results,
+    PAGE: rendering.document,
+    JUNIT: junit.document,
+}
 
 
 class ReportFiles:
     def __init__(self, options: OutputOptions) -> None:
-        self._modules = _modules_by_file_name()
-        self._usual = {name: os.path.abspath(os.path.join(options.out, name)) for name in self._modules}
+        self._usual = {name: os.path.abspath(os.path.join(options.out, name)) for name in FORMATS}
         self._paths = self._usual.copy()
         if options.junit:
-            self._paths["junit.xml"] = os.path.abspath(options.junit)
-        self._wanted = [RESULTS] if options.part else list(self._modules)
+            self._paths[JUNIT] = os.path.abspath(options.junit)
+        self._wanted = [RESULTS] if options.part else list(FORMATS)
 
     def remove(self, but: str = "") -> None:
         """One that cannot be removed does not keep the others."""
@@ -51,22 +57,15 @@ class ReportFiles:
         for path in self._paths.values():
             os.makedirs(os.path.dirname(path), exist_ok=True)
 
-    def _format(self, name: str) -> ModuleType:
-        return importlib.import_module(f"{formats.__name__}.{self._modules[name]}")
-
-    def _document(self, name: str, report: Report) -> Iterable[bytes]:
-        document: Iterable[bytes] = self._format(name).document(report, os.path.dirname(self._paths[name]))
-        return document
-
     def write(self, report: Report, after_results: Callable[[], None]) -> list[str]:
-        """Gives their paths. `junit.xml` comes last, as CI takes it for the end of the run."""
-        others = [name for name in reversed(self._wanted) if name != RESULTS]
+        """Gives their paths."""
         try:
-            for name in (RESULTS, *others):
-                write_atomically(self._paths[name], self._document(name, report))
+            for name in self._wanted:
+                path = self._paths[name]
+                write_atomically(path, FORMATS[name](report, os.path.dirname(path)))
             after_results()  # Last, to use the memory that the page has given back.
         except OSError:
             with contextlib.suppress(OSError):
                 self.remove()
             raise
-        return [shown(self._paths[name]) for name in self._wanted]
+        return [shown(self._paths[name]) for name in sorted(self._wanted)]

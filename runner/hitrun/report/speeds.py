@@ -1,17 +1,36 @@
-"""Metrics that stand out: a device's beside its siblings', and a node's beside the fleet's."""
+"""Which devices a result is about, and metrics that stand out beside a device's siblings or a node's fleet."""
 
 from __future__ import annotations
 
+import itertools
 import statistics
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
+from hitrun.model.ids import CaseId
 from hitrun.model.results import CaseResult, Report
 from hitrun.platforms.inventory import Inventory
-from hitrun.report.subjects import Subjects
 
 TOLERANCE = 0.10
 TIMED_TAG = "timed"  # On the simulator such a test times the host, and its load.
+
+
+class Subjects:
+    """The device, or pair of devices, of each result under `each`."""
+
+    def __init__(self, report: Report, node: str = "") -> None:
+        """Without a node, the report is of one host."""
+        known = (host.inventory for host in report.run.hosts if host.inventory and node in ("", host.name))
+        self.inventory = next(known, Inventory(report.run.platform))
+        ordinals = range(len(self.inventory.devices))
+        choices = [*itertools.permutations(ordinals, 1), *itertools.permutations(ordinals, 2)]
+        self._by_suffix = {CaseId("", devices).suffix: devices for devices in choices}
+
+    def ordinals(self, case: CaseResult) -> tuple[int, ...]:
+        return self._by_suffix.get((case.program or case.base_id).removeprefix(case.test_id), ())
+
+    def addresses(self, case: CaseResult) -> tuple[str, ...]:
+        return tuple(self.inventory.devices[ordinal].pci.lower() for ordinal in self.ordinals(case))
 
 
 def _measured(report: Report) -> Iterator[CaseResult]:

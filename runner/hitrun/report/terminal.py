@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import sys
@@ -78,8 +79,6 @@ class Terminal:
         self._write("".join(self._painted(text.readable(words), status) for words, status in parts) + "\n")
 
     def say_json(self, value: object) -> None:
-        import json
-
         document = json.dumps(value, indent=2)
         if self._defuses:
             document = document.replace("##[", "##\\u005b")  # The same string. No line of JSON starts with a colon.
@@ -107,7 +106,7 @@ class Terminal:
 
     def _progress(self, done: int, total: int, words: str) -> None:
         if self._bar is None:
-            from hitrun.report.progress import Bar
+            from hitrun.report.progress import Bar  # noqa: PLC0415  It loads rich.
 
             self._bar = Bar(colours=self._colours)
         self._guarded(self._bar.show, done, total, text.readable(words))

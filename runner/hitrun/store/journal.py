@@ -9,35 +9,29 @@ import contextlib
 import itertools
 import os
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator
-from functools import cache
 from typing import BinaryIO
 
 import msgspec
 from msgspec import Struct
 
-from hitrun.model.results import CaseResult, Entry, Report, RunInfo, Stored
+from hitrun.model.results import CaseResult, Report, RunInfo, Stored
 
 JOURNAL = "journal.jsonl"
 _LINES_AT_ONCE = 1000
-FITS_IN_MEMORY = 16 << 20  # Bytes of results. Those of a larger run stay on disk.
 
 
 class Line(Struct, omit_defaults=True):
     run: RunInfo | None = None
     replan: bool = False  # Drops the plan so far: first the tests are planned, later their cases.
-    planned: list[CaseResult] | None = None  # A whole new plan, as the first release wrote it.
     pending: CaseResult | None = None  # One case of the plan, as it stands until its result comes.
     removed: str = ""  # The id of a pending case that has become others.
     result: CaseResult | None = None
 
 
 _encode = msgspec.json.Encoder().encode
-
-
-@cache
-def line_decoder() -> msgspec.json.Decoder[Line]:
-    return msgspec.json.Decoder(Line)
+_decode = msgspec.json.Decoder(Line).decode
 
 
 class _Index:
@@ -45,13 +39,13 @@ class _Index:
 
     def __init__(self) -> None:
         self.run: RunInfo | None = None
-        self.entries: dict[str, Entry] = {}
+        self.entries: dict[str, Stored] = {}
         self.size = 0
 
     def apply(self, line: Line, size: int) -> None:
         self.run = line.run or self.run
-        if line.replan or line.planned is not None:
-            self.entries = {case.id: case for case in line.planned or ()}
+        if line.replan:
+            self.entries = {}
         # A repeat of another test may print as the removed case did, and have its result by now.
         if line.removed in self.entries and self.entries[line.removed].unfinished:
             del self.entries[line.removed]
@@ -66,7 +60,7 @@ class _Index:
         """The results that are new. A last line that is not whole is left for later, or for ever."""
         file.seek(self.size)
         while (data := file.readline()).endswith(b"\n"):
-            line = line_decoder().decode(data)
+            line = _decode(data)
             self.apply(line, len(data))
             if line.result:
                 yield line.result
@@ -100,8 +94,6 @@ class Journal(_Index):
 
     @classmethod
     def temporary(cls, folder: str) -> Journal:
-        import tempfile
-
         return cls(tempfile.TemporaryFile(dir=folder, buffering=0))
 
     @classmethod
@@ -145,20 +137,21 @@ class Journal(_Index):
     def report(self, run: RunInfo) -> Report:
         """It can be read until the journal is closed. A case that did not finish gives the run's ending."""
 
-        # Each report reads every result, some more than once. But a merge changes those that it reads of other runs.
-        is_kept = self._file.writable() and self.size <= FITS_IN_MEMORY
-        result_at = cache(self._result_at) if is_kept else self._result_at
-
-        def read(entry: Entry) -> CaseResult:
-            case = entry if isinstance(entry, CaseResult) else result_at(entry)
+        def read(entry: Stored) -> CaseResult:
+            case = self._result_at(entry)
             if case.unfinished and self.run:
                 case.message = run.ending
             return case
 
-        return Report(run, list(self.entries.values()), read)
+        return Report(run, self.entries.values(), read, self._add_results)
+
+    def _add_results(self, results: Iterable[CaseResult]) -> Iterable[Stored]:
+        for result in results:
+            self.write(Line(result=result))
+        return self.entries.values()
 
     def _result_at(self, entry: Stored) -> CaseResult:
-        line = line_decoder().decode(os.pread(self._file.fileno(), entry.size, entry.offset))
+        line = _decode(os.pread(self._file.fileno(), entry.size, entry.offset))
         case = line.result or line.pending
         assert case
         return case

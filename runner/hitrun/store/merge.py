@@ -10,7 +10,7 @@ from hitrun.model.results import CaseResult, Host, Report, RunInfo, Shard, new_r
 from hitrun.store import places
 from hitrun.store.journal import Journal, Line
 from hitrun.store.parts import Part
-from hitrun.store.results_file import is_of_device, run_id
+from hitrun.store.results_file import is_of_device
 from hitrun.words import counted, joined
 
 Parts = Sequence[tuple[str, Part | None]]  # Each with the name that messages give it.
@@ -34,11 +34,11 @@ def _identities(host: Host) -> list[str]:
 
 
 def _merged_run(every: Sequence[RunInfo]) -> RunInfo:
-    runs = [run for run in every if run.platform != "auto"] or [RunInfo("unknown")]
+    runs = [run for run in every if run.platform != "auto"] or [RunInfo("unknown", id=new_run_id(0.0))]
     started = min(run.started for run in runs)
     narrowed = [run.narrowed_to for run in runs if run.narrowed_to is not None]
-    ids = sorted(set(map(run_id, runs)))
-    sources = sorted({source for run in runs for source in run.parts or [run_id(run)]})
+    ids = sorted({run.id for run in runs})
+    sources = sorted({source for run in runs for source in run.parts or [run.id]})
     return RunInfo(
         runs[0].platform,
         joined(run.simulated for run in runs),
@@ -48,6 +48,7 @@ def _merged_run(every: Sequence[RunInfo]) -> RunInfo:
         by_node=any(run.by_node for run in runs),
         ending=joined(run.ending for run in every),
         notes=list(dict.fromkeys(note for run in runs for note in run.notes)),
+        history_notes=list(dict.fromkeys(note for run in runs for note in run.history_notes)),
         narrowed_to=list(dict.fromkeys(each for ids in narrowed for each in ids)) if narrowed else None,
         variant=runs[0].variant,
         id=ids[0] if len(ids) == 1 else new_run_id(started, digest(sources)),

@@ -11,20 +11,41 @@ from urllib.parse import quote
 from msgspec import Struct
 
 from hitrun.model.past import Past
-from hitrun.model.results import CaseResult, Entry, Report, count_statuses
+from hitrun.model.results import CaseResult, Report, Stored, count_statuses
 from hitrun.report import nodes, text
-from hitrun.report.page.cards import Cards
-from hitrun.report.page.excerpts import Room
-from hitrun.report.page.plots import plot
-from hitrun.report.page.timeline import Timeline
+from hitrun.report.page.figures import Cards, Timeline, plot
 from hitrun.report.triage import triage
 
+_LONGEST_OUTPUT = 12 << 10
+_OUTPUT_MARKUP = 200
 _MOST_CAUSES = 200
 _MOST_FAILURES = 1000  # Besides the first of each cause.
 _MOST_STRIPS = 300
 _MOST_TRIES = 200
 _MOST_PLOTS = 60
 _SLOWEST = 10
+
+
+def excerpt(output: str, longest: int = _LONGEST_OUTPUT) -> str:
+    """A compiler's first error is at the start, and a crash is at the end."""
+    if len(output) <= longest:
+        return output
+    half = longest // 2
+    return f"{output[:half]}\n[hitrun: {len(output) - 2 * half} characters are left out here]\n{output[-half:]}"
+
+
+class Room:
+    """So many characters, which outputs take in turn."""
+
+    def __init__(self, size: int) -> None:
+        self._left = size
+
+    def take(self, *outputs: str) -> bool:
+        size = sum(min(len(output), _LONGEST_OUTPUT) + _OUTPUT_MARKUP for output in outputs if output)
+        if size > self._left:
+            return False
+        self._left -= size
+        return True
 
 
 class Section(Struct, frozen=True):
@@ -67,11 +88,11 @@ class Page:
         self.skips: dict[str, list[str]] = {}
         self.expected_failures: dict[str, list[str]] = {}
         self.failed_tries = 0
-        self._retried: list[Entry] = []
+        self._retried: list[Stored] = []
         for entry in report.entries:
             self._survey(entry)
 
-    def _survey(self, entry: Entry) -> None:
+    def _survey(self, entry: Stored) -> None:
         case = self._report.read(entry)
         for attempt in (*case.tries, case):
             self.timeline.add(case.host, attempt)

@@ -1,4 +1,4 @@
-"""Loading the templates, and making sure that a user's text stays text in them."""
+"""`report.html`: one file, which is whole without the network, its script and its styles. A user's text stays text."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import contextlib
 import os
 import re
 import time
+from collections.abc import Iterator
+from itertools import islice
 
 import jinja2
 from jinja2.bccache import Bucket
@@ -13,15 +15,18 @@ from markupsafe import Markup, escape
 
 from hitrun.files import digest, read_bytes, read_text
 from hitrun.machine import display
+from hitrun.model.results import Report
 from hitrun.platforms.inventory import attribute_report
 from hitrun.report import text
-from hitrun.report.page.excerpts import excerpt
+from hitrun.report.page.content import Page, excerpt
 from hitrun.report.triage import drift_of, run_name
 from hitrun.words import counted
 
 _FOLDER = os.path.join(os.path.dirname(__file__), "templates")
-_LONG_WORD = re.compile(r"[^\s-]{30,}")
-_PART_OF_A_WORD = re.compile(r".{1,20}$|.{4,19}[/:,_]|.{20}")
+_PIECES_AT_ONCE = 500
+# Ten characters fit in a table's cell on a phone even in a very wide font. Ordinary words may stay a little longer.
+_LONG_WORD = re.compile(r"[^ \t\n]{11,}")
+_PART_OF_A_WORD = re.compile(r"[A-Za-z]{11,14}[.,:]?$|.{1,10}$|.{3,9}[-/:,_]|.{10}")
 
 
 class _Cache(jinja2.FileSystemBytecodeCache):
@@ -65,7 +70,7 @@ def _largest_first(groups: dict[str, list[str]]) -> list[tuple[str, list[str]]]:
     return sorted(groups.items(), key=lambda group: -len(group[1]))
 
 
-def load_page_template() -> jinja2.Template:
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_FOLDER),
         bytecode_cache=_cache(),
@@ -92,6 +97,13 @@ def load_page_template() -> jinja2.Template:
         style=Markup(read_text(f"{_FOLDER}/page.css")),
         script=Markup(read_text(f"{_FOLDER}/search.js")),
     )
-    for name in environment.list_templates(extensions=["html"]):
-        environment.get_template(name)
     return environment.get_template("page.html")
+
+
+def document(report: Report, folder: str) -> Iterator[bytes]:
+    page = Page(report, folder)
+    pieces = _template().generate(page=page, report=report, run=report.run, found=page.triage)
+    while some := list(islice(pieces, _PIECES_AT_ONCE)):
+        yield "".join(some).encode()
+    # The timeline has every case, and a cycle in Jinja2 would keep it while the next report is written.
+    del page.timeline

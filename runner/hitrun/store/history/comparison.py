@@ -7,12 +7,11 @@ import sqlite3
 from collections.abc import Iterator
 from functools import cache
 
-from hitrun.judge import changes, trends
 from hitrun.model.past import Past, PastResult, Point, Series
-from hitrun.model.results import CaseResult, Change, Entry, Report
-from hitrun.store.history.digest import Digest, Kind, Outcome, Results
+from hitrun.model.results import CaseResult, Change, Report
+from hitrun.store.history import changes
+from hitrun.store.history.digest import Digest, MachineKind, Outcome, Results
 from hitrun.store.history.table import Table, lone_shards, runs_made_of
-from hitrun.store.results_file import id_without_repeat
 
 _RESULTS_SHOWN = 20
 
@@ -26,13 +25,12 @@ def compared(report: Report, digest: Digest, database: sqlite3.Connection) -> Re
     tables = {kind: Table(database, kind, before=run.started, without=own) for kind in kinds}
     found = dict(each for kind, results in digest.by_kind.items() for each in _changes(tables[kind], results))
 
-    def read(entry: Entry) -> CaseResult:
-        case = report.read(entry)
+    def with_change(case: CaseResult) -> CaseResult:
         change = found.get(case.id)
         case.change = change if change and _fits(change, case) else None
         return case
 
-    changed = Report(run, report.entries, read)
+    changed = report.amended(with_change)
     changed.past = _past(changed, digest, tables)
     run.compared, run.vanished = True, _vanished(digest, tables)
     return changed
@@ -77,7 +75,7 @@ def _of_whole_test(records: list[str]) -> str:
     return min(letters, key=lambda letter: letter == "s", default="")
 
 
-def _vanished(digest: Digest, tables: dict[Kind, Table]) -> list[str] | None:
+def _vanished(digest: Digest, tables: dict[MachineKind, Table]) -> list[str] | None:
     if not (paths := digest.whole_paths):
         return None
     outcomes = [item for results in digest.by_kind.values() for item in results.outcomes.items()]
@@ -105,12 +103,12 @@ def _last_cases(table: Table, whole_runs: list[int], expanded: set[str]) -> Iter
             yield case.id
 
 
-def _past(report: Report, digest: Digest, tables: dict[Kind, Table]) -> Past:
+def _past(report: Report, digest: Digest, tables: dict[MachineKind, Table]) -> Past:
     past = Past(len({row.number for table in tables.values() for row in table.rows}))
     for case in report.cases("failed", "error", "flaky"):
         if case.unfinished:
             continue
-        kind, case_id = digest.kind_of(case), id_without_repeat(case, report.run)
+        kind, case_id = digest.kind_of(case), case.id_without_repeat(report.run)
         table, outcome = tables[kind], digest.by_kind[kind].outcomes[case_id]
         past.results[case.id] = _last_results(table, case_id)
         since = changes.failing_since(_record(table, case_id, outcome) + outcome.letter)
@@ -119,9 +117,9 @@ def _past(report: Report, digest: Digest, tables: dict[Kind, Table]) -> Past:
     for kind, results in digest.by_kind.items():
         for key in results.values:
             has_passed = results.outcomes[key.case].letter in changes.PASSES
-            points = tables[kind].last_points(key, trends.WINDOW - 1)
+            points = tables[kind].last_points(key, changes.WINDOW - 1)
             points.append(Point(digest.name, results.value(key), has_passed))
-            drift = trends.drift([point.value for point in points])
+            drift = changes.drift([point.value for point in points])
             past.series.append(Series(key.case, key.name, key.unit, points, drift))
     return past
 

@@ -7,14 +7,14 @@ from statistics import median
 
 from msgspec import Struct
 
-from hitrun.judge import changes
 from hitrun.model.past import RunName
 from hitrun.model.results import CaseResult, Host, RunInfo
 from hitrun.store import places
-from hitrun.store.results_file import id_without_repeat, is_of_device, run_id
+from hitrun.store.history import changes
+from hitrun.store.results_file import is_of_device
 
 
-class Kind(Struct, frozen=True, order=True):
+class MachineKind(Struct, frozen=True, order=True):
     """Only results of one kind are compared."""
 
     platform: str
@@ -82,17 +82,19 @@ def arch_of(hosts: Iterable[Host]) -> str:
 class Digest:
     def __init__(self, run: RunInfo, cases: Iterable[CaseResult]) -> None:
         self.run = run
-        self.name = RunName(run_id(run), run.started, run.commit)
+        self.name = RunName(run.id, run.started, run.commit)
         self.sources = run.parts or [self.name.id]
-        self.by_kind: dict[Kind, Results] = {}
-        self.kind = Kind(run.platform_label, run.variant, arch_of(run.hosts))
+        self.by_kind: dict[MachineKind, Results] = {}
+        self.kind = MachineKind(run.platform_label, run.variant, arch_of(run.hosts))
         with_devices = (host for host in run.hosts if host.inventory)
-        self._kinds = {host.name: Kind(run.platform_label, run.variant, arch_of([host])) for host in with_devices}
-        unfinished: dict[Kind, set[str]] = {}
+        self._kinds = {
+            host.name: MachineKind(run.platform_label, run.variant, arch_of([host])) for host in with_devices
+        }
+        unfinished: dict[MachineKind, set[str]] = {}
         for case in cases:
             # One that did not end says nothing of its test.
             if case.unfinished:
-                unfinished.setdefault(self.kind_of(case), set()).add(id_without_repeat(case, run))
+                unfinished.setdefault(self.kind_of(case), set()).add(case.id_without_repeat(run))
             else:
                 self._take(case)
         for kind, ids in unfinished.items():
@@ -107,11 +109,11 @@ class Digest:
         """What it was given, if it ran all of that."""
         return None if self.run.shard or self.run.ending else self.run.paths
 
-    def kind_of(self, case: CaseResult) -> Kind:
+    def kind_of(self, case: CaseResult) -> MachineKind:
         return self._kinds.get(case.host, self.kind)
 
     def _take(self, case: CaseResult) -> None:
-        case_id, kind = id_without_repeat(case, self.run), self.kind_of(case)
+        case_id, kind = case.id_without_repeat(self.run), self.kind_of(case)
         if kind not in self.by_kind:
             self.by_kind[kind] = Results()
         results = self.by_kind[kind]

@@ -9,11 +9,10 @@ from collections.abc import Callable
 
 import msgspec
 
-from hitrun.judge import changes
 from hitrun.judge.metrics import FEWEST_RUNS
-from hitrun.store.history.database import select
+from hitrun.store.history import changes
+from hitrun.store.history.database import pack_letters, pack_numbers, select
 from hitrun.store.history.digest import Digest, Results
-from hitrun.store.history.packing import pack_letters, pack_numbers
 from hitrun.store.history.table import StoredSeries, Table, every_table, runs_made_of
 from hitrun.store.merge import MIXED_PLATFORMS
 

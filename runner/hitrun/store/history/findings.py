@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
-from hitrun.judge import changes, trends
 from hitrun.model.past import RunName
+from hitrun.store.history import changes
 from hitrun.store.history.table import StoredCase, Table
 
 
@@ -112,14 +112,14 @@ def _flaky(table: Table, cases: dict[str, StoredCase]) -> Iterator[Unwell]:
 
 def _slower(table: Table, cases: dict[str, StoredCase]) -> Iterator[Slower]:
     for case in cases.values():
-        if shift := trends.slowdown(table.last_seconds(case, trends.WINDOW)):
+        if shift := changes.slowdown(table.last_seconds(case, changes.WINDOW)):
             yield Slower(case.id, shift.before, shift.now, shift.runs)
 
 
 def _drifting(table: Table, cases: dict[str, StoredCase]) -> Iterator[Drifting]:
     for key in table.series:
-        points = table.last_points(key, trends.WINDOW) if key.case in cases else []
-        if shift := trends.drift([point.value for point in points]):
+        points = table.last_points(key, changes.WINDOW) if key.case in cases else []
+        if shift := changes.drift([point.value for point in points]):
             yield Drifting(key.case, key.name, key.unit, shift.before, shift.now, shift.runs)
 
 

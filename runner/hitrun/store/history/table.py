@@ -11,12 +11,11 @@ from collections.abc import Collection, Iterator
 import msgspec
 from msgspec import Struct
 
-from hitrun.judge import changes
 from hitrun.model.past import Point, RunName
 from hitrun.model.results import Moment
-from hitrun.store.history.database import select
-from hitrun.store.history.digest import DeviceUse, Kind, SeriesKey
-from hitrun.store.history.packing import unpack_letters, unpack_numbers
+from hitrun.store.history import changes
+from hitrun.store.history.database import select, unpack_letters, unpack_numbers
+from hitrun.store.history.digest import DeviceUse, MachineKind, SeriesKey
 
 
 class Row(Struct, frozen=True):
@@ -66,10 +65,10 @@ def _width(numbered: Collection[StoredCase] | Collection[StoredSeries]) -> int:
     return len(numbered) + 1
 
 
-def _kinds(database: sqlite3.Connection) -> list[Kind]:
+def _kinds(database: sqlite3.Connection) -> list[MachineKind]:
     """Runs that needed no device are a kind of their own only where there are no others."""
     query = "SELECT DISTINCT platform, variant, arch FROM results JOIN runs ON run = number"
-    every = [Kind(*row) for row in select(database, tuple[str, str, str], query)]
+    every = [MachineKind(*row) for row in select(database, tuple[str, str, str], query)]
     with_devices = {(kind.platform, kind.variant) for kind in every if kind.arch}
     return sorted(kind for kind in every if kind.arch or (kind.platform, kind.variant) not in with_devices)
 
@@ -88,7 +87,7 @@ class Table:
     def __init__(
         self,
         database: sqlite3.Connection,
-        kind: Kind,
+        kind: MachineKind,
         *,
         before: float = math.inf,
         without: Collection[int] = (),

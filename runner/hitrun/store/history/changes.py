@@ -1,11 +1,16 @@
-"""What a case's earlier results say of its newest. A case's record is a letter for each run, oldest first."""
+"""What a case's earlier runs say of its newest: how its status has changed, and whether a number has moved.
+
+A case's record is a letter for each run, oldest first.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from statistics import median
 
-from hitrun.judge.verdict import PASSED_UNDER_XFAIL, SKIP_AS_FAILURE
+from hitrun.kinds import Kind
+from hitrun.model.past import Drift
 from hitrun.model.results import CaseResult, Change, Status
 
 ABSENT = "\0"
@@ -22,11 +27,15 @@ STATUS_OF = {letter: status for status, letter in LETTERS.items()} | {MIXED: "fa
 PASSES, FAILURES, FLAKES = "pk", "fme", "fmk"
 NOT_RUN = ABSENT + "s"
 _WORST_FIRST = "fekxps"
+WINDOW = 30
+_FEWEST, _MOST_AT_EACH_END = 6, 5
+_DRIFT = 0.05
+_SLOWER_BY, _SLOWER_BY_SECONDS = 1.5, 0.1
 
 
 def letter_of(case: CaseResult) -> str:
     """A skip or a pass that counts as a failure is like an error: the test's own first failure is still to come."""
-    return "e" if case.message.startswith((PASSED_UNDER_XFAIL, SKIP_AS_FAILURE)) else LETTERS[case.status]
+    return "e" if case.kind in (Kind.PASSED_UNDER_XFAIL, Kind.SKIP_AS_FAILURE) else LETTERS[case.status]
 
 
 def of_repeats(letters: Collection[str]) -> str:
@@ -63,3 +72,24 @@ def is_flaky(record: str) -> bool:
         return False
     ran = re.sub("[^pf]+", "", record)
     return "pfp" in ran or f"p{ran}".count("pf") > 1
+
+
+def _shift(values: Sequence[float]) -> Drift | None:
+    """None where the two ends overlap, which is how noise looks."""
+    if len(values) < _FEWEST:
+        return None
+    count = min(_MOST_AT_EACH_END, len(values) // 2)
+    first, last = values[:count], values[-count:]
+    if max(last) < min(first) or min(last) > max(first):
+        return Drift(median(first), median(last), len(values))
+    return None
+
+
+def drift(values: Sequence[float]) -> Drift | None:
+    shift = _shift(values)
+    return shift if shift and abs(shift.now - shift.before) > abs(shift.before) * _DRIFT else None
+
+
+def slowdown(seconds: Sequence[float]) -> Drift | None:
+    shift = _shift(seconds)
+    return shift if shift and shift.now > max(shift.before * _SLOWER_BY, shift.before + _SLOWER_BY_SECONDS) else None

@@ -134,7 +134,13 @@ def test_devices_shows_the_health_of_those_that_the_mask_leaves(project):
 
 
 class TestAFailureNamesItsDevices:
-    NAMED = {"ordinal": 1, "pci": PCI[1], "uuid": UUID, "health": ["ecc_uncorrected is 3", "pcie_width is 8 of 16"]}
+    NAMED = {
+        "ordinal": 1,
+        "pci": PCI[1],
+        "uuid": UUID,
+        "health": ["ecc_uncorrected is 3", "pcie_width is 8 of 16"],
+        "symptom": "ecc_uncorrected is 3",
+    }
 
     @pytest.fixture
     def sim(self, project):

@@ -197,7 +197,9 @@ class TestTheWatcher:
         project.spec(shell("t", AFTER_BASELINE + spoil))
         result = node.hitrun("specs")
         said = ["Xid 48 (double-bit ECC error)", "ecc_corrected went from 5 to 9", "pcie_width is 8 of 16"]
-        assert result.cases["t"]["devices"] == [{"ordinal": 0, "pci": pci(0), "uuid": uuid(0), "health": said}]
+        assert result.cases["t"]["devices"] == [
+            {"ordinal": 0, "pci": pci(0), "uuid": uuid(0), "health": said, "symptom": said[0]}
+        ]
         html = (result.out / "report.html").read_text().replace("<wbr>", "")
         assert all(said[0] in report for report in (result.stdout, result.junit.find(".//failure").text, html))
 

@@ -12,19 +12,19 @@ from harness import shell, wait_until
 from hitrun.build.manifest import Outcome
 from hitrun.frameworks.base import ListingError
 from hitrun.kinds import Kind
-from hitrun.model.attempt import Attempt
-from hitrun.run.jobs import Job
-from hitrun.run.ledger import Entry
-from hitrun.run.queue import Order, Queue
-from made_up_runs import run_in
 from hitrun.machine.leases import Leases
+from hitrun.model.attempt import Attempt
 from hitrun.model.events import CaseFinished, CaseReopened, CasesPlanned, RunEnding
 from hitrun.model.options import ExecutionOptions
 from hitrun.model.results import RunInfo
 from hitrun.plan.cases import InnerCase
 from hitrun.process.supervisor import StoppedError
 from hitrun.process.tasks import Future
+from hitrun.run.jobs import Job
+from hitrun.run.ledger import Entry
+from hitrun.run.queue import Order, Queue
 from hitrun.store.journal import Journal, Line
+from made_up_runs import run_in
 from planning import inventory_of, plan_of
 
 

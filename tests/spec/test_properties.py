@@ -10,16 +10,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hitrun.errors import SpecError
-from hitrun.execute import streams
+from hitrun.launch import capture as streams
 from hitrun.migrate.directives import Notes, read_directives
 from hitrun.migrate.writing import dump, words
 from hitrun.plan import shards
+from hitrun.plan.cases import Case
 from hitrun.report.text import readable
 from hitrun.spec import grammar
 from hitrun.spec.discovery import SpecFile
 from hitrun.spec.loader import Loader
 from hitrun.spec.matchers import Matcher
-from hitrun.spec.models import MetricRule
+from hitrun.spec.models import Body, Expect, MetricRule
 
 WORD = st.text(st.sampled_from("ab01 '\"\\$;{}%#:-[],é"), max_size=8)
 KEYS = sorted({*grammar.TEST.keys, *grammar.TARGET.keys, *grammar.EXPECT.keys, "amd", "nvidia", "all", "min", "not"})
@@ -106,13 +107,14 @@ def test_a_search_in_windows_finds_what_a_search_of_the_whole_finds(pieces, chun
     with pytest.MonkeyPatch.context() as patch:
         for name, size in (("_WINDOW", 24), ("_LONGEST_MATCH", 12), ("_LOOK_BEHIND", 2)):
             patch.setattr(streams, name, size)
-        capture = streams.Capture(sought, {"v": MetricRule(r"v=(\d+)")}, str)
+        expect = Expect(stdout=Matcher("all", tuple(sought)), metrics={"v": MetricRule(r"v=(\d+)")})
+        capture = streams.Capture(Case(None, None, Body(expect=expect)), (), str)
         for start in range(0, len(data := text.encode()), chunk):
             capture(0, data[start : start + chunk])
-        capture.finish()
-    assert capture.found(0) == {each for each in sought if re.search(each.operand, text, re.MULTILINE)}
+        seen = capture.finish(0)
+    assert seen.in_stdout == {each for each in sought if re.search(each.operand, text, re.MULTILINE)}
     numbers = list(map(float, re.findall(r"v=(\d+)", text)))
-    readings = capture.readings["v"]
+    readings = seen.readings["v"]
     assert (readings.last, readings.least) == ((numbers[-1], min(numbers)) if numbers else (None, float("inf")))
 
 

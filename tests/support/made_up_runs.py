@@ -12,12 +12,12 @@ from hitrun.machine.leases import Lease
 from hitrun.model.attempt import Attempt
 from hitrun.model.events import CaseFinished, CaseReopened, CasesPlanned
 from hitrun.model.options import ExecutionOptions
+from hitrun.process.tasks import Future
 from hitrun.run.discovery import Discovery
 from hitrun.run.engine import device_policies
 from hitrun.run.loop import Loop
 from hitrun.run.queue import Order, Queue
 from hitrun.run.scheduler import Scheduler
-from hitrun.process.tasks import Future
 from planning import inventory_of
 
 

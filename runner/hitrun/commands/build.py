@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import signal
 from functools import partial
 
 from hitrun.build import runtime
-from hitrun.commands import endings
 from hitrun.commands.loading import load_suite, recall_failures
 from hitrun.errors import EXIT_FAILED, EXIT_PASSED, MachineError
 from hitrun.files import shown
@@ -42,7 +42,7 @@ def build_everything(workload: Workload, machine: Machine) -> list[Target]:
 def build(options: Options, terminal: Terminal) -> int:
     """It leaves the reports alone, so it needs no lock on the output folder."""
     with Supervisor() as supervisor:
-        endings.stop_when_unread(terminal, supervisor)
+        terminal.on_failure = lambda: supervisor.stop(signal.SIGPIPE)
         suite = load_suite(options, recall_failures(options))
         terminal.say(suite.heading)
         with Machine(suite.backend, options.machine, options.build, supervisor, terminal) as machine:

@@ -8,7 +8,6 @@ import tempfile
 
 from msgspec import structs
 
-from hitrun.commands import steps
 from hitrun.commands.loading import Earlier, load_suite
 from hitrun.errors import UsageError
 from hitrun.frameworks.base import Answer, ListingError
@@ -47,7 +46,7 @@ def whole_cases(options: Options, earlier: Earlier) -> tuple[Workload, list[Case
         suite = load_suite(structs.replace(options, output=structs.replace(options.output, out=folder)), earlier)
         with Machine(suite.backend, options.machine, options.build, supervisor, on_event) as machine:
             devices = machine.find_devices(are_needed=suite.needs_a_device)
-            plan = structs.replace(steps.make_plan(suite, machine, devices), extra_targets=[])
+            plan = structs.replace(suite.plan(machine, devices), extra_targets=[])
             engine = Engine(machine, devices, options.execution, Remembered(), folder, on_event)
             engine.run(plan, on_case=lambda case: results.append(_as_planned(case)))
         supervisor.raise_if_stopped()

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from msgspec import structs
 
 from hitrun.commands.destination import Destination
+from hitrun.commands.with_history import NewRun
 from hitrun.integrations import github
 from hitrun.model.results import CaseResult, Report, problem
 from hitrun.report import closing
@@ -19,8 +20,6 @@ def publish(report: Report, destination: Destination, terminal: Terminal, built:
     if options.fail_on_flaky:
         report.extend(_under_fail_on_flaky(report))
     if options.history and not options.part:
-        from hitrun.commands.with_history import NewRun  # noqa: PLC0415  It loads sqlite3.
-
         new_run = NewRun(options.history, report)
         report = new_run.report
     written = destination.publish(report, built)

@@ -12,11 +12,11 @@ from msgspec import Struct, structs
 
 from hitrun.commands import ctest_fixtures, origin
 from hitrun.commands.build import build_everything
-from hitrun.commands.destination import Destination, remove_stale_reports
+from hitrun.commands.destination import remove_stale_reports
 from hitrun.commands.listing import listed_workload
 from hitrun.commands.loading import LoadedSuite, Specs, load_suite, recall
 from hitrun.commands.merge import merged
-from hitrun.commands.steps import make_plan, recall_and_clear, supervising
+from hitrun.commands.session import Session
 from hitrun.errors import EXIT_FAILED, EXIT_PASSED, MachineError, SpecError
 from hitrun.files import read_state, remove_tree, write_atomically
 from hitrun.integrations import ctest
@@ -78,7 +78,7 @@ def _mark_of_this_run(parts: str) -> str:
 
 def _build(suite: LoadedSuite, machine: Machine) -> list[CaseResult]:
     """Gives a result for each failed build that no test reports, and for each build that was asked for by its id."""
-    plan = make_plan(suite, machine, machine.find_devices(are_needed=suite.needs_a_device))
+    plan = suite.plan(machine, machine.find_devices(are_needed=suite.needs_a_device))
     built = set(build_everything(suite.workload, machine))
     reported_by_tests = needed_by([case.test for case in plan.cases if not case.skip])
     is_named = not suite.workload.selection.is_unfiltered
@@ -96,17 +96,17 @@ def set_up(options: Options, terminal: Terminal) -> int:
     """Build once for all tests. A build that fails costs only its own tests, which report it."""
     parts, runner = ctest.parts_folder(options.output.out), psutil.Process(os.getppid())
     ctest_fixtures.wait_for_earlier(options.output.out, terminal)
-    with Destination(options.output) as destination, supervising(destination) as supervisor:
+    with Session(options, terminal) as session:
         remove_tree(parts)
-        earlier = recall_and_clear(options.selection, destination)
-        suite = load_suite(options, earlier, by_case=False)
+        session.recall_and_clear()
+        suite = load_suite(options, session.earlier, by_case=False)
         suite.check_history_is_given()
         terminal.say(suite.heading)
-        commit = origin.Commit(options.selection, supervisor).name()
-        with Machine(suite.backend, options.machine, options.build, supervisor, terminal) as machine:
+        commit = origin.Commit(options.selection, session.supervisor).name()
+        with Machine(suite.backend, options.machine, options.build, session.supervisor, terminal) as machine:
             results = _build(suite, machine)
-            destination.folder.last_runs.forget(machine.built_ids())
-            destination.folder.save_last_runs()
+            session.folder.last_runs.forget(machine.built_ids())
+            session.folder.save_last_runs()
     run = RunInfo(suite.backend.name, suite.backend.simulated, started=time.time(), shard=suite.workload.shard)
     run.commit, paths = commit, origin.whole_paths(suite)
     document = results_file.document(run, count_statuses(results), results)

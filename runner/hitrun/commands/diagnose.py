@@ -12,6 +12,7 @@ from hitrun import platforms
 from hitrun.commands.loading import Earlier, Specs
 from hitrun.commands.recorder import Recorder
 from hitrun.commands.run import run
+from hitrun.commands.session import Review
 from hitrun.errors import EXIT_FAILED, EXIT_MACHINE, MachineError, UsageError
 from hitrun.files import data_path
 from hitrun.kinds import Kind
@@ -25,7 +26,6 @@ from hitrun.report import diagnosis, nodes, speeds
 from hitrun.report.speeds import Subjects
 from hitrun.report.terminal import Terminal
 from hitrun.spec.discovery import find_specs
-from hitrun.store.journal import Journal
 
 _NODE_WAIT = 600.0
 
@@ -94,15 +94,15 @@ def _sickness(name: str, message: str, addresses: Sequence[str] = ()) -> CaseRes
     return structs.replace(problem(name, message, Kind.BAD_DEVICE), at_fault=tuple(addresses))
 
 
-class Examiner:
-    """Adds to a run's results what only all of them together show."""
+class Examiner(Review):
+    command = "diagnose"
 
     def __init__(self, options: Options) -> None:
         self._options = options
         self.verdict = diagnosis.undecided_verdict("nothing was run", options.machine.sim)
 
     @contextlib.contextmanager
-    def noting_a_sick_runtime(self, recorder: Recorder) -> Iterator[None]:
+    def watching(self, recorder: Recorder) -> Iterator[None]:
         """To another run that is a machine that cannot serve. Here it is what is looked for."""
         try:
             yield
@@ -140,15 +140,13 @@ class Examiner:
             report.run.notes.append(note)
         return left_out
 
-    def review(self, report: Report, journal: Journal) -> Report:
+    def of_node(self, report: Report) -> None:
         report.extend(_doubts(report))
         self.verdict = diagnosis.node_verdict(report, self._note_left_out(report))
-        return report
 
-    def review_cluster(self, report: Report, journal: Journal, dead_nodes: Mapping[str, str]) -> Report:
+    def of_cluster(self, report: Report, dead_nodes: Mapping[str, str]) -> None:
         report.extend(_lost_beside_the_fleet(report))
         self.verdict = diagnosis.fleet_verdict(report, dead_nodes, self._note_left_out(report))
-        return report
 
 
 def _doubts(report: Report) -> Iterator[CaseResult]:

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from hitrun.judge import symptoms
 from hitrun.machine.backend import Backend
 from hitrun.machine.health import simulated_health
+from hitrun.machine.watcher import Watcher
 from hitrun.model.results import CaseResult, UsedDevice, used_devices
 from hitrun.platforms.health import Address
 from hitrun.platforms.inventory import Inventory
-
-if TYPE_CHECKING:
-    from hitrun.machine.watcher import Watcher
 
 
 def _failed_tries(result: CaseResult) -> Iterator[CaseResult]:

@@ -95,7 +95,7 @@ def _needs_planning(options: Options) -> bool:
 def list_tests(options: Options, terminal: Terminal, *, as_json: bool, cases: bool) -> int:
     earlier = recall_failures(options)
     if cases and _needs_planning(options):
-        from hitrun.commands.case_listing import whole_cases
+        from hitrun.commands.case_listing import whole_cases  # noqa: PLC0415  A plain list needs no engine.
 
         workload, results = whole_cases(options, earlier)
         descriptions = [_description_of_case(result) for result in results]
@@ -103,7 +103,7 @@ def list_tests(options: Options, terminal: Terminal, *, as_json: bool, cases: bo
         workload = listed_workload(options, earlier)
         descriptions = [_description(test, workload) for test in workload.tests if test.name]
         if options.selection.ctest:
-            from hitrun.commands.case_listing import ctest_cases
+            from hitrun.commands.case_listing import ctest_cases  # noqa: PLC0415  A plain list needs no engine.
 
             descriptions += map(_description_of_case, ctest_cases(workload, options.execution.ctest_config))
     _show(descriptions, workload, terminal, as_json=as_json)

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 
 from msgspec import Struct, structs
 
 from hitrun.build import runtime
+from hitrun.build.toolchain import ToolNames
 from hitrun.commands import last_failed
-from hitrun.frameworks.ctest import listing as ctest
 from hitrun.errors import MachineError, SpecError, UsageError
 from hitrun.files import STATE_DIR, digest, find_program, read_text, shown
+from hitrun.frameworks.ctest import listing as ctest
 from hitrun.machine.backend import Backend, choose_backend
+from hitrun.machine.machine import Devices, Machine
 from hitrun.model.options import Options, SelectionOptions
 from hitrun.plan import workload
+from hitrun.plan.plan import Plan
+from hitrun.plan.planner import Planner
 from hitrun.plan.selection import Selection, devices_under_each
-from hitrun.plan.targets import needs_a_device
+from hitrun.plan.targets import buildable, met_by_devices, needs_a_device
 from hitrun.plan.undeclared import need_any_output
 from hitrun.plan.workload import Workload
 from hitrun.platforms.catalogue import PLATFORMS
@@ -190,6 +194,17 @@ class LoadedSuite(Struct, frozen=True):
         """Each `within` of the tests that are to run."""
         expectations = (test.body.expect for test in self.workload.tests if not test.skip)
         return [rule.within for expect in expectations for rule in expect.metrics.values() if rule.within]
+
+    def plan(self, machine: Machine, devices: Devices) -> Plan:
+        chosen, inventory, simulated = self.workload, devices.inventory, devices.simulated
+        tools = ToolNames(machine.tools)
+        planner = Planner(inventory, devices.space, chosen.selection, self.options.cases, tools, simulated=simulated)
+        extra_targets = buildable(
+            chosen.extra_targets, partial(met_by_devices, inventory=inventory, simulated=simulated)
+        )
+        plan = Plan(planner, chosen, planner.expand(chosen.tests), extra_targets, chosen.ids_must_exist)
+        plan.check(plan.cases)
+        return plan
 
     def check_history_is_given(self) -> None:
         if not self.options.output.history and (tolerances := self.tolerances):

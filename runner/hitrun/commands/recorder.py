@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from hitrun.commands import endings, origin
+from hitrun.commands import origin
+from hitrun.commands.failed_devices import FailedDevices
 from hitrun.commands.loading import LoadedSuite
 from hitrun.errors import HitrunError
+from hitrun.integrations import command_lines
 from hitrun.machine.machine import Devices
+from hitrun.machine.watcher import Watcher
 from hitrun.model.events import CaseFinished, CaseReopened, CasesPlanned, CasesSplit, Event, Notice, RunEnding
 from hitrun.model.options import Options
 from hitrun.model.results import FAILING, CaseResult, Host, Report, RunInfo, new_run_id, problem
@@ -24,13 +27,15 @@ from hitrun.report.terminal import Terminal
 from hitrun.store.journal import Journal, Line
 from hitrun.words import counted, joined
 
-if TYPE_CHECKING:
-    from hitrun.commands.failed_devices import FailedDevices
-    from hitrun.machine.watcher import Watcher
-
 NO_WATCH_VARIABLE = "HITRUN_NO_WATCH"
 # Seconds that a run with a failure waits for the watcher's last readings; less if a signal has ended it.
 _WATCHER_WAIT, _WATCHER_WAIT_AFTER_SIGNAL = 5.0, 0.5
+
+
+def describe_stop(supervisor: Supervisor, terminal: Terminal) -> str:
+    if terminal.failure and supervisor.stop_signal == signal.SIGPIPE:
+        return f"the run was stopped, as its output could not be written: {terminal.failure.strerror}"
+    return f"the run was stopped by {signal.Signals(supervisor.stop_signal).name}"
 
 
 class Recorder:
@@ -68,8 +73,6 @@ class Recorder:
 
     def _record(self, result: CaseResult) -> None:
         if result.fails and self._suite and not result.is_problem:
-            from hitrun.integrations import command_lines
-
             file = self._suite.files.get(result.spec)
             path = file.path_to_give if file else None
             options, label = self._suite.options, self._suite.backend.label
@@ -80,8 +83,6 @@ class Recorder:
 
     def _name_devices(self, result: CaseResult) -> None:
         if self._suite and self._host.inventory:
-            from hitrun.commands.failed_devices import FailedDevices
-
             if not self._failed_devices:
                 self._failed_devices = FailedDevices(self._suite.backend, self._host.inventory, self._watcher)
             self._failed_devices.name(result)
@@ -89,8 +90,6 @@ class Recorder:
     def _start_watcher(self, platform: str) -> None:
         """Before the probe, so that it listens by the time of the first test. The run can do without it."""
         if not os.environ.get(NO_WATCH_VARIABLE):
-            from hitrun.machine.watcher import Watcher
-
             with contextlib.suppress(OSError):
                 self._watcher = Watcher(platform)
 
@@ -161,7 +160,7 @@ class Recorder:
         else:
             if supervisor.stop_signal:
                 supervisor.end_all()
-                self._end(endings.describe_stop(supervisor, self._terminal))
+                self._end(describe_stop(supervisor, self._terminal))
             if self._failed_devices:
                 self._failed_devices.hear_watcher(
                     _WATCHER_WAIT_AFTER_SIGNAL if supervisor.stop_signal else _WATCHER_WAIT

@@ -4,48 +4,36 @@ from __future__ import annotations
 
 import os
 import time
-from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from hitrun.commands import endings, origin, steps
+from hitrun.commands import origin
 from hitrun.commands.build import build_everything
-from hitrun.commands.destination import Destination
-from hitrun.commands.loading import Earlier, LoadedSuite, load_suite
+from hitrun.commands.loading import LoadedSuite, load_suite
+from hitrun.commands.recorder import describe_stop
+from hitrun.commands.session import Review, Session
+from hitrun.commands.with_history import copy_for_jobs
 from hitrun.errors import EXIT_MACHINE, EXIT_USAGE
 from hitrun.integrations.slurm import ClusterRun
 from hitrun.machine.machine import Machine
-from hitrun.model.options import Options
 from hitrun.model.results import new_run_id
-from hitrun.process.supervisor import StoppedError, Supervisor
+from hitrun.process.supervisor import StoppedError
 from hitrun.report import speeds
-from hitrun.report.terminal import Terminal
 from hitrun.store.journal import Journal
 from hitrun.store.merge import combine
-
-if TYPE_CHECKING:
-    from hitrun.commands.diagnose import Examiner
 
 
 def _history_for_jobs(suite: LoadedSuite, folder: str) -> str:
     if not suite.tolerances:
         return ""
-    from hitrun.commands.with_history import copy_for_jobs
-
     copy = os.path.join(folder, "history.db")
     copy_for_jobs(suite.options.output.history, copy)
     return copy
 
 
-def run_on_slurm(
-    options: Options,
-    earlier: Earlier,
-    destination: Destination,
-    supervisor: Supervisor,
-    terminal: Terminal,
-    examiner: Examiner | None,
-) -> int:
-    cluster, started = ClusterRun(destination.folder, supervisor, terminal), time.time()
+def run_on_slurm(session: Session, review: Review) -> int:
+    options, earlier, supervisor, terminal = session.options, session.earlier, session.supervisor, session.terminal
+    cluster, started = ClusterRun(session.folder, supervisor, terminal), time.time()
     nodes = cluster.hostnames(options.slurm.slurm_nodes)
     options = structs.replace(options, selection=structs.replace(options.selection, nodes=nodes))
     suite, built = load_suite(options, earlier), []
@@ -62,21 +50,20 @@ def run_on_slurm(
             terminal.end_progress()
             build = structs.replace(options.build, build_dir=machine.build_dir)
             output = structs.replace(options.output, history=_history_for_jobs(suite, cluster.folder))
-            cluster.submit(structs.replace(pinned, build=build, output=output), "diagnose" if examiner else "run")
+            cluster.submit(structs.replace(pinned, build=build, output=output), review.command)
             cluster.follow(fail_fast=options.execution.fail_fast, node_wait=options.slurm.node_wait)
     except StoppedError:
-        cluster.ending = endings.describe_stop(supervisor, terminal)
+        cluster.ending = describe_stop(supervisor, terminal)
     finally:
         cluster.cancel()
-    with Journal.temporary(destination.folder.state) as journal:
+    with Journal.temporary(session.folder.state) as journal:
         report = combine(cluster.parts(options, suite.backend, started), journal)
         report.run.started, report.run.duration = started, round(time.time() - started, 3)
         report.run.id, report.run.parts, report.run.commit = new_run_id(started), [], commit
         report.run.paths = report.run.paths and origin.whole_paths(suite)
         report.run.notes += speeds.fleet_outliers(report)
-        if examiner:
-            report = examiner.review_cluster(report, journal, cluster.dead_nodes())
-        steps.conclude(report, suite, earlier, destination, terminal, built)
+        review.of_cluster(report, cluster.dead_nodes())
+        code = session.conclude(report, suite, built)
     codes = {job.state.exit_code for job in cluster.jobs}
     # What every job refused, a local run would have refused too.
-    return codes.pop() if codes in ({EXIT_USAGE}, {EXIT_MACHINE}) else endings.exit_code(report, supervisor)
+    return codes.pop() if codes in ({EXIT_USAGE}, {EXIT_MACHINE}) else code

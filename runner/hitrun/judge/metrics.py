@@ -18,13 +18,13 @@ def judge_metric(name: str, rule: MetricRule, seen: Seen, found: Findings) -> No
     what, readings = f"metric {name}", seen.readings[name]
     earlier = seen.earlier_values.get(name, ())
     if readings.unreadable is not None:
-        found.unmet.append(Unmet(what, "a number", repr(readings.unreadable)))
+        found.unmet.append(Unmet(what, "a number", repr(readings.unreadable), metric=name))
     elif readings.last is None:
-        found.unmet.append(Unmet(what, f"output to match /{rule.pattern}/", "no match"))
+        found.unmet.append(Unmet(what, f"output to match /{rule.pattern}/", "no match", metric=name))
     if readings.last is None:
         return
     broken = list(_broken_bounds(rule, readings, earlier))
-    found.unmet += (Unmet(what, bound, _with_unit(value, rule)) for bound, value in broken)
+    found.unmet += (Unmet(what, bound, _with_unit(value, rule), metric=name) for bound, value in broken)
     if broken:
         found.metrics[name] = Metric(broken[0][1], rule.unit)
     elif readings.unreadable is None:

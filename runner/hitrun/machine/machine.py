@@ -174,7 +174,7 @@ class Machine:
         try:
             space = DeviceSpace.inherited(self.backend.platform, inherited, inventory.devices, self.probe)
         except UnsafeMaskError as error:
-            raise MachineError(f"cannot keep tests within the inherited mask: {error}") from None
+            raise MachineError(f"cannot keep tests within the inherited mask: {error}", error.kind) from None
         count, least = len(inventory.devices), self._options.min_devices
         if count < least:
             raise MachineError(

@@ -20,7 +20,6 @@ FORMAT_VERSION = 1
 Status = Literal["passed", "flaky", "failed", "error", "skipped", "xfailed"]
 STATUSES: tuple[Status, ...] = ("passed", "flaky", "failed", "error", "skipped", "xfailed")
 FAILING: tuple[Status, ...] = ("failed", "error")
-WITHIN_OF = "`within` of"  # Starts the warning that a metric had too few earlier runs.
 Change = Literal["new_failure", "known_failure", "fixed", "newly_skipped"]
 Moment = Annotated[float, Meta(ge=0, lt=1e11)]  # Seconds since the epoch, that a calendar can show.
 # Results that belong to no test come after those that do.

@@ -9,13 +9,13 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct, field
 
-from hitrun import __version__
 from hitrun.build.runtime import BUILT_IN
 from hitrun.build.toolchain import CACHES
 from hitrun.files import STATE_DIR, digest, read_bytes, read_state, remove, slug, write_atomically
 from hitrun.platforms import processor, processors_for
 from hitrun.spec.models import Target, with_needs
 from hitrun.spec.shapes import InputPath
+from hitrun.version import __version__
 
 _NOT_BUILD_KEYS = frozenset(("description", "requires", "skip", "needs"))
 

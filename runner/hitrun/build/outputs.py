@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator, Sequence
 import msgspec
 from msgspec import Struct
 
-from hitrun import __version__
 from hitrun.build.folder import BuildFolder
 from hitrun.build.ledger import Ledger, state_of
 from hitrun.build.manifest import Manifest
@@ -20,6 +19,7 @@ from hitrun.files import STATE_DIR, digest, read_state, remove, remove_tree, slu
 from hitrun.spec.discovery import SUITE_FILE, SpecFile, spec_named
 from hitrun.spec.loader import Loader
 from hitrun.spec.models import Target, with_needs
+from hitrun.version import __version__
 
 
 class _Writer(Struct, frozen=True):

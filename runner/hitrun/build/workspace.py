@@ -8,10 +8,10 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from hitrun import __version__
 from hitrun.build import templates
 from hitrun.build.ledger import Ledger
 from hitrun.files import STATE_DIR, digest, read_bytes, remove, slug, stamp, write_atomically
+from hitrun.version import __version__
 
 # nvcc hands its arguments to a shell, and splits some at commas.
 _SURVIVES_A_SHELL = re.compile(r"[\w@%+=./-]*", re.ASCII)

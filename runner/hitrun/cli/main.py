@@ -12,7 +12,6 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 
-from hitrun import __version__
 from hitrun.cli import commands, parsers
 from hitrun.commands.destination import remove_stale_reports
 from hitrun.errors import (
@@ -31,6 +30,7 @@ from hitrun.integrations import github
 from hitrun.integrations.github_commands import DefusedStream
 from hitrun.report import text
 from hitrun.report.terminal import Terminal, defused, is_under_github
+from hitrun.version import __version__
 from hitrun.words import counted
 
 _ANSWERS = {

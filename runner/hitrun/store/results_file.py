@@ -15,12 +15,12 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import structs
 
-from hitrun import __version__
 from hitrun.errors import UsageError
 from hitrun.files import digest, shown
 from hitrun.kinds import Kind
 from hitrun.model.ids import node_suffix
 from hitrun.model.results import FORMAT_VERSION, CaseResult, RunInfo, new_run_id
+from hitrun.version import __version__
 
 RESULTS = "results.json"
 _CHUNK = 1 << 18

@@ -49,7 +49,8 @@ def test_googletest_is_stricter_only_where_a_case_failed_or_never_ran(project, s
         "A.Fails": "failed",
         "A.SkipsAfterAFailure": "failed",
     }
-    for mode in ("global-skip", "global-exit", "zero global-tear-down", "zero colour suite-tear-down"):
+    assert stricter(project, "Suite.Good", "global-skip") == {"Suite.Good": "skipped"}
+    for mode in ("global-exit", "zero global-tear-down", "zero colour suite-tear-down"):
         assert stricter(project, "Suite.Good", mode) == {"Suite.Good": "failed"}, mode
 
 
@@ -169,16 +170,16 @@ def test_brief_output_and_no_output_hide_nothing(project, shared_builds, kind):
     faults = [
         ("leaves", "Ends.Early"),
         ("leaves in silence", "Ends.Early", "no-printer"),
-        ("global skip", "A.Passes", "global-skip"),
         ("global tear-down", "A.Passes", "zero global-tear-down"),
         ("suite tear-down", "Suite.Good", "zero suite-tear-down"),
     ]
-    write_folder(project, *(brief(*fault) for fault in faults), brief("passes", "A.Passes"), brief("skips", "A.Skips"))
-    assert stricter(project) == {fault[0]: "failed" for fault in faults}
+    others = [("passes", "A.Passes"), ("skips", "A.Skips"), ("global skip", "A.Passes", "global-skip")]
+    write_folder(project, *(brief(*each) for each in (*faults, *others)))
+    assert stricter(project) == {fault[0]: "failed" for fault in faults} | {"global skip": "skipped"}
 
 
 @pytest.mark.parametrize("kind", CATCH2S)
-def test_a_catch2_case_needs_totals_unless_its_report_goes_elsewhere(project, shared_builds, kind):
+def test_a_catch2_case_needs_totals(project, shared_builds, kind):
     program = built(kind, shared_builds)
     write_folder(
         project,

@@ -16,6 +16,7 @@ from hitrun.frameworks.base import Answer, NoCasesError, Program
 from hitrun.frameworks.following import Ended, Printed, Started
 from hitrun.frameworks.gtest.flags import discovered_case
 from hitrun.frameworks.registry import FRAMEWORKS
+from hitrun.judge.seen import Seen
 from hitrun.plan.cases import InnerCase
 
 pytestmark = pytest.mark.xdist_group("frameworks")
@@ -167,13 +168,36 @@ def test_an_empty_list_has_its_own_error(shared_builds, tmp_path, kind, word):
     assert raised.value.filtered
 
 
+def test_names_with_colons_share_a_process_unless_a_filter_confuses_them(shared_builds, tmp_path):
+    cases = Subject(built("gtest", shared_builds), tmp_path).cases
+    alone = {name for name, case in cases.items() if case.alone}
+    assert alone == {"Odd.x-y", "Odd.p:q", "Odd.p-q", "Odd.s*", "Odd.byte\ufffd"}
+    assert cases["Odd.x-y"].address.pattern == "Odd.x?y-Odd.x_y"
+
+
+@pytest.mark.parametrize("kind", CATCH2S)
+def test_a_few_lines_choose_most_cases_of_a_large_catch2_program(shared_builds, tmp_path, monkeypatch, kind):
+    names = [f"S.{number}" for number in range(1200)] + ["S.a,[b]1", "S.a,[b]2", "S.a,[b]3", "s.11", "S.7*"]
+    (tmp_path / "script").write_text("".join(f"{name} pass\n" for name in names))
+    monkeypatch.setenv("SCRIPT", str(tmp_path / "script"))
+    subject = Subject(built(kind, shared_builds), tmp_path)
+    chosen = [name for name in names if name not in ("S.5", "S.123", "S.a,[b]2", "S.11", "s.11", "S.7*")]
+    addresses = [subject.cases[name].address for name in chosen]
+    assert subject.framework.at_once(addresses) == set(addresses)
+    assert endings(subject, subject.choose(chosen)) == dict.fromkeys(chosen, "passed")
+    assert len((tmp_path / "cases").read_text().splitlines()) < 60
+
+
 def fault_of(*command, mode=""):
     text = subprocess.run(command, capture_output=True, text=True, errors="replace", env={"MODE": mode}).stdout
     consoles = [framework.console(command) for framework in FRAMEWORKS.values()]
     marks = [mark for console in consoles for mark in console.marks]
     patterns = {mark: re.escape(mark.operand) if mark.kind == "contains" else mark.operand for mark in marks}
     found = {mark for mark in marks if re.search(patterns[mark], text, re.MULTILINE)}
-    return max((console.read(found, text) for console in consoles), key=lambda summary: summary.sign).text
+    return max(
+        (console.read(Seen(0, text, in_stdout=frozenset(found)), None) for console in consoles),
+        key=lambda summary: summary.sign,
+    ).text
 
 
 @pytest.mark.parametrize("colour", ["yes", "no"])
@@ -184,7 +208,8 @@ def test_an_unchanged_gtest_command_is_read(shared_builds, kind, colour):
 
     assert (fault("A.Passes"), fault("A.Skips")) == ("", "GoogleTest skipped every case")
     assert fault("A.Fails") == fault("Suite.*", "suite-tear-down") == "GoogleTest reported a failure"
-    assert fault("Nothing") == fault("A.Passes", "global-skip") == "GoogleTest ran no case"
+    assert fault("Nothing") == "GoogleTest ran no case"
+    assert fault("A.Passes", "global-skip") == "GoogleTest skipped every case"
     assert fault("Ends.Early") == "GoogleTest started, and never came to its end"
 
 

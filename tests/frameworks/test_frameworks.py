@@ -83,6 +83,7 @@ def test_gtest_settings_change_no_verdict(project, gtest):
         "quiet": ([], {"GTEST_FILTER": three, "GTEST_BRIEF": "1", "GTEST_REPEAT": "0", "GTEST_OUTPUT": "json"}),
         "flags": ([f"--gtest_filter={three}", "--gtest_list_tests", "--gtest_color=yes", "--gtest_shuffle"], {}),
         "thrice": ([f"--gtest_filter={three}", "--gtest_repeat=3", "--gtest_print_time=0"], {}),
+        "no passes": ([f"--gtest_filter={three}", "--gtest_repeat=2"], {"MODE": "no-passes zero"}),
         "silent": ([f"--gtest_filter={three}"], {"MODE": "no-printer zero"}),
     }
     project.spec(*(running(gtest, *words, name=name, env=env) for name, (words, env) in settings.items()))

@@ -44,6 +44,12 @@ def judged(case, observed):
         ({"expect": METRIC}, 0, "m=nan", "failed", ["metric m"]),
         ({"skip_on": {"output": "no card"}}, 0, "no card", "skipped", []),
         ({"skip_on": {"output": "no card"}}, 1, "no card", "failed", ["exit_code"]),
+        ({}, 77, "==7==ERROR: AddressSanitizer: heap-buffer-overflow", "failed", []),
+        ({}, 77, "==7==WARNING: MemorySanitizer: use-of-uninitialized-value", "failed", []),
+        ({}, 77, "WARNING: ThreadSanitizer: data race (pid=7)", "failed", []),
+        ({}, 0, "HIP_SKIP_THIS_TEST\n==7==ERROR: LeakSanitizer: detected memory leaks", "failed", []),
+        ({}, 77, "k.cpp:3:14: runtime error: signed integer overflow", "failed", []),
+        ({}, 77, "k.cu:3: runtime error: no device. Not built with AddressSanitizer", "skipped", []),
         ({"xfail": "known"}, 1, "", "xfailed", ["exit_code"]),
         ({"xfail": "known"}, 0, "", "failed", []),
     ],
@@ -59,7 +65,7 @@ def test_a_program(case_of, keys, code, stdout, status, unmet):
     [("", ["call"]), ('{"error": 0, "value": 3}', []), ('{"error": 1, "value": 2}', ["error", "value"])],
 )
 def test_a_call(case_of, stdout, unmet):
-    case = case_of(call="f()", expect={"value": 3})
+    case = case_of(call="f(&value)", expect={"value": 3})
     result = judged(case, ran(case, 0, f"\nhitrun-call: {stdout}\n"))
     assert [each.what for each in result.unmet] == unmet
 

@@ -133,6 +133,22 @@ def test_many_failures_cost_each_case_only_a_few_places_in_a_filter(gtest):
     assert asked.read_text().count("S.") < 7 * 43
 
 
+def test_a_case_under_two_ctest_names_does_not_disturb_itself(project):
+    suite = made(project, "gtest", True).write("pass pass")
+    with (project.path / "b/CTestTestfile.cmake").open("a") as file:
+        file.write(f"\nadd_test(again {suite.program} --gtest_filter=S.0 --gtest_also_run_disabled_tests)\n")
+        file.write(f"set_tests_properties(again PROPERTIES {SKIPS})")
+    assert (statuses(suite.run()), sorted(suite.processes())) == ("passed passed passed", [[0], [0, 1]])
+
+
+@pytest.mark.parametrize("from_ctest", [False, True])
+def test_a_listener_that_prints_no_passes_fails_no_passing_case(project, from_ctest):
+    variables = {"SCRIPT": str(project.path / "script"), "MODE": "no-passes"}
+    suite = made(project, "gtest", from_ctest).write("pass pass fail skip exit pass", env=variables)
+    wanted = "passed passed failed skipped failed passed"
+    assert statuses(suite.run()) == statuses(suite.run(batch=False)) == wanted
+
+
 def test_a_timeout_is_each_cases_own(gtest):
     assert statuses(gtest.write("slow " * 8, timeout="2s").run()) == " ".join(["passed"] * 8)
     assert len(gtest.processes()) == 1
@@ -220,7 +236,7 @@ def test_what_must_not_be_printed_fails_its_case(suite, action):
     [
         *("", "zero", "colour", "no-printer", "own-filter", "suite-skip", "suite-set-up", "suite-tear-down"),
         *("global-skip", "global-set-up", "global-tear-down", "global-exit", "suite-tear-down zero"),
-        "suite-says-so",
+        *("suite-says-so", "no-passes"),
     ],
 )
 @pytest.mark.parametrize("kind", GTESTS)

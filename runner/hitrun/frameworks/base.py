@@ -73,6 +73,7 @@ class Launch(Struct, frozen=True):
     follower: Follower | None = None
     marks: Sequence[Matcher] = ()  # What `readers` need found in the output.
     readers: tuple[Callable[[Seen], Seen], ...] = ()  # Each adds what its layer saw, once the process has ended.
+    report_folder: str = ""  # The command was made to write its framework's report there, and no other does.
     awaits_output: bool = False  # The case lasts for as long as any of its processes may print.
 
     @property
@@ -125,12 +126,14 @@ class Console(ABC):
     """Reads a framework's words in a command that hitrun runs unchanged, and that may not use the framework."""
 
     marks: Sequence[Matcher]  # What to search the output for.
+    report_path = ""  # The report file that the command names, once `around` has run. A folder ends in a slash.
 
     def around(self, launch: Launch, new_folder: NewFolder) -> Launch:
         return launch
 
     @abstractmethod
-    def read(self, found: Set[Matcher], stdout: str) -> Summary: ...
+    def read(self, seen: Seen, report: str | None) -> Summary:
+        """`report` is what this process wrote to `report_path`, which may be nothing. None if that is not known."""
 
 
 class Named(Struct, frozen=True):
@@ -149,6 +152,7 @@ class Framework(Source):
     totals: ClassVar[re.Pattern[str]]  # It is found in a user's pattern that may be about a process's totals.
     loses_output_in_crash: ClassVar[bool] = False  # In a process of several cases.
     has_exact_names: ClassVar[bool] = True  # If not, only a listing tells which cases a name takes.
+    chooses_by_prefix: ClassVar[bool] = False  # In a large program it is quick only for names that start alike.
 
     @abstractmethod
     def choose(
@@ -163,9 +167,9 @@ class Framework(Source):
     def named_by(self, command: Sequence[str], variables: Set[str]) -> Named | None:
         """The case, if the command is one that this framework's CMake module writes, and a batch could do the same."""
 
-    def most_at_once(self, cases: Sequence[Address]) -> int:
-        """How many of the first of these cases one process can be asked for."""
-        return len(cases)
+    def at_once(self, cases: Sequence[Address]) -> Set[Address]:
+        """As many of these cases as one process can be asked for."""
+        return set(cases)
 
     def own_seconds(self, stdout: str) -> float | None:
         """How long a case that passed took by the framework's clock, which leaves out the program's start."""

@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+import time
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
 from msgspec import structs
 
+from hitrun.files import stamp
 from hitrun.frameworks.base import Console, Framework, Launch, Layer, Named, NewFolder, Source
 from hitrun.frameworks.catch2.program import Catch2
 from hitrun.frameworks.ctest.source import CTest
 from hitrun.frameworks.gtest.program import GoogleTest
+from hitrun.frameworks.gtest.reports import Reports
 from hitrun.judge.seen import Seen
 from hitrun.model.options import ExecutionOptions
 from hitrun.plan.cases import Case
 
 FRAMEWORKS: dict[str, Framework] = {each.name: each for each in (GoogleTest(), Catch2())}
+_COARSEST_CLOCK = 2  # Seconds, of a file system.
 
 
 def named_by(case: Case) -> tuple[Framework, Named] | None:
@@ -31,6 +39,7 @@ class Sources(Layer):
 
     def __init__(self, options: ExecutionOptions) -> None:
         self._ctest = CTest(options.ctest_config)
+        self._reports = Reports()
 
     def of(self, case: Case) -> Source | None:
         return self._ctest if case.test.body.ctest else FRAMEWORKS.get(case.test.body.framework)
@@ -39,24 +48,60 @@ class Sources(Layer):
         for layer in dict.fromkeys([self.of(launch.case), FRAMEWORKS.get(launch.case.body.framework)]):
             if layer:
                 launch = layer.around(launch, new_folder)
-        return launch
+        return self._reports.around(launch, new_folder)
+
+
+class _ReportFile:
+    """Made just before a process starts, to tell what that process writes from what others did."""
+
+    def __init__(self, path: str, writers: set[_ReportFile]) -> None:
+        """`writers` stand for the running processes that name the same file."""
+        self._path, self._writers = path, writers
+        with contextlib.suppress(OSError):
+            old = os.stat(path)
+            if not writers and time.time() - old.st_mtime < _COARSEST_CLOCK:  # The new file could get the same time.
+                os.utime(path, (old.st_atime, old.st_mtime - _COARSEST_CLOCK))
+        self._before = stamp(path)
+        self._is_shared = False
+        writers.add(self)
+        for each in writers:
+            each._is_shared = len(writers) > 1
+
+    def text(self) -> str | None:
+        """None if another test may have written it, or if it is no plain file."""
+        self._writers.discard(self)
+        path = Path(self._path)
+        if self._path.endswith("/"):
+            path = next(path.glob("*"), path)
+        if self._is_shared or self._path.startswith("/dev/") or (path.exists() and not path.is_file()):
+            return None
+        try:
+            return "" if stamp(str(path)) == self._before else path.read_text(errors="replace")
+        except OSError:
+            return None
 
 
 class Consoles(Layer):
     """Where no framework follows the cases, each reads the output, since any command may start one of its programs."""
+
+    def __init__(self) -> None:
+        self._writers: dict[str, set[_ReportFile]] = defaultdict(set)  # By path.
 
     def around(self, launch: Launch, new_folder: NewFolder) -> Launch:
         run = launch.case.body.run
         if launch.follower or not run or launch.case.test.is_fixture_step:
             return launch
         consoles = [framework.console(launch.own_command) for framework in FRAMEWORKS.values()]
+        files: dict[Console, _ReportFile] = {}
         for console in consoles:
             launch = console.around(launch, new_folder)
+            if (path := console.report_path) and not launch.case.body.ranks:  # Ranks overwrite each other's report.
+                files[console] = _ReportFile(path, self._writers[os.path.realpath(path)])
         marks = [mark for console in consoles for mark in console.marks]
-        return structs.replace(launch, marks=marks, readers=(*launch.readers, partial(_read, consoles)))
+        # Ahead of the reader that moves a report out of `report_folder`.
+        return structs.replace(launch, marks=marks, readers=(partial(_read, consoles, files), *launch.readers))
 
 
-def _read(consoles: Sequence[Console], seen: Seen) -> Seen:
-    found = seen.in_stdout | seen.in_stderr
-    summaries = [console.read(found, seen.stdout) for console in consoles]
+def _read(consoles: Sequence[Console], files: dict[Console, _ReportFile], seen: Seen) -> Seen:
+    summaries = [console.read(seen, files[console].text() if console in files else None) for console in consoles]
     return structs.replace(seen, summary=max(summaries, key=lambda each: (each.sign, bool(each.skip_reason))))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from hitrun.judge.findings import Findings
 from hitrun.judge.metrics import judge_metric
-from hitrun.judge.seen import HIP_SKIP, CaseReport, Seen, Sign
+from hitrun.judge.seen import HIP_SKIP, SANITIZER_REPORTS, CaseReport, Seen, Sign
 from hitrun.kinds import Kind
 from hitrun.model.results import Unmet
 from hitrun.plan.cases import Case
@@ -38,7 +38,7 @@ def output_matchers(body: Body) -> list[Matcher]:
 def sought_in_output(case: Case) -> list[Matcher]:
     body = case.body
     matchers = [*output_matchers(body), *filter(None, [body.skip_on.output])]
-    return [*(leaf for matcher in matchers for leaf in matcher.leaves()), HIP_SKIP]
+    return [*(leaf for matcher in matchers for leaf in matcher.leaves()), HIP_SKIP, *SANITIZER_REPORTS]
 
 
 def required_texts(case: Case) -> list[str]:
@@ -78,9 +78,12 @@ def judge_program(case: Case, seen: Seen, found: Findings) -> None:
         code = _own_exit_code(report, code) if report else code
         if reason := _skip_reason(case, seen, code):
             found.skip = reason
-        elif not _judge_expectations(case, seen, code, found):
-            return
-        _judge_summary(case, seen, found, is_skip=bool(reason))
+        if reason or _judge_expectations(case, seen, code, found):
+            _judge_summary(case, seen, found, is_skip=bool(reason))
+        elif seen.summary.sign is Sign.NO_CASE:
+            found.failure = seen.summary.text
+        if found.skip and any(map(seen.shows, SANITIZER_REPORTS)):
+            found.failure = "a sanitizer reported a fault, so the test does not count as skipped"
 
 
 def _judge_expectations(case: Case, seen: Seen, code: int, found: Findings) -> bool:
@@ -110,6 +113,8 @@ def _skip_reason(case: Case, seen: Seen, code: int) -> str:
         return _given_reason(seen) or f"its output matches /{matched[0]}/"
     if code in body.skip_on.exit_code and not is_named:
         return _given_reason(seen) or f"it exited with {code}, which means a skip"
+    if code == seen.summary.skip_code and not is_named and seen.in_output.isdisjoint(criteria.failing):
+        return seen.summary.skip_reason or seen.summary.text
     # What a program only says of a skip never hides a bad ending.
     if not (code == 0 or is_named or criteria.passing) or criteria.must_fail or any(_unmet_patterns(criteria, seen)):
         return ""

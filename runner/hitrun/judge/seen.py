@@ -13,6 +13,12 @@ from hitrun.plan.declared import Pattern, Pool
 from hitrun.spec.matchers import Matcher
 
 HIP_SKIP = Matcher("contains", "HIP_SKIP_THIS_TEST")  # The tests of AMD's suite print it when they skip.
+_SANITIZERS = ("ERROR: Address", "ERROR: HWAddress", "ERROR: Leak", "WARNING: Memory", "WARNING: Thread")
+# The first lines of the reports of a compiler's sanitizers. UndefinedBehaviorSanitizer's does not name it.
+SANITIZER_REPORTS = (
+    Matcher("mark", f"Sanitizer(?:{'|'.join(f'(?<={start}Sanitizer)' for start in _SANITIZERS)})"),
+    Matcher("mark", r":\d+:\d+:(?:\x1b\[[\d;]*m)* runtime error: "),
+)
 
 
 class Readings(Struct):
@@ -74,6 +80,7 @@ class Summary(Struct, frozen=True):
     sign: Sign = Sign.NONE
     text: str = ""
     skip_reason: str = ""  # The first that the output gives, whether or not the whole program skipped.
+    skip_code: int | None = None  # What the framework exits with because nothing but skips happened.
 
 
 class Seen(Struct, frozen=True):

@@ -201,7 +201,7 @@ class Capture:
 
     def _found(self, stream: int) -> frozenset[Matcher]:
         search = self._searches.get(stream)
-        if not search and any(leaf.kind != "contains" or not leaf.operand for leaf in self._sought):
+        if not search and any(leaf.kind not in ("contains", "mark") or not leaf.operand for leaf in self._sought):
             search = self._searches[stream] = _Search(self._sought, {}, {})  # A user's pattern may match silence.
         if not search:
             return frozenset()

@@ -182,6 +182,9 @@ class SeveralCases(Reader):
         elif self._unplaced:
             events.insert(0, Printed(None, STDERR, self._take_unplaced()))
         self._follow(events)
+        if self._follower.confusion and not (self._is_spent or self._failed):
+            self._running = None  # Nothing from here on can be put down to that case.
+            self._spend()
 
     def _take_unplaced(self) -> bytes:
         unplaced, self._unplaced = self._unplaced, b""
@@ -277,6 +280,8 @@ class SeveralCases(Reader):
             self._judge_stopper(self._running)
         elif not shared.stopper:
             self._judge_ending()
+        else:
+            self._with_layers(Seen(process.returncode))  # A layer may have a report to write.
         if process.unkillable:
             shared.survivor = self._judge(self._first, Seen(process.returncode, unkillable=tuple(process.unkillable)))
 

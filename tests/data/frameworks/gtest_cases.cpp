@@ -83,6 +83,17 @@ struct Scripted : testing::Test {
   }
 };
 
+// As rocBLAS's listener does, it leaves out the last line of a case that passes.
+struct NoPasses : testing::EmptyTestEventListener {
+  testing::TestEventListener* printer;
+  explicit NoPasses(testing::TestEventListener* printer) : printer(printer) {}
+  void OnTestIterationStart(const testing::UnitTest& all, int n) override { printer->OnTestIterationStart(all, n); }
+  void OnTestStart(const testing::TestInfo& test) override { printer->OnTestStart(test); }
+  void OnTestPartResult(const testing::TestPartResult& part) override { printer->OnTestPartResult(part); }
+  void OnTestEnd(const testing::TestInfo& test) override { if (test.result()->Failed()) printer->OnTestEnd(test); }
+  void OnTestIterationEnd(const testing::UnitTest& all, int n) override { printer->OnTestIterationEnd(all, n); }
+};
+
 int main(int argc, char** argv) {
   for (auto& line : scripted::lines()) {
     std::string name = line.first;
@@ -95,6 +106,7 @@ int main(int argc, char** argv) {
   testing::InitGoogleTest(&argc, argv);
   auto& listeners = testing::UnitTest::GetInstance()->listeners();
   if (mode("no-printer")) delete listeners.Release(listeners.default_result_printer());
+  if (mode("no-passes")) listeners.Append(new NoPasses(listeners.Release(listeners.default_result_printer())));
   if (mode("colour")) testing::GTEST_FLAG(color) = "yes";
   if (mode("own-filter") && !testing::GTEST_FLAG(list_tests)) testing::GTEST_FLAG(filter) = "A.Passes";
   if (mode("no-gpu")) return puts("no GPU found"), 0;

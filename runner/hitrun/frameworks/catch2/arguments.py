@@ -64,13 +64,33 @@ def has_only_options(arguments: Sequence[str]) -> bool:
     return all(option and option not in (*_FILES, *_DROPPED) for option, _ in _grouped(arguments))
 
 
-def prints_totals(arguments: Sequence[str]) -> bool:
-    """False if they send the report to a file, or choose a reporter whose totals hitrun does not know."""
+class Reporter(Struct, frozen=True):
+    name: str
+    path: str  # Empty if it prints.
+
+
+def reporters(arguments: Sequence[str]) -> list[Reporter]:
+    """Version 3 takes several, as in `-r junit::out=report.xml -r console`."""
+    named, path = [], ""
     for option, words in _grouped(arguments):
-        is_known_reporter = re.split("[ :=]", words[-1])[-1].lower() in ("console", "compact")
-        if option in ("-o", "--out") or (option in ("-r", "--reporter") and not is_known_reporter):
-            return False
-    return True
+        value = words[1] if words[1:] else words[0][len(option) + 1 :]
+        if option in ("-o", "--out"):
+            path = value
+        elif option in ("-r", "--reporter"):
+            named.append(value)
+    found = []
+    for name, *settings in (each.split("::") for each in named or ["console"]):
+        own = next((each.removeprefix("out=") for each in settings if each.startswith("out=")), path)
+        found.append(Reporter(name.lower(), "" if own in ("-", "%stdout", "%stderr", "%debug") else own))
+    return found
+
+
+def options_in(arguments: Sequence[str]) -> set[str]:
+    return {option for option, _ in _grouped(arguments)}
+
+
+def asks_for_no_run(arguments: Sequence[str]) -> bool:
+    return not options_in(arguments).isdisjoint([*_DROPPED, "-h", "-?", "--help"])
 
 
 def _after_program(program: Program) -> int:

@@ -1,76 +1,158 @@
-"""Catch2: recognising a command that names one case, and reading what it prints in a command that runs unchanged."""
+"""Catch2: recognising a command that names one case, and reading its words in a command that runs unchanged."""
 
 from __future__ import annotations
 
 import functools
 import mmap
+import os
 import re
 from collections.abc import Sequence, Set
 
-from hitrun.frameworks.base import Console, line_mark, mark
-from hitrun.frameworks.catch2.arguments import prints_totals
-from hitrun.judge.seen import Sign, Summary
+from msgspec import structs
+
+from hitrun.frameworks.base import Console, Launch, NewFolder, Program, line_mark, mark
+from hitrun.frameworks.catch2.arguments import asks_for_no_run, options_in, reporters, sort_arguments
+from hitrun.judge.seen import Seen, Sign, Summary
 from hitrun.spec.matchers import Matcher
 
-_FAILED = line_mark("test cases: ", r".*\| ~ *[1-9]\d* failed(?! as expected)")
-_COMPACT_FAILED = line_mark("Failed ", r"(all |both )?[1-9]\d* test cases?, failed ")
+NO_CASE_CODE, SKIP_CODE = 2, 4
+_READ_REPORTERS = ("xml", "console", "compact", "junit")  # The first tells the most.
+
+# Other programs write JUnit too. Catch2's has this host name, and it counts assertions as tests.
+_JUNIT = r'<testsuite name="[^"]*" {} hostname="tbd"'
+_JUNIT_ANY = mark(_JUNIT.format("[^>]*"))
+_JUNIT_EMPTY = mark(_JUNIT.format('[^>]* tests="0"'))
+_JUNIT_SKIPS = mark(_JUNIT.format(r'[^>]* skipped="[1-9][^>]*'))
+_JUNIT_CASE = Matcher("contains", "<testcase classname=")
+_JUNIT_OF_VERSION_3 = Matcher("contains", '<property name="random-seed"')
+_XML_END = mark(r"</Catch(2TestRun)?>")
+
+_FAILED = (
+    line_mark("test cases: ", r".*\| ~ *[1-9]\d* failed(?! as expected)"),
+    line_mark("Failed ", r"(all |both )?[1-9]\d* test cases?, failed "),
+    Matcher("contains", '<OverallResult success="false"'),
+    mark(_JUNIT.format('(?!errors="0" failures="0")[^>]*')),
+)
 _ASSERTION = mark(r"FAILED:(?:(?<=\d: FAILED:)|(?<=\dmFAILED:))~$")
 _BEGAN = (
     line_mark("Filters: ", r".*\n~Randomness seeded to: "),
     mark(r" is a Catch2? v[\d.]+ host application\.$"),
+    mark(r'<Catch(2TestRun)? name="'),
 )
-_NONE = (line_mark("No test cases matched "), line_mark("No tests ran", r"\.?~$"))
-_SOME = (
-    line_mark("test cases: ", " *~ *[1-9]"),
+_UNMATCHED = line_mark("No test cases matched ")
+_NONE = (_UNMATCHED, line_mark("No tests ran", r"\.?~$"))
+_SKIPPED = (line_mark("test cases: ", r".*[1-9]\d* skipped"), mark(r'<OverallResult success="true" skips="[1-9]'))
+_PASSED = (
     # After a pass the compact reporter goes on in the line that the case has left open.
     mark(r"All tests passed~ \(\d+ assertions? in "),
-    mark(r"test cases: ~\d+[ |]*~[ |]*~\d+ passed~$"),
+    mark(r"test cases: ~ *\d+~[ |]*~[ |]*~\d+ passed"),
+    line_mark("test cases: ", r".* failed as expected"),
     # In version 2 it has totals of its own.
     mark(r"Passed (all |both )?\d+ test cases? (with |\(no assertions)"),
-    line_mark("Failed ", r"(all |both )?\d* ?test cases?"),
 )
-_MARKS = (_FAILED, _COMPACT_FAILED, _ASSERTION, *_BEGAN, *_NONE, *_SOME)
-_SKIP_REASON = re.compile(r": SKIPPED:\nexplicitly with message:\n +(.+)")
+_XML_PASSED = mark(r'<OverallResult success="true"(?! skips="[1-9])')
+_TOTALS = (*_PASSED, line_mark("test cases: ", " *~ *[1-9]"), line_mark("Failed ", r"(all |both )?\d* ?test cases?"))
+_MARKS = (
+    *(*_FAILED, _ASSERTION, *_BEGAN, *_NONE, *_SKIPPED, *_TOTALS, _XML_PASSED, _XML_END),
+    *(_JUNIT_ANY, _JUNIT_EMPTY, _JUNIT_SKIPS, _JUNIT_CASE, _JUNIT_OF_VERSION_3),
+)
+_SKIP_REASON = re.compile(r'(?:: SKIPPED:\nexplicitly with message:|<Skip [^>]*>|type="SKIP">\nSKIPPED)\n *(.+)')
 _NAME = re.compile(r'(?!-|exclude:)(?:[^\\,\[\]"~*]|\\[\\,\[\];])+')
+_TEXTS = {
+    Sign.NONE: "",
+    Sign.ALL_SKIPPED: "Catch2 skipped every case",
+    Sign.NO_END: "nothing shows that Catch2 ran to its end",
+    Sign.UNFINISHED: "Catch2 started, and never came to its end",
+    Sign.NO_CASE: "Catch2 ran no case",
+    Sign.FAILURE: "Catch2 reported a failure",
+}
 
 
 @functools.cache
-def _has_catch2(path: str) -> bool:
-    """Looked up, not asked: another program could take the question for an order."""
+def _version_in(path: str) -> int:
+    """0 for any other program. Looked up, not asked: another program could take the question for an order."""
     try:
         with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as contents:
-            return contents[:4] == b"\x7fELF" and max(contents.find(b"--libidentify"), contents.find(b"libCatch2")) >= 0
+            if contents[:4] != b"\x7fELF":
+                return 0
+            if contents.find(b"--libidentify") >= 0:
+                return 3 if contents.find(b"--allow-running-no-tests") >= 0 else 2
+            return 3 if contents.find(b"libCatch2") >= 0 else 0
     except (OSError, ValueError):
-        return False
+        return 0
 
 
 def names_a_case(command: Sequence[str]) -> bool:
-    return len(command) > 1 and bool(_NAME.fullmatch(command[1])) and _has_catch2(command[0])
+    return len(command) > 1 and bool(_NAME.fullmatch(command[1])) and bool(_version_in(command[0]))
+
+
+def _is_in(text: str, sought: Matcher) -> bool:
+    return sought.operand in text if sought.kind == "contains" else bool(re.search(sought.operand, text, re.MULTILINE))
 
 
 class Catch2Console(Console):
     def __init__(self, command: Sequence[str]) -> None:
         self._command = command
+        self._options = options_in(command[1:])
+        read = (each for each in reporters(command[1:]) if each.name in _READ_REPORTERS)
+        self._reporters = sorted(read, key=lambda each: _READ_REPORTERS.index(each.name))
+        self._warns_of_no_case = False
         # Version 2 begins by repeating its filter. Any program may print the word before it.
         self._filter = [Matcher("contains", f"Filters: {word}\n") for word in command[1:2]]
         self.marks = [*_MARKS, *self._filter]
 
-    def read(self, found: Set[Matcher], stdout: str) -> Summary:
-        reason = _SKIP_REASON.search(stdout)
-        return Summary(*self._sign(found), reason[1].strip() if reason else "")
+    def around(self, launch: Launch, new_folder: NewFolder) -> Launch:
+        if not self._reporters or asks_for_no_run(self._command[1:]):
+            return launch
+        reporter, program = self._reporters[0], self._command[0]
+        # Many other programs have `-o`, but few have it beside a reporter.
+        if reporter.path and (self._options & {"-r", "--reporter"} or _version_in(program)):
+            self.report_path = os.path.join(launch.cwd, reporter.path)
+        if reporter.name != "junit" or _version_in(program) != 2 or self._options & {"-w", "--warn"}:
+            return launch
+        own = sort_arguments(Program(program, self._command[1:], {}, launch.cwd))
+        if not own.has_filter or own.has_alternatives:  # The warning would be given if any alternative took no case.
+            return launch
+        # Version 2 writes the same JUnit for no case as for one that asserts nothing. Its exit code then tells.
+        self._warns_of_no_case, warning = True, ["--warn", "NoTests"]
+        return structs.replace(launch, command=[*launch.command, *warning], shown=[*launch.shown, *warning])
 
-    def _sign(self, found: Set[Matcher]) -> tuple[Sign, str]:
-        has_totals, has_begun = not found.isdisjoint(_SOME), not found.isdisjoint([*_BEGAN, *self._filter])
-        if _FAILED in found or _COMPACT_FAILED in found:
-            return Sign.FAILURE, "Catch2 reported a failure"
-        if has_totals:
-            return Sign.NONE, ""
-        if not found.isdisjoint(_NONE):
-            return Sign.NO_CASE, "Catch2 ran no case"
-        if has_begun and _ASSERTION in found:
-            return Sign.FAILURE, "Catch2 reported a failure"
-        if has_begun:
-            return Sign.UNFINISHED, "Catch2 started, and never came to its end"
-        if names_a_case(self._command) and prints_totals(self._command[1:]):
-            return Sign.NO_END, "nothing shows that Catch2 ran its case to the end"
-        return Sign.NONE, ""
+    def read(self, seen: Seen, report: str | None) -> Summary:
+        found = seen.in_stdout | seen.in_stderr
+        if report:
+            found |= {each for each in self.marks if _is_in(report, each)}
+        sign = self._sign(found, seen.returncode, has_file=report is not None)
+        is_shard = "--shard-count" in self._options and _UNMATCHED not in found
+        if sign is Sign.NO_CASE and is_shard and seen.returncode == NO_CASE_CODE:
+            return Summary(Sign.ALL_SKIPPED, "its Catch2 shard has no case", skip_code=NO_CASE_CODE)
+        if sign is Sign.NO_CASE and (is_shard or "--allow-running-no-tests" in self._options):
+            return Summary()
+        reason = _SKIP_REASON.search(seen.stdout) or _SKIP_REASON.search(report or "")
+        skip_code = SKIP_CODE if sign is Sign.ALL_SKIPPED else None
+        return Summary(sign, _TEXTS[sign], reason[1].strip() if reason else "", skip_code)
+
+    def _sign(self, found: Set[Matcher], code: int | None, *, has_file: bool) -> Sign:
+        if not found.isdisjoint(_FAILED):
+            return Sign.FAILURE
+        has_cases = not found.isdisjoint([*_TOTALS, *_SKIPPED, _XML_PASSED])
+        if not found.isdisjoint(_TOTALS) or (_XML_END in found and has_cases):
+            all_skipped = not found.isdisjoint(_SKIPPED) and found.isdisjoint([*_PASSED, _XML_PASSED])
+            return Sign.ALL_SKIPPED if all_skipped else Sign.NONE
+        if not found.isdisjoint([*_NONE, _XML_END]):
+            return Sign.NO_CASE
+        if _JUNIT_ANY in found:
+            return self._sign_of_junit(found, code)
+        if not found.isdisjoint([*_BEGAN, *self._filter]):
+            return Sign.FAILURE if _ASSERTION in found else Sign.UNFINISHED
+        if has_file:
+            return Sign.NO_END if _version_in(self._command[0]) else Sign.NONE
+        prints_totals = any(not each.path for each in self._reporters)
+        return Sign.NO_END if prints_totals and names_a_case(self._command) else Sign.NONE
+
+    def _sign_of_junit(self, found: Set[Matcher], code: int | None) -> Sign:
+        """It leaves out the cases that assert nothing, so the exit code has a say."""
+        if _JUNIT_SKIPS in found and code == SKIP_CODE:
+            return Sign.ALL_SKIPPED
+        is_empty = _JUNIT_EMPTY in found and _JUNIT_CASE not in found
+        code_tells = self._warns_of_no_case or _JUNIT_OF_VERSION_3 in found
+        return Sign.NO_CASE if is_empty and (code == NO_CASE_CODE or not code_tells) else Sign.NONE

@@ -74,7 +74,7 @@ def restored(title: str) -> str:
     return os.fsdecode(spelt.sub(lambda byte: bytes([int(byte[1], 16)]), os.fsencode(title)))
 
 
-def _folded(title: str) -> bytes:
+def folded(title: str) -> bytes:
     return os.fsencode(title).strip().lower()
 
 
@@ -88,19 +88,19 @@ def _wildcards(title: str) -> tuple[bool, str, bool]:
 
 def _takes(title: str, other: str) -> bool:
     before, text, after = _wildcards(title)
-    wanted, name = _folded(text), _folded(other)
+    wanted, name = folded(text), folded(other)
     if before:
         return wanted in name if after else name.endswith(wanted)
     return name.startswith(wanted) if after else name == wanted
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
     return re.sub(r'([\\,\[\]"~])', r"\\\1", text)
 
 
 def _quoted(title: str) -> str:
     before, text, after = _wildcards(title)
-    return ('"*' if before else '"') + _escaped(text) + ('*"' if after else '"')
+    return ('"*' if before else '"') + escaped(text) + ('*"' if after else '"')
 
 
 def _telling_apart(entry: Entry, rival: Entry) -> str:
@@ -108,9 +108,9 @@ def _telling_apart(entry: Entry, rival: Entry) -> str:
         return f"~{_quoted(rival.title)}"
     own, others = ({tag.lower(): tag for tag in each.tags} for each in (entry, rival))
     if only_own := sorted(own.keys() - others.keys()):
-        return f"[{_escaped(own[only_own[0]])}]"
+        return f"[{escaped(own[only_own[0]])}]"
     if only_others := sorted(others.keys() - own.keys()):
-        return f"~[{_escaped(others[only_others[0]])}]"
+        return f"~[{escaped(others[only_others[0]])}]"
     return ""
 
 
@@ -119,12 +119,12 @@ class Patterns:
         self._every_case = every_case
         self._by_name: dict[bytes, list[Entry]] = defaultdict(list)
         for entry in every_case:
-            self._by_name[_folded(entry.title)].append(entry)
+            self._by_name[folded(entry.title)].append(entry)
 
     def of(self, entry: Entry) -> tuple[str, bool]:
         """The filter, and whether it takes another case all the same."""
         before, _, after = _wildcards(entry.title)
-        candidates = self._every_case if before or after else self._by_name[_folded(entry.title)]
+        candidates = self._every_case if before or after else self._by_name[folded(entry.title)]
         rivals = [other for other in candidates if other != entry and _takes(entry.title, other.title)]
         conditions = [_telling_apart(entry, rival) for rival in rivals]
         spellings = dict.fromkeys([entry.title, restored(entry.title)])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import re
 from collections.abc import Sequence, Set
@@ -10,8 +9,9 @@ from pathlib import Path
 
 from hitrun.frameworks.base import Ask, Choice, Console, Framework, ListingError, Named, NoCasesError, Program, without
 from hitrun.frameworks.catch2 import amd_suite
-from hitrun.frameworks.catch2.arguments import has_only_options, sort_arguments
-from hitrun.frameworks.catch2.console import Catch2Console, names_a_case
+from hitrun.frameworks.catch2.arguments import has_only_options, reporters, sort_arguments
+from hitrun.frameworks.catch2.choosing import Catalogue, ListedAddress, filter_lines
+from hitrun.frameworks.catch2.console import SKIP_CODE, Catch2Console, names_a_case
 from hitrun.frameworks.catch2.following import ConsoleFollower, XmlFollower
 from hitrun.frameworks.catch2.listing import Entry, Patterns, entries
 from hitrun.plan.cases import Address, InnerCase
@@ -19,8 +19,8 @@ from hitrun.plan.cases import Address, InnerCase
 # Under Bazel, version 3 takes shards, another reporter and a filter from variables.
 _BAZEL_OUTPUT = ("XML_OUTPUT_FILE", "TEST_TOTAL_SHARDS", "TEST_SHARD_INDEX", "TEST_SHARD_STATUS_FILE")
 _BAZEL = (*_BAZEL_OUTPUT, "TESTBRIDGE_TEST_ONLY", "BAZEL_TEST")
-# Catch2 holds every case against every name, and repeats all the names in one tag.
-_LONGEST_NAMES = 32 << 10
+# Catch2 repeats its whole filter in one tag.
+_LONGEST_FILTER = 32 << 10
 
 
 def _free_name(entry: Entry, taken: Set[str]) -> str:
@@ -37,11 +37,12 @@ def _free_name(entry: Entry, taken: Set[str]) -> str:
 
 class Catch2(Framework):
     name = "catch2"
-    skip_code = 4
+    skip_code = SKIP_CODE
     failure_codes = (1, 42)  # Older versions count the failed assertions, and stop at the first.
     totals = re.compile(r"assertions|test.cases?|tests.passed|PASSED")
     loses_output_in_crash = True
     has_exact_names = False
+    chooses_by_prefix = True
 
     async def list_cases(self, program: Program, ask: Ask, folder: str) -> list[InnerCase]:
         arguments, plain = sort_arguments(program), without(program.environment, _BAZEL)
@@ -55,14 +56,17 @@ class Catch2(Framework):
         if not listed:
             raise NoCasesError(filtered=arguments.has_filter or "TESTBRIDGE_TEST_ONLY" in environment)
         # A name may also match a case that is hidden, or that the filter leaves out.
-        patterns = Patterns(await entries(version, ask, [*arguments.for_listing(), ",*"], plain, f"{folder}/all.xml"))
+        every_case = await entries(version, ask, [*arguments.for_listing(), ",*"], plain, f"{folder}/all.xml")
+        patterns, catalogue = Patterns(every_case), Catalogue(every_case)
         disabled = amd_suite.disabled_cases(identity, [entry.title for entry in listed])
         bare = version == 2 and amd_suite.hides_its_list(program.path, identity)
         cases: dict[str, InnerCase] = {}
         for place, entry in enumerate(listed):
             name = _free_name(entry, cases.keys())
             pattern, has_twin = patterns.of(entry)
-            address = Address(entry.title, pattern, place, entry.line, version, has_twin, bare)
+            address = ListedAddress(
+                entry.title, pattern, place, entry.line, version, has_twin, bare, catalogue=catalogue
+            )
             cases[name] = InnerCase(name, disabled.get(entry.title, ""), entry.tags, has_twin or bare, address)
         return list(cases.values())
 
@@ -79,7 +83,8 @@ class Catch2(Framework):
         if len(order) == 1:
             arguments.append(first.pattern)
         else:
-            Path(folder, "cases").write_bytes(b"\n".join(os.fsencode(case.address.pattern) for case in order))
+            lines = (line for line, _ in filter_lines([case.address for case in order]))
+            Path(folder, "cases").write_bytes(os.fsencode("\n".join(lines)))
             arguments += ["--input-file", f"{folder}/cases"]
         if len(order) > 1 or first.has_twin:
             arguments += ["--order", "decl", "--reporter", "xml"]
@@ -95,14 +100,22 @@ class Catch2(Framework):
             arguments += ["--colour-mode", "none", "--reporter", f"compact::out={unwrapped}"]
         return Choice(arguments, environment, order, ConsoleFollower(order[0], unwrapped))
 
-    def most_at_once(self, cases: Sequence[Address]) -> int:
-        sizes = itertools.accumulate(len(case.pattern) + len("&quot;") * 2 for case in cases)
-        return max(1, sum(size <= _LONGEST_NAMES for size in sizes))
+    def at_once(self, cases: Sequence[Address]) -> Set[Address]:
+        taken: set[Address] = set()
+        room = _LONGEST_FILTER
+        for line, own in filter_lines(cases):
+            room -= len(line) + line.count('"') * len("&quot;")
+            if room < 0 and taken:
+                break
+            taken.update(own)
+        return taken
 
     def console(self, command: Sequence[str]) -> Console:
         return Catch2Console(command)
 
     def named_by(self, command: Sequence[str], variables: Set[str]) -> Named | None:
         if not (names_a_case(command) and has_only_options(command[2:])):
+            return None
+        if any(each.path for each in reporters(command[2:])):  # A batch would not write that report.
             return None
         return Named((command[0], *command[2:]), re.sub(r"\\(.)", r"\1", command[1]))

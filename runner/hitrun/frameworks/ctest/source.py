@@ -12,12 +12,13 @@ import msgspec
 from msgspec import Struct, structs
 
 from hitrun.files import read_text, shown
-from hitrun.frameworks.base import Ask, Launch, LaunchError, ListingError, NewFolder, Program, Source
+from hitrun.frameworks.base import Ask, Launch, LaunchError, ListingError, NewFolder, Program, Source, without
 from hitrun.frameworks.ctest import listing
 from hitrun.judge.seen import Seen
 from hitrun.plan.cases import InnerCase
 from hitrun.plan.declared import Command, Pool, Resources
 from hitrun.plan.resources import is_gpu
+from hitrun.platforms.masks import VISIBILITY_VARIABLES
 from hitrun.spec.models import Body
 
 
@@ -34,7 +35,11 @@ class CTest(Source):
 
     async def list_cases(self, program: Program, ask: Ask, folder: str) -> list[InnerCase]:
         query = listing.Query(program.arguments[-1], self._config, f"{folder}/log")
-        answer = await ask([*program.arguments, *query.arguments], program.environment)
+        # Under DISCOVERY_MODE PRE_TEST the folder keeps the first list of cases, so the listing sees the GPUs that
+        # plain ctest would. It does not wait for them, as plain ctest would not.
+        masks = {name: os.environ[name] for name in VISIBILITY_VARIABLES if name in os.environ}
+        environment = without(program.environment, VISIBILITY_VARIABLES) | masks
+        answer = await ask([*program.arguments, *query.arguments], environment)
         try:
             return query.cases(answer)
         except ListingError as error:

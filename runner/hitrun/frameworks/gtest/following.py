@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from xml.etree import ElementTree
 
 from hitrun.frameworks.base import read_xml
@@ -21,6 +21,12 @@ _SUMMARY = re.compile(r"\[==========\] \d+ tests? from .* ran\.")
 _FAILED_SUMMARY = re.compile(r"\[  FAILED  \] (\d+ tests?, listed below|.*: SetUpTestSuite or TearDownTestSuite)")
 _NO_REASON = "skipped by gtest"
 _FILTER_NOTE = b"Note: Google Test filter = "
+_BEGINNING = re.compile(r"\[==========\] Running \d+ tests? from ")
+
+
+def has_started(entry: Mapping[str, str]) -> bool:
+    """For an entry of a report. A case that never started is "completed" too, at the start of the epoch."""
+    return entry.get("status", "").lower() == "run" and not entry.get("timestamp", "19").startswith("19")
 
 
 class GtestFollower(LineFollower):
@@ -31,13 +37,14 @@ class GtestFollower(LineFollower):
     ) -> None:
         super().__init__(chosen)
         self._by_name = {case.name: case for case in chosen}
-        self._report = report
+        self.report = report
         self._unfinished_mark = unfinished_mark
         self._stop_at_failure = stop_at_failure
         self._repeats = repeats
         self._ends_seen: Counter[InnerCase] = Counter()  # On the console.
         self._has_stopped = False  # It then calls the remaining cases skipped, though they just did not run.
         self._copies = 0  # Of the running case: its own, and one for each child that runs the same case.
+        self._has_child = False  # The running case has started another GoogleTest program.
         self._skip_text: bytes | None = None  # What has come since a skip's first line.
         self._in_filter = False
         self._skip = ""
@@ -76,10 +83,25 @@ class GtestFollower(LineFollower):
                 self._skip_text = b""
             else:
                 self._failed_at = self._failed_at or result[1]
+        elif not self._has_child and self._repeats > 1 and _SUMMARY.search(line):
+            # A listener has left out the case's last line, and the totals end this iteration.
+            self._skip = self._take_skip() or self._skip
+            self._end_copy(case, "failed" if self._failed_at else "skipped" if self._skip else "passed")
+            self._read_outside(line, data)
         else:
             self._read_text(data)
+            self._has_child |= bool(_BEGINNING.search(line))
             if start and start[1] == case.name:
                 self._copies += 1
+            elif not self._has_child and len(self.chosen) > 1 and (start or line.startswith("[----------] ")):
+                self._miss_end(case)
+
+    def _miss_end(self, case: InnerCase) -> None:
+        """The program has gone on, so a listener has left out the case's last line."""
+        if self._failed_at and not self.confusion:
+            self._end_copy(case, "failed")
+        else:
+            self.confusion = "it does not say when each case ends"
 
     def _end_copy(self, case: InnerCase, how: Ending) -> None:
         self._skip = self._take_skip() or self._skip
@@ -99,7 +121,7 @@ class GtestFollower(LineFollower):
         start, end, result = _START.fullmatch(line), _END.fullmatch(line), _RESULT.fullmatch(line)
         if start and not self._has_stopped:
             self._start(self._by_name.setdefault(start[1], InnerCase(start[1])))
-            self._copies, self._skip = 1, ""
+            self._copies, self._skip, self._has_child = 1, "", False
             self.is_complete = False
         elif result and result[2] == "Skipped":
             self._skip_text = None if self._has_stopped else b""
@@ -122,7 +144,7 @@ class GtestFollower(LineFollower):
 
     def _read_rest(self) -> None:
         super()._read_rest()
-        report = read_xml(self._report)
+        report = read_xml(self.report)
         if os.path.exists(self._unfinished_mark):  # GoogleTest removes it when its run returns.
             self.is_complete = False
         elif report is not None:
@@ -141,9 +163,7 @@ class GtestFollower(LineFollower):
             self._fail_outside(failed_at)
             self._outer_skip = reason or self._outer_skip
             return
-        # A case that never started is "completed" too, at the start of the epoch.
-        has_started = entry.get("status") == "run" and not entry.get("timestamp", "19").startswith("19")
-        if not (has_started or failed_at):
+        if not (has_started(entry.attrib) or failed_at):
             return
         case = self._by_name.setdefault(name, InnerCase(name))
         if case not in self.endings and not self.running:

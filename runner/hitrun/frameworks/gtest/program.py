@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence, Set
+import sys
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence, Set
 from pathlib import Path
 
 from hitrun.frameworks.base import Ask, Choice, Console, Framework, Named, NoCasesError, Program, read_listing, without
@@ -16,6 +18,7 @@ from hitrun.plan.cases import Address, InnerCase
 # Shards would leave cases out in silence.
 _UNWANTED_VARIABLES = ("GTEST_TOTAL_SHARDS", "GTEST_SHARD_INDEX", "GTEST_SHARD_STATUS_FILE", "GTEST_BRIEF")
 _DISABLED = re.compile(r"(^|[./])DISABLED_")
+_GARBLED_ON_CONSOLE = re.compile("[\n\ufffd]")
 _LONGEST_FILTER = 4096
 _OWN_TIME = re.compile(r"\[       OK \] .* \((\d+) ms\)")
 
@@ -37,11 +40,12 @@ class GoogleTest(Framework):
             raise NoCasesError(filtered="filter" in flags or bool(variables))
         takes_disabled = runs_disabled(program, flags)
         repeats = repeats_of(program)
-        cases = []
+        cases, ordered = [], sorted(names)
         for place, name in enumerate(names):
             skip = "disabled in its source" if _DISABLED.search(name) and not takes_disabled else ""
-            pattern = _pattern_among(name, names)
-            alone = repeats > 1 or pattern != name
+            rivals = [other for other in _taken_by(_pattern(name), ordered) if other != name]
+            pattern = _pattern_without(name, rivals)
+            alone = repeats > 1 or bool(rivals) or bool(_GARBLED_ON_CONSOLE.search(name))
             cases.append(InnerCase(name, skip, alone=alone, address=Address(name, pattern, place)))
         return cases
 
@@ -99,12 +103,32 @@ def _matches(pattern: str, name: str) -> bool:
     return re.fullmatch(expression, name, re.DOTALL) is not None
 
 
-def _pattern_among(name: str, names: Sequence[str]) -> str:
+def _next_letters(start: str, ordered: Sequence[str]) -> Iterator[str]:
+    """Those that follow `start` in any name."""
+    index = bisect_right(ordered, start)
+    while index < len(ordered) and ordered[index].startswith(start):
+        letter = ordered[index][len(start)]
+        yield letter
+        index = bisect_left(ordered, start + chr(ord(letter) + 1))
+
+
+def _taken_by(pattern: str, ordered: Sequence[str]) -> Iterator[str]:
+    """The names that the pattern matches. They are looked up, since a whole suite may have `::` in its name."""
+    fixed, star, _ = pattern.partition("*")
+    first, *pieces = fixed.split("?")
+    starts = [first]
+    for piece in pieces:
+        starts = [start + letter + piece for start in starts for letter in _next_letters(start, ordered)]
+    for start in starts:
+        low = bisect_left(ordered, start)
+        if star:
+            alike = ordered[low : bisect_left(ordered, start + chr(sys.maxunicode))]
+            yield from (name for name in alike if _matches(pattern, name))
+        elif start in ordered[low : low + 1]:
+            yield start
+
+
+def _pattern_without(name: str, rivals: Sequence[str]) -> str:
     """It leaves out the other names that its wildcards would take in, where a filter can tell them apart."""
-    pattern = _pattern(name)
-    start = re.split(r"[?*]", pattern, maxsplit=1)[0]
-    if start == pattern:
-        return pattern
-    rivals = [_pattern(other) for other in names if other.startswith(start) and _matches(pattern, other)]
-    excluded = [rival for rival in rivals if not _matches(rival, name)]
-    return f"{pattern}-{':'.join(excluded)}" if excluded else pattern
+    excluded = [pattern for pattern in map(_pattern, rivals) if not _matches(pattern, name)]
+    return f"{_pattern(name)}-{':'.join(excluded)}" if excluded else _pattern(name)

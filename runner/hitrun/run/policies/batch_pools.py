@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import os
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence, Set
+from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
 
 from msgspec import Struct, structs
 
@@ -20,6 +21,8 @@ _GUESS = 0.1  # Seconds, for a case or a start of which nothing is known.
 _SHARE_IF_TIMED, _SHARE_IF_GUESSED = 0.9, 0.7
 # Each failure gives back the cases behind it. Once a pool's cases have come back this often, its batches get short.
 _RETURNS_ALLOWED = 4
+_LARGE_POOL = 2000
+_GROUPS_PER_LANE = 16
 
 
 def _is_judged_by_itself(case: Case, framework: Framework) -> bool:
@@ -71,9 +74,13 @@ class Member(Struct, eq=False):
     seconds: float | None  # In an earlier run.
 
     @property
-    def address(self) -> Address:
+    def inner(self) -> InnerCase:
         assert self.case.inner
-        return self.case.inner.address
+        return self.case.inner
+
+    @property
+    def address(self) -> Address:
+        return self.inner.address
 
 
 class Pool:
@@ -90,6 +97,7 @@ class Pool:
         self.confirmed_skips: set[str] = set()  # The reasons for which a case has also skipped alone.
         self._waiting: list[tuple[int, int, Member]] = []  # A heap, in the program's order.
         self._arrivals = itertools.count()
+        self._added = 0
         self._timed_seconds, self._untimed = 0.0, 0  # Of those that wait.
         self._ended, self._seconds = 0, 0.0
         self._returns_left = 0
@@ -114,6 +122,7 @@ class Pool:
             self._count(member, 1)
 
     def add(self, member: Member) -> None:
+        self._added += 1
         self._returns_left += _RETURNS_ALLOWED
         self._push([member])
 
@@ -156,9 +165,10 @@ class Pool:
         if lanes > 1:
             members = self._within(members, self._budget(members, horizon), lanes)
         # Two tests may run the same case of a program, and a process runs it once.
-        members = list({member.case.inner: member for member in reversed(members)}.values())
+        members = list({member.inner.name: member for member in reversed(members)}.values())
         members.sort(key=lambda member: member.address.place)
-        members = members[: self.framework.most_at_once([member.address for member in members])]
+        at_once = self.framework.at_once([member.address for member in members])
+        members = [member for member in members if member.address in at_once]
         drawn = set(members)
         self._push(member for member in window if member not in drawn)
         return members
@@ -171,12 +181,26 @@ class Pool:
 
     def _within(self, members: Sequence[Member], budget: float, lanes: int) -> list[Member]:
         """The longest first. Of equal ones, some from all over the program, since slow cases stand together."""
+        groups: Iterable[Sequence[Member]] = ([member] for member in members)
+        if self.framework.chooses_by_prefix and self._added > _LARGE_POOL:
+            by_name = sorted(members, key=lambda member: member.address.title)
+            groups = self._by_prefix(by_name, self.total(members) / (_GROUPS_PER_LANE * lanes))
         taken: set[Member] = set()
-        for member in sorted(members, key=lambda each: (-self._estimate(each), each.address.place % (2 * lanes))):
-            if self._estimate(member) <= budget or not taken:
-                budget -= self._estimate(member)
-                taken.add(member)
+        for group in sorted(groups, key=lambda each: (-self.total(each), each[0].address.place % (2 * lanes))):
+            if (seconds := self.total(group)) <= budget or not taken:
+                budget -= seconds
+                taken.update(group)
         return [member for member in members if member in taken]
+
+    def _by_prefix(self, by_name: Sequence[Member], longest: float) -> Iterator[Sequence[Member]]:
+        """Groups of cases whose names start alike. One that has several cases takes at most `longest` seconds."""
+        first, last = by_name[0].address.title, by_name[-1].address.title
+        if first == last or self.total(by_name) <= longest:
+            yield by_name
+            return
+        length = len(os.path.commonprefix([first, last])) + 1  # noqa: RUF071
+        for _, alike in itertools.groupby(by_name, lambda member: member.address.title[:length]):
+            yield from self._by_prefix(list(alike), longest)
 
 
 def _cut_before(members: Sequence[Member], firsts: Set[str]) -> list[list[Member]]:

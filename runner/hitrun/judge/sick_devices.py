@@ -89,17 +89,17 @@ def cross_check(suspects: Sequence[Case], witnesses: Sequence[Case]) -> Steps:
     """Is sent the attempt of each step, and ends with whether the device is at fault.
 
     `suspects` have failed on the device, and `witnesses` have passed. One of each must fail there and pass elsewhere.
-    The witnesses come first, since on a healthy device they soon end the check.
+    The suspects come first: tests may have side effects, so plain bugs must not make a witness run again.
     """
-    for witness in witnesses[:WITNESSES]:
-        if (yield from _follows(witness, "D")):
-            if not (suspect := (yield from _first_to_pass_elsewhere(suspects[:SUSPECTS]))):
-                return False
-            if (yield from _follows(witness, _PLACES)):
-                return (yield from _follows(suspect, "D")) and (yield from _follows(witness, "e"))
-    if witnesses or not (suspect := (yield from _first_to_pass_elsewhere(suspects[:_FAILURES_IN_A_ROW]))):
+    suspect = yield from _first_to_pass_elsewhere(suspects[: SUSPECTS if witnesses else _FAILURES_IN_A_ROW])
+    if not suspect:
         return False
-    return (yield from _follows(suspect, f"D{_PLACES}De"))  # Nothing else has passed yet, so it is its own witness.
+    if not witnesses:  # Nothing else has passed yet, so the suspect is its own witness.
+        return (yield from _follows(suspect, f"D{_PLACES}De"))
+    for witness in witnesses[:WITNESSES]:
+        if (yield from _follows(witness, f"D{_PLACES}")):
+            return (yield from _follows(suspect, "D")) and (yield from _follows(witness, "e"))
+    return False
 
 
 def _follows(case: Case, places: str) -> Steps:

@@ -211,7 +211,9 @@ class SickDevices(Policy):
 
     def _suspects(self, device: int) -> list[Case]:
         """The latest first, and those last that an earlier check has tried."""
-        cases = [entry.case for entry, devices in reversed(self._ended.items()) if devices == {device}]
+        entries = (entry for entry, devices in reversed(self._ended.items()) if devices == {device})
+        # A case that passed a retry on the same device is no failure any more, and must not run again.
+        cases = [entry.case for entry in entries if entry.last.fails or device not in entry.last.held]
         by_id = {case.id.base: case for case in cases if self._suits_a_check(case, device)}
         return sorted(by_id.values(), key=lambda case: case.id.base in self._tried)
 

@@ -22,7 +22,7 @@ STRANDED = StrandedRank(1, -15, was_stopped=True)
         ({}, [Rank(0, 0), Rank(1, 0, was_stopped=True)], 0, "failed", "rank 1 did not get to the end"),
         ({}, [Rank(0, 77), Rank(1, None)], 1, "failed", "rank 1 did not get to the end"),
         ({}, [Rank(0, 77), Rank(1, 1)], 77, "failed", "rank 1 ended with exit code 1"),
-        ({}, [Rank(0, 77), STRANDED], 1, "skipped", "77"),
+        ({}, [Rank(0, 77), STRANDED], 1, "error", "rank 1 did not end, and had to be stopped"),
         ({}, [Rank(1, 2), Rank(0, 2)], 0, "failed", "ranks 0, 1 ended with exit code 2"),
         ({"exit_code": 3}, [Rank(0, 3), STRANDED], 0, "failed", "rank 1 did not end"),
         ({"exit_code": 3}, [Rank(0, None), Rank(1, None)], 3, "passed", ""),

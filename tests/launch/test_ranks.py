@@ -133,7 +133,9 @@ def test_ranks_that_talk(project, mpi, shared_builds):
     passed = {name for name, status in result.statuses.items() if status == "passed"}
     skipped = {name for name, status in result.statuses.items() if status == "skipped"}
     assert passed == {"pass", "expected abort"}, outcomes(result)
-    assert skipped == {"skip before MPI_Init", "skip before a barrier", "all skip"}, outcomes(result)
+    assert skipped == {"all skip"}, outcomes(result)
+    for name in ("skip before MPI_Init", "skip before a barrier"):
+        assert (result.statuses[name], "had to be stopped" in result.cases[name]["message"]) == ("error", True)
     assert result.report["summary"]["failed"] == 6, outcomes(result)
     for name in ("skip, then fail", "fail before a barrier", "abort"):
         assert result.cases[name]["message"].startswith("rank 1 "), outcomes(result)

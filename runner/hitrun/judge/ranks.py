@@ -93,8 +93,8 @@ def judge_ranks(case: Case, seen: Seen, found: Findings) -> None:
         _judge_abort(body, code, cut_off, seen.stderr, found)
     elif stranded := [rank.number for rank in seen.ranks if isinstance(rank, StrandedRank)]:
         said = f"{_describe(endings)}; {_named(stranded)} did not end, and had to be stopped"
-        if found.skip:
-            found.warnings.append(said)
+        if found.skip:  # A stopped rank might have failed later.
+            found.error = f"{said}. To skip the test, let every rank skip"
         else:
             found.failure = said
     elif code != 0 and not any(endings.values()):

@@ -54,6 +54,25 @@ def test_a_wrapper_that_is_missing_is_an_error_with_its_place(project):
     assert result.cases["plain"]["message"].endswith("wrap: 'no-such-tool' is not a command on PATH")
 
 
+@pytest.mark.parametrize("script", ['"$@" | cat', '"$@"; echo done', "echo usage"])
+def test_a_wrapper_that_hides_a_failure_is_refused(project, script):
+    wrapper = project.write("hides", f"#!/bin/sh\n{script}\n")
+    wrapper.chmod(0o755)
+    project.spec(shell("own", "false", wrap=str(wrapper), xfail="known"), shell("plain", "false"))
+    own, plain = project.run().cases.values()
+    assert (own["status"], plain["status"]) == ("error", "failed")
+    assert own["message"].startswith("specs/a.yaml:")
+    plain = project.run("--wrap", wrapper).cases["plain"]
+    assert (plain["status"], plain["message"].startswith("--wrap: the wrapper hides failures")) == ("error", True)
+
+
+def test_each_wrapper_is_tried_once_before_its_tests(project):
+    log = project.path / "log"
+    project.spec(shell("t", "true", matrix={"n": [1, 2, 3]}, wrap=["sh", "-c", f'echo $0 >> {log}; exec "$0" "$@"']))
+    assert project.run("-j3").code == 0
+    assert log.read_text().split() == ["/bin/false", "sh", "sh", "sh"]
+
+
 def test_a_wrapper_that_runs_nothing_passes_no_case(project):
     project.spec(scripted(project, "a", wrap="true"))
     result = project.run()

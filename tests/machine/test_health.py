@@ -48,6 +48,15 @@ def test_each_reading_fails_on_the_sick_device_only(project):
     assert "expected false, actual true" in result.stdout
 
 
+def test_a_lost_card_fails_a_run_that_needs_devices(project):
+    sim = machine(project, {}, faults={"lost": [0]})
+    project.spec(shell("each", "true", each="device"), shell("host", "true", gpus=0))
+    result = project.run(sim=sim)
+    assert (result.code, result.statuses[f"lost card {PCI[0]}"]) == (1, "error")
+    assert project.run("--only", "a::host", sim=sim).code == 0
+    assert [project.run(sim=sim, env={"ROCR_VISIBLE_DEVICES": mask}).code for mask in ("0", "0,1")] == [0, 1]
+
+
 def test_it_judges_the_visible_devices(project):
     clean = {"ecc_uncorrected": 0}
     project.spec(

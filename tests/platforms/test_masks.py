@@ -131,11 +131,11 @@ def test_a_mask_that_shows_fewer_than_gpus_is_a_skip(project, sim):
     def masked(name, mask, gpus, **expect):
         return {"name": name, "run": "true", "mask": mask, "gpus": gpus, "expect": expect}
 
-    short = {"1,2": 2, "3": 1, "": 1, "0,0": 2, "0,all": 2, "GPU-ffffffff": 1}
+    short = {"1,2": 2, "3": 1, "all": 1, "0,0": 2, "0,all": 2, "GPU-ffffffff": 1}
     project.spec(
         *(masked(f"<{mask}>", mask, gpus) for mask, gpus in short.items()),
         masked("enough", "1,0", 2),
-        masked("all", "3", "all"),
+        masked("every", "3", "all"),
         masked("stated", "1,2", 2, devices=[1]),
         masked("counted", "3", 1, device_count=0),
         masked("wrong", "1,2", 2, devices=[1, 0]),

@@ -186,6 +186,14 @@ class TestLostCards:
         node.link(f"{node.on_bus(1)}/driver", "../../drivers/vfio-pci")
         assert self.lost(node) == {}
 
+    def test_an_ordinary_run_is_red_unless_the_card_is_hidden_from_it(self, project, node):
+        project.spec(shell("t", "true"))
+        assert node.hitrun("specs").statuses == {"t": "passed", "lost card 0000:2b:00.0": "error"}
+        node.write(node.on_bus(1), config=b"\xff" * 64)
+        assert node.hitrun("specs", env={"CUDA_VISIBLE_DEVICES": "0"}).code == 0
+        node.write("dev", nvidia1=None)
+        assert node.hitrun("specs").code == 0
+
     def test_a_wrong_count_names_it_too(self, project, node):
         project.spec({"name": "t", "expect": {"device_count": 3}})
         assert list(self.lost(node)) == ["0000:2b:00.0"]

@@ -81,9 +81,14 @@ def test_one_result_that_does_not_follow_the_device_clears_it(witnesses, odd):
         assert not verdict(["s"], witnesses, status_of)[0]
 
 
-def test_a_healthy_device_costs_three_runs_that_pass():
+def test_a_healthy_device_costs_four_runs_that_pass():
     is_at_fault, steps = verdict(list("stu"), list("vwxyz"), lambda *_: "passed")
-    assert (is_at_fault, [step.case for step in steps]) == (False, list("vwx"))
+    assert (is_at_fault, [step.case for step in steps]) == (False, list("svwx"))
+
+
+def test_no_test_that_passed_runs_again_until_a_failure_has_passed_elsewhere():
+    is_at_fault, steps = verdict(list("stu"), list("vwx"), lambda *_: "failed")
+    assert (is_at_fault, [(step.case, step.on_suspect) for step in steps]) == (False, [(each, False) for each in "stu"])
 
 
 @pytest.fixture(scope="module")
@@ -116,6 +121,14 @@ def test_five_bugs_and_a_dead_card_are_all_that_is_red(plan, card, jobs, slots, 
         assert sum(result.status == "passed" for result in run.results.values()) == 200
         assert sum(card in held for _, held, _ in run.log) < 40
         assert all(card not in run.results[f"a::{name}"].held or retries for name in BUGS)
+
+
+@pytest.mark.parametrize("jobs", [1, 4])
+def test_plain_bugs_make_no_test_that_passed_run_again(plan, jobs):
+    bugs = [f"t{n:03}" for n in range(20, 40)]
+    run = Run(plan(60), dead(bugs=bugs), jobs=jobs)
+    assert run.runs.total() > 60
+    assert {name for name, count in run.runs.items() if count > 1} <= set(bugs)
 
 
 def test_a_cleared_case_keeps_its_failure_among_its_tries(plan):
@@ -253,11 +266,14 @@ def test_any_mix_of_needs_ends_with_every_result_and_every_fixture_down(plan):
         def some(names, chance=chance):
             return [name for name in names if chance.random() < 0.2]
 
+        def gpus(chance=chance):
+            return chance.choice([0, 0, 1, 3, "all"])
+
         tests = [
             shell(f"t{n}", "", lock=some("xy"), fixtures=some("fg"), retries=len(some("12")), **chance.choice(needs))
             for n in range(30)
         ]
-        made = plan.of(*tests, fixtures={name: {"setup": "true"} for name in "fg"})
+        made = plan.of(*tests, fixtures={name: {"setup": "true", "gpus": gpus()} for name in "fg"})
         cards, own = chance.sample(range(4), chance.randint(0, 2)), bad_code(3 * seed + 1)[0]
 
         def outcome(run, name, held, cards=cards, own=own, is_mixed=seed % 2):

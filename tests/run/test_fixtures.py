@@ -10,6 +10,9 @@ import pytest
 from fixture_tools import Diary, sh
 from framework_programs import built
 from harness import SHOW_DEVICES, shell, wait_until
+from hitrun.machine.leases import Leases
+from made_up_runs import Run
+from planning import plan_of
 
 TEARDOWN = "fixture a::f (teardown)"
 
@@ -94,12 +97,57 @@ def test_needs_env_and_expressions(project):
     assert result.statuses == {"t": "passed", "unbuilt": "error"}, result
 
 
-def test_its_commands_see_all_devices_hold_none_and_are_not_wrapped(project, diary):
+@pytest.mark.parametrize(("keys", "mask"), [({}, "-1"), ({"gpus": 1}, "1"), ({"gpus": "all"}, "1,3")])
+def test_its_commands_see_only_the_devices_that_it_holds_and_are_not_wrapped(project, diary, keys, mask):
     note = sh(f'{SHOW_DEVICES} "$WRAPPED" >> {diary.path}; echo up; test $0 != service || sleep 300')
-    fixture = {"setup": note, "service": [*note, "service"], "ready": "up", "teardown": note}
+    fixture = {"setup": note, "service": [*note, "service"], "ready": "up", "teardown": note, **keys}
     project.spec(shell("t", "true", fixtures="f", gpus="all", exclusive=True), fixtures={"f": fixture})
     result = project.run("--wrap", "env WRAPPED=yes", env={"ROCR_VISIBLE_DEVICES": "1,3"})
-    assert (result.code, diary.words) == (0, ["devices=1,3"] * 3), result
+    assert (result.code, diary.words) == (0, [f"devices={mask}"] * 3), result
+
+
+def test_only_its_own_tests_share_its_devices(project):
+    def outcome(run, name, held):
+        others = [devices for fixture, devices in run.held_by_fixtures.items() if fixture != f"a::{name[0]}"]
+        return "failed" if any(set(held) & set(devices) for devices in others) else "passed"
+
+    tests = [shell(f"{name}{n}", "", fixtures=name, gpus=n % 3) for name in "fg" for n in range(6)]
+    plain = [shell(f"plain{n}", "", gpus=[1, 2, "all"][n % 3]) for n in range(6)]
+    plan = plan_of(project.path, [*plain, *tests], 4, fixtures={name: {"setup": "true", "gpus": 2} for name in "fg"})
+    run = Run(plan, outcome)
+    assert (run.red, len(run.results)) == ([], 18)
+
+
+def test_fixtures_that_need_each_others_devices_do_not_deadlock_and_a_large_one_is_a_skip(project):
+    fixtures = {name: {"setup": "true", "gpus": gpus} for name, gpus in {"f": 2, "g": 2, "h": "all", "x": 5}.items()}
+    tests = [shell(names, "", fixtures=list(names), gpus="all") for names in ("f", "g", "fgh", "hg", "x")]
+    results = Run(plan_of(project.path, tests, 4, fixtures=fixtures), lambda *_: "passed").results
+    assert [result.name for result in results.values() if result.status != "passed"] == ["x"]
+    assert (len(results), results["a::x"].message) == (5, "its fixture a::x needs 5 devices, and the run has 4")
+
+
+def test_other_runs_are_kept_off_its_devices_and_cannot_deadlock_with_it(project, monkeypatch):
+    monkeypatch.setenv("HITRUN_LEASE_DIR", str(project.path / "leases"))
+    ours, theirs = Leases("ab", 1), Leases("ab", 1)
+    fixture = ours.take(1, [0, 1], (), keeps=True)
+    assert theirs.take(1, [0], ()) is None
+    assert theirs.take(1, [1], (), keeps=True) is None  # Its tests might wait for ours, and ours for its.
+    theirs.take(1, [1], ()).release()
+    theirs.claim([0, 1], ["x"])
+    test = ours.take(2, [0, 1], ["x"])
+    fixture.release()
+    assert theirs.take(1, [0], ()) is None
+    test.release()
+    theirs.take(2, [0, 1], (), keeps=True).release()
+    ours.close()
+    theirs.close()
+
+
+def test_one_with_gpus_is_refused_under_a_holder(project, diary):
+    project.spec(shell("t", "true", fixtures="f"), fixtures={"f": diary.fixture(gpus=1)})
+    case = project.run("--holder", project.path / "holder.socket").cases["t"]
+    assert (case["status"], diary.words) == ("error", [])
+    assert "cannot run under hitrun_discover_tests" in case["message"]
 
 
 def test_a_run_that_needs_no_device_has_fixtures_too(project, diary):
@@ -315,6 +363,7 @@ def test_shards_at_once_have_a_fixture_each_and_merge_keeps_a_failed_teardown(pr
         ("{f: {setup: 'x | y'}}", "", "1:23: "),
         ("{f: {setup: ''}}", "", "1:23: "),
         ("{f: {setup: x, timeout: soon}}", "", "1:35: "),
+        ("{f: {setup: x, gpus: many}}", "", "1:32: "),
         ("{f: {setup: x, needs: absent}}", "", "1:33: unknown target 'absent'"),
         ("{f: {setup: 'x {{ device }}'}}", "", "1:23: "),
         ("{f: {setup: 'x {{ fixtures.g }}'}, g: {setup: x}}", "", "1:23: in {{ fixtures.g }}: undefined name 'g'"),

@@ -42,7 +42,7 @@ def queue_of(folder):
 
     def made(*tests, timings=None):
         cases = plan_of(folder, tests, 3).cases
-        queue = Queue(Order(cases, timings or {}, 3).rank, 3, 1, 9, leases, print)
+        queue = Queue(Order(cases, timings or {}, 3, 1, 9), leases, print)
         for case in cases:
             queue.add(Job(Entry(case)), case.demand)
         return queue
@@ -206,7 +206,7 @@ def test_every_planned_case_ends_with_exactly_one_result(
 
         journal.add_pending(case.unfinished() for case in plan.cases)
         leases = Leases([f"{name} {chance.random()}" for name in "abc"], 1)
-        queue = Queue(Order(plan.cases, {}, 3).rank, 3, 1, jobs, leases, emit)
+        queue = Queue(Order(plan.cases, {}, 3, 1, jobs), leases, emit)
         run_in(world, plan, queue, inventory_of(3).devices, ExecutionOptions(fail_fast=fail_fast), emit)
         leases.close()
         results = list(journal.report(RunInfo("amd")).cases())

@@ -22,7 +22,7 @@ from planning import inventory_of
 
 
 class SoleLeases:
-    def take(self, count, candidates, _locks, _slots):
+    def take(self, count, candidates, _locks, _slots, **_):
         return Lease(tuple(sorted(candidates[:count])), [])
 
     def claim(self, *_):
@@ -54,9 +54,9 @@ class Run:
         self.outcome, self.chance = outcome, random.Random(seed)
         self.now, self.due, self.numbers = 0.0, [], itertools.count()
         self.runs, self.log, self.results, self.fixture_steps = Counter(), [], {}, []
-        self._retired = []
+        self._retired, self.held_by_fixtures = [], {}
         devices = devices or devices_of(*["gfx942"] * 4)
-        queue = Queue(Order(plan.cases, {}, len(devices)).rank, len(devices), slots, jobs, SoleLeases(), self.emit)
+        queue = Queue(Order(plan.cases, {}, len(devices), slots, jobs), SoleLeases(), self.emit)
         run_in(self, plan, queue, devices, ExecutionOptions(**options), self.emit)
 
     def emit(self, event):
@@ -102,21 +102,23 @@ class Run:
         return Attempt(outcome, "it is made up", kind, held=lease.devices, started=started, duration=seconds)
 
     def provide(self, fixture, _user):
-        return _Fixture(fixture.id, self.fixture_steps)
+        return _Fixture(fixture.id, self.fixture_steps, self.held_by_fixtures)
 
 
 class _Fixture:
-    def __init__(self, name, steps):
-        self.name, self.steps = name, steps
+    def __init__(self, name, steps, held):
+        self.name, self.steps, self.held = name, steps, held
 
-    async def bring_up(self, _is_wanted):
+    async def bring_up(self, lease, _is_wanted):
         self.steps.append(self.name)
+        self.held[self.name] = lease.devices
 
     def failure(self):
         return None
 
     async def take_down(self):
-        self.steps.append(self.name)
+        if self.held.pop(self.name, None) is not None:  # It may never have got its devices.
+            self.steps.append(self.name)
         return []
 
 

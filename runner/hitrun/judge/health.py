@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from msgspec import structs
+
 from hitrun.judge.findings import Findings
 from hitrun.kinds import Kind
-from hitrun.model.results import Unmet
+from hitrun.model.results import CaseResult, Unmet, problem
 from hitrun.platforms.health import Address, Examined, Health, LostCards
 from hitrun.platforms.inventory import Device, Inventory
 from hitrun.spec.matchers import Matcher, Observed
@@ -80,3 +82,15 @@ def judge_lost(expected: Matcher | None, seen: Inventory, found: Findings) -> No
         found.skip = joined([found.skip, f"cannot read lost_devices: {lost.unread}"])
     elif not expected.holds(Observed(len(lost.reasons))):
         found.unmet += [*cards, Unmet("lost_devices", expected.describe(), str(len(cards)))]
+
+
+def of_lost_cards(lost: LostCards) -> list[CaseResult]:
+    """The errors of a run that lacks these cards. Its tests cannot show that: they skip, or cover fewer devices."""
+    advice = "To run on the other GPUs alone, name them in CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES"
+    if lost.fault_kind is Kind.RUNTIME_FAULT:
+        return [problem("lost card", f"a GPU is lost: {lost.fault}. {advice}", Kind.BAD_DEVICE)]
+    errors = []
+    for pci, why in lost.reasons.items():
+        error = problem(f"lost card {pci.lower()}", f"the GPU at {pci} is lost: {why}. {advice}", Kind.BAD_DEVICE)
+        errors.append(structs.replace(error, at_fault=(pci.lower(),)))
+    return errors

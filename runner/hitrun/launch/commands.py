@@ -5,11 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 
-from msgspec import structs
-
 from hitrun.errors import UsageError
 from hitrun.files import find_program, shown
-from hitrun.frameworks.base import Launch, LaunchError, Layer, NewFolder
+from hitrun.frameworks.base import LaunchError
+from hitrun.plan import masked
 from hitrun.plan.cases import Case
 
 _NO_PROGRAM = "is neither a target nor a command on PATH"
@@ -39,7 +38,7 @@ class Commands:
             device = devices[0] if devices else 0
             src, dst = devices if len(devices) == 2 else (0, 1)
             return [self._find(f"{self._build_dir}/{target.outputs[0]}", "", {}), str(device), str(src), str(dst)]
-        name, *arguments = run.words
+        name, *arguments = run.words if target else masked.with_masks_of(environment, run.words)
         if target:
             return [self._find(f"{self._build_dir}/{target.outputs[0]}", "", {}), *arguments]
         # A wrapper may look for the program elsewhere, as in a container's image.
@@ -82,13 +81,3 @@ class Commands:
         except LaunchError as error:
             raise LaunchError(f"{own.place}: wrap: {error}") from None
         return [*self._wrap, wrapper, *arguments, *command]
-
-
-class Wrappers(Layer):
-    def __init__(self, commands: Commands) -> None:
-        self._commands = commands
-
-    def around(self, launch: Launch, new_folder: NewFolder) -> Launch:
-        if not (words := self._commands.wrapped(launch.case, (), launch.environment)):
-            return launch
-        return structs.replace(launch, command=[*words, *launch.command], shown=[*words, *launch.shown])

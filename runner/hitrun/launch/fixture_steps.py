@@ -22,6 +22,7 @@ from hitrun.machine.leases import Lease
 from hitrun.model.attempt import Attempt, FailedStep
 from hitrun.plan.cases import Case
 from hitrun.process import family, patterns
+from hitrun.process.limits import ShortageError
 from hitrun.process.supervisor import Process
 from hitrun.process.tasks import Future
 from hitrun.spec.models import Fixture
@@ -50,6 +51,7 @@ class LocalFixture:
         self._starter = launcher.starter
         self._late_names = late_names
         self._steps: dict[str, Case] = {}  # Empty unless there is something to take down.
+        self._lease = Lease()
         self._service: Service | None = None
         self._failed_set_up: FailedStep | None = None
 
@@ -57,8 +59,7 @@ class LocalFixture:
         folder, steps = self._fixture.folder, {}
         for name, test in self._fixture.steps.items():
             body = test.bind(self._late_names) if test.bind else test.body
-            # Like a call, its commands see the run's devices and hold none.
-            steps[name] = structs.replace(Case.for_test(test), body=body, mask=self._starter.mask_for_all())
+            steps[name] = structs.replace(Case.for_test(test), body=body)
         _remove_folder(folder)
         if os.path.lexists(folder):
             raise MachineError(f"an earlier run's files cannot be removed from {shown(folder)}")
@@ -66,10 +67,12 @@ class LocalFixture:
         self._steps = steps
 
     async def _run(self, step: Case) -> FailedStep | None:
-        attempt = await self._launcher.attempt(step, Lease(), 0)
+        attempt = await self._launcher.attempt(step, self._lease, 0)
         return None if attempt.outcome == "passed" else FailedStep(str(step.id), attempt)
 
-    async def bring_up(self, is_wanted: Callable[[], bool]) -> None:
+    async def bring_up(self, lease: Lease, is_wanted: Callable[[], bool]) -> None:
+        """Its commands see the devices of the lease, which must last until the fixture has been taken down."""
+        self._lease = lease
         try:
             self._prepare()
         except (SpecError, MachineError) as error:
@@ -79,7 +82,7 @@ class LocalFixture:
             self._failed_set_up = await self._run(self._steps["setup"])
         if "service" in self._steps and not self._failed_set_up and is_wanted():
             self._service = Service(self._steps["service"], self._fixture.ready, self._starter)
-            await self._service.start()
+            await self._service.start(lease)
 
     def failure(self) -> FailedStep | None:
         return self._failed_set_up or (self._service.failure() if self._service else None)
@@ -126,15 +129,18 @@ class Service:
         self._process: Process | None = None
         self._failure: FailedStep | None = None
 
-    async def start(self) -> None:
+    async def start(self, lease: Lease) -> None:
         case, starter = self._case, self._starter
-        environment = starter.surroundings(case, Lease()).environment
+        environment = starter.surroundings(case, lease).environment
         try:
+            await starter.probes.confirm(case, lease.devices)
             self._command = starter.commands.program(case, environment)
             timeout = case.body.timeout if self._ready else None
             cwd = case.body.cwd.path if case.body.cwd else ""
-            self._process = starter.start(case, Lease(), self._command, environment, self._read, cwd, timeout)
-        except LaunchError as error:
+            self._process = starter.start(case, lease, self._command, environment, self._read, cwd, timeout)
+        except ShortageError:
+            raise
+        except (LaunchError, MachineError) as error:
             self._error = str(error)
             return
         self._process.callbacks.append(self._decided.finish)

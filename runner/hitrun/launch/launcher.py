@@ -16,12 +16,12 @@ from hitrun.judge import attempts
 from hitrun.judge.attempts import Observed
 from hitrun.judge.devices import count_fault
 from hitrun.judge.verdict import is_red
-from hitrun.launch.commands import Wrappers
 from hitrun.launch.lister import Lister
 from hitrun.launch.mpi import Mpi
 from hitrun.launch.reading import OneCase, Reader, SeveralCases, Shared
 from hitrun.launch.sanitizer import Sanitizer
 from hitrun.launch.starter import Starter, Surroundings
+from hitrun.launch.wrappers import Wrappers
 from hitrun.machine.leases import Lease
 from hitrun.machine.machine import Machine
 from hitrun.machine.probe import ProbeCutShortError
@@ -37,8 +37,9 @@ class Launcher:
     def __init__(self, starter: Starter, machine: Machine, options: ExecutionOptions, earlier: EarlierValues) -> None:
         sources = Sources(options)
         sanitizer = [Sanitizer(options.sanitize, machine.tools)] if options.sanitize else []
+        self._wrappers = Wrappers(starter)
         # From the program outwards.
-        self._layers: list[Layer] = [sources, *sanitizer, Wrappers(starter.commands), Consoles(), Mpi()]
+        self._layers: list[Layer] = [sources, *sanitizer, self._wrappers, Consoles(), Mpi()]
         self.starter = starter
         self.lister = Lister(starter, sources)
         self._earlier = earlier
@@ -46,6 +47,11 @@ class Launcher:
 
     def needs_own_process(self, case: Case) -> bool:
         return any(layer.needs_own_process(case) for layer in self._layers)
+
+    async def _check_surroundings(self, case: Case, lease: Lease) -> None:
+        """Raises an error if the runtime ignores the case's mask, or its wrapper would hide a failure."""
+        await self.starter.probes.confirm(case, lease.devices)
+        await self._wrappers.confirm(case, lease)
 
     async def _run(
         self, cases: Sequence[Case], lease: Lease, around: Surroundings, folder: str, reader: Reader
@@ -77,7 +83,7 @@ class Launcher:
         cases, starter = list(reader.left.values()), self.starter
         folder = "" if cases[0].body.cwd else starter.scratch.take()
         try:
-            await starter.probes.confirm(cases[0], lease.devices)
+            await self._check_surroundings(cases[0], lease)
             await self._run(cases, lease, starter.surroundings(cases[0], lease), folder, reader)
         except ShortageError:
             raise
@@ -111,7 +117,7 @@ class Launcher:
         around = self.starter.surroundings(case, lease)
         observed, began = Observed(time.time(), held=lease.devices, environment=around.own_variables), clock()
         try:
-            await probes.confirm(case, lease.devices)
+            await self._check_surroundings(case, lease)
             case = await self.lister.with_command(case, lease)
             observed.started, began = time.time(), clock()
             if body.probes:

@@ -13,7 +13,8 @@ from hitrun.machine.health import Inquiry
 from hitrun.machine.machine import Devices, Machine
 from hitrun.machine.probe import Probe, probe_timeout
 from hitrun.plan.cases import Case
-from hitrun.platforms.health import Address, Examined
+from hitrun.platforms import sysfs
+from hitrun.platforms.health import Address, Examined, LostCards
 from hitrun.platforms.inventory import Inventory
 from hitrun.spec.models import Body
 
@@ -73,7 +74,7 @@ class Probes:
     async def _confirm_mask(self, case: Case, variables: dict[str, str], held: Sequence[int]) -> None:
         """Where a mask's meaning is the runtime's to decide, it must at least keep to the devices that are held."""
         body, inventory, space = case.body, self._devices.inventory, self._devices.space
-        if case.test.is_fixture_step or not (body.run or body.call) or body.expect.devices is not None or not variables:
+        if not (body.run or body.call) or body.expect.devices is not None or not variables:
             return  # What it sees is what the case itself checks.
         seen = await self._visible_under(case, variables)
         meant = space.meant_by(space.by_variable(body.mask or {}))
@@ -104,6 +105,7 @@ class HealthChecks:
     def __init__(self, machine: Machine, devices: Devices) -> None:
         self._machine = machine
         self._devices = tuple(map(Address.of, devices.inventory.devices))
+        self._has_all_named = devices.has_all_named
         self._is_masked = not devices.space.whole_machine
         self._shared: dict[object, Inquiry] = {}
 
@@ -111,6 +113,18 @@ class HealthChecks:
         """Takes the reading that this device check will get, and waits for it."""
         if process := self._inquiry("read", case, self._devices, 0).process:
             self._machine.supervisor.wait_for(process)
+
+    async def lost_from_run(self) -> LostCards:
+        """The cards that the run should have had. The driver is asked only if the PCI bus lists more cards."""
+        backend, supervisor = self._machine.backend, self._machine.supervisor
+        if self._has_all_named or not (self._devices and (backend.simulated or sysfs.lists_more_cards(self._devices))):
+            return LostCards()
+        inquiry = Inquiry(backend, supervisor, "own lost", self._devices, None, is_masked=self._is_masked)
+        if inquiry.process:
+            await inquiry.process
+            if inquiry.process.cut_short:
+                return LostCards()
+        return inquiry.lost()
 
     async def examine(self, case: Case, seen: Inventory, earlier_tries: int) -> Examined:
         expect, visible = case.body.expect, tuple(map(Address.of, seen.devices))

@@ -56,9 +56,6 @@ class Starter:
         number = f".try{earlier_tries + 1}" if earlier_tries else ""
         return f"{self._logs}/{slug(str(case_id))}{number}.log"
 
-    def mask_for_all(self) -> dict[str, str]:
-        return self._space.showing()
-
     def devices_behind(self, case: Case, failure: Attempt) -> tuple[UsedDevice, ...]:
         """For a call or a device check, which holds none: those that it is about, or else those that a call sees."""
         everything = range(len(self.inventory.devices))

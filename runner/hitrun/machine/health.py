@@ -6,7 +6,6 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Literal
 
 import msgspec
 
@@ -14,7 +13,7 @@ from hitrun.errors import MachineError
 from hitrun.kinds import Kind
 from hitrun.machine.backend import Backend
 from hitrun.machine.probe import ProbeCutShortError
-from hitrun.platforms.health import Address, Health, Lost, LostCards, Message, Question, Sample
+from hitrun.platforms.health import Address, Health, Lost, LostCards, Message, Question, Sample, Task
 from hitrun.process.supervisor import Output, Process, Supervisor
 from hitrun.words import describe_exit
 
@@ -59,7 +58,7 @@ class Inquiry:
         self,
         backend: Backend,
         supervisor: Supervisor,
-        task: Literal["read", "lost"],
+        task: Task,
         devices: Sequence[Address],
         timeout: float | None,
         *,

@@ -102,8 +102,11 @@ class _Driver:
         _say(Sample(began, device, health))
 
     def lost(self) -> LostCards:
+        question = self._question
         try:
-            return LostCards(sysfs.lost_cards(self._reader, self._question.devices, is_masked=self._question.is_masked))
+            only_own = question.task == "own lost"
+            reasons = sysfs.lost_cards(self._reader, question.devices, is_masked=question.is_masked, only_own=only_own)
+            return LostCards(reasons)
         except UnreadableError as error:
             return LostCards(unread=str(error))
         except LostError as error:
@@ -152,7 +155,7 @@ def main() -> None:
     driver = _Driver(question)
     if question.task == "watch":
         _watch(driver)
-    elif question.task == "lost":
+    elif question.task in ("lost", "own lost"):
         _say(Lost(driver.lost()))
     else:
         for thread in [_thread(driver.sample, device) for device in question.devices]:

@@ -6,6 +6,9 @@ order by all, so they cannot deadlock either.
 
 Runs may disagree on which partition of a card a device is, so a lease may also hold the device's card: shared by a run
 that knows its partition, and exclusive by one that does not. All the leases of a run share its one lock on a card.
+
+A fixture keeps its devices while its tests wait for more, which could deadlock two runs. So among runs that have a
+device in common, only one at a time has such fixtures, and that run ignores the claims of the others.
 """
 
 from __future__ import annotations
@@ -29,7 +32,9 @@ _DEFAULT_FOLDER = "/tmp/hitrun-leases"
 _WAY_OUT = f"set {FOLDER_VARIABLE} to a folder on a local disk that all users of this host can write"
 
 
-class _CardLock(Struct):
+class _RunLock(Struct):
+    """A lock that the leases of one run share. The last to leave unlocks it."""
+
     name: str
     mode: int
     descriptor: int = -1
@@ -48,26 +53,30 @@ class _CardLock(Struct):
 
 class Lease(Struct):
     devices: tuple[int, ...] = ()
-    descriptors: list[int] = []  # With those of the cards.
-    cards: list[_CardLock] = []
+    descriptors: list[int] = []  # With those of the shared locks.
+    shared: list[_RunLock] = []
 
     def release(self) -> None:
-        self._leave_cards(abandons=False)
+        self._leave_shared(abandons=False)
         for descriptor in self.descriptors:
             fcntl.flock(descriptor, fcntl.LOCK_UN)
         self.abandon()
 
     def abandon(self) -> None:
         """Whatever is left of the test has the descriptors too, and holds the lease until it dies."""
-        self._leave_cards(abandons=True)
+        self._leave_shared(abandons=True)
         while self.descriptors:
             os.close(self.descriptors.pop())
 
-    def _leave_cards(self, *, abandons: bool) -> None:
-        while self.cards:
-            card = self.cards.pop()
-            self.descriptors.remove(card.descriptor)
-            card.leave(abandons=abandons)
+    def _leave_shared(self, *, abandons: bool) -> None:
+        while self.shared:
+            lock = self.shared.pop()
+            self.descriptors.remove(lock.descriptor)
+            lock.leave(abandons=abandons)
+
+    def add(self, lock: _RunLock) -> None:
+        self.descriptors.append(lock.descriptor)
+        self.shared.append(lock)
 
 
 class Leases:
@@ -75,10 +84,12 @@ class Leases:
         self._folder = os.environ.get(FOLDER_VARIABLE) or _DEFAULT_FOLDER
         self._devices = [f"unit-{slug(identity)}" for identity in device_identities]
         card_locks = {
-            card.name: _CardLock(f"card-{slug(card.name)}", fcntl.LOCK_EX if card.is_taken_whole else fcntl.LOCK_SH)
+            card.name: _RunLock(f"card-{slug(card.name)}", fcntl.LOCK_EX if card.is_taken_whole else fcntl.LOCK_SH)
             for card in (cards or {}).values()
         }
         self._cards = {device: card_locks[card.name] for device, card in (cards or {}).items()}
+        self._kept = [_RunLock(name, fcntl.LOCK_EX) for name in self._devices]  # By fixtures, and their tests.
+        self._rights_to_keep = [_RunLock(f"{name}.fixtures", fcntl.LOCK_EX) for name in sorted(self._devices)]
         # Only these are claimed, or a wait for one partition would keep all runs off the others.
         self._refused_cards: set[str] = set()
         self._slots = slots
@@ -118,8 +129,12 @@ class Leases:
             self._claim_files[name] = self._open(f"{name}.claim")
         return self._claim_files[name]
 
+    @property
+    def _has_fixtures(self) -> bool:
+        return any(lock.users for lock in self._kept)
+
     def _is_claimed_by_another(self, name: str) -> bool:
-        if name in self._claimed:
+        if name in self._claimed or self._has_fixtures:
             return False
         claim = self._claim_file(name)
         unclaimed = try_lock(claim, fcntl.LOCK_SH, _WAY_OUT)
@@ -129,31 +144,36 @@ class Leases:
             fcntl.flock(claim, fcntl.LOCK_UN)
         return not unclaimed
 
-    def _join(self, card: _CardLock) -> bool:
-        if self._is_claimed_by_another(card.name):
+    def _join(self, lock: _RunLock) -> bool:
+        if self._is_claimed_by_another(lock.name):
             return False
-        if not card.users:
-            if not (held := self._lock(card.name, card.mode)):
+        if not lock.users:
+            if not (held := self._lock(lock.name, lock.mode)):
                 return False
-            card.descriptor = held[0]
-        card.users += 1
+            lock.descriptor = held[0]
+        lock.users += 1
         return True
 
-    def _add_device(self, lease: Lease, device: int, slots: int) -> bool:
+    def _add_device(self, lease: Lease, device: int, slots: int, *, keeps: bool) -> bool:
         card = self._cards.get(device)
-        new_card = card if card and card not in lease.cards else None
+        new_card = card if card and card not in lease.shared else None
         # The card first, so that a run that another's claim keeps off it claims it too, in the order of all claims.
         if new_card and not self._join(new_card):
             self._refused_cards.add(new_card.name)
             return False
-        held = self._take(self._devices[device], slots)
-        lease.descriptors += held
-        if new_card and held:
-            lease.descriptors.append(new_card.descriptor)
-            lease.cards.append(new_card)
+        kept = self._kept[device]
+        if keeps or kept.users:
+            if is_held := self._join(kept):
+                lease.add(kept)
+        else:
+            descriptors = self._take(self._devices[device], slots)
+            lease.descriptors += descriptors
+            is_held = bool(descriptors)
+        if new_card and is_held:
+            lease.add(new_card)
         elif new_card:
             new_card.leave(abandons=False)
-        return bool(held)
+        return is_held
 
     def _take(self, name: str, slots: int) -> list[int]:
         if self._is_claimed_by_another(name):
@@ -169,10 +189,20 @@ class Leases:
         Lease((), held).release()
         return []
 
-    def take(self, count: int, candidates: Iterable[int], locks: Iterable[str], slots: int = 1) -> Lease | str | None:
-        """The lease; or the name of a lock that another run holds; or None if other runs hold the devices."""
+    def take(
+        self, count: int, candidates: Iterable[int], locks: Iterable[str], slots: int = 1, *, keeps: bool = False
+    ) -> Lease | str | None:
+        """The lease; or the name of a lock that another run holds; or None if other runs hold the devices.
+
+        `keeps` is for a fixture. This run's later leases may then have the same devices.
+        """
         lease = Lease()
         devices: list[int] = []
+        for right in self._rights_to_keep if keeps else ():
+            if not self._join(right):
+                lease.release()
+                return None
+            lease.add(right)
         for lock in locks:
             if not (held := self._take(_lock_file(lock), self._slots)):
                 lease.release()
@@ -181,7 +211,7 @@ class Leases:
         for device in candidates:
             if len(devices) == count:
                 break
-            if self._add_device(lease, device, slots):
+            if self._add_device(lease, device, slots, keeps=keeps):
                 devices.append(device)
         if len(devices) < count:
             lease.release()

@@ -39,6 +39,7 @@ class Devices(Struct, frozen=True):
     inventory: Inventory
     space: DeviceSpace
     simulated: bool
+    has_all_named: bool = False  # A mask or CTest names the devices that the run should have, and it has them all.
 
     @property
     def processors(self) -> tuple[str, ...]:
@@ -182,7 +183,8 @@ class Machine:
             )
         if granted := ctest_devices(count):
             inventory, space = inventory.narrowed(granted), space.narrowed(granted)
-        devices = Devices(inventory, space, bool(self.backend.simulated))
+        has_all_named = bool(granted) or any(len(mask.split(",")) == count for mask in inherited.values() if mask)
+        devices = Devices(inventory, space, bool(self.backend.simulated), has_all_named)
         self._processors = devices.processors
         self.tools.arches = self.tools.arches or devices.processors
         return devices

@@ -19,6 +19,9 @@ class Demand(Struct, frozen=True, order=True, cache_hash=True):
     among: tuple[int, ...] = ()
     slots: int = 1  # Of each device. More than it has means all of them, and likewise for jobs.
     jobs: int = 1
+    # Fixtures are named by their folders, since two suites may have the same ids.
+    beside: tuple[str, ...] = ()  # It may share the devices that these fixtures hold.
+    for_fixture: str = ""  # This fixture keeps the devices once the job has ended.
 
 
 class Address(Struct, frozen=True):
@@ -60,6 +63,7 @@ class Case(Struct, frozen=True, eq=False, gc=False):
     skip: str = ""
     error: str = ""
     declared: Declared = Declared()
+    turn: int | None = None  # Its place in the order in which its source runs cases one at a time.
 
     @classmethod
     def for_test(cls, test: Test, node: str = "") -> Case:

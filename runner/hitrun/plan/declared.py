@@ -77,6 +77,7 @@ class Resources(Struct, frozen=True):
     locks: tuple[str, ...] = ()
     is_serial: bool = False
     processors: int = 1
+    cost: float = 0.0  # One at a time, the costliest cases run first.
     groups: tuple[tuple[Requirement, ...], ...] = ()
     other_ids: Mapping[str, tuple[str, ...]] = {}  # Those that it was given of resources that are not GPUs, by kind.
     pool_file: str = ""  # The resource file that it writes.

@@ -54,6 +54,25 @@ class Listed(Struct, frozen=True):
         return {shard_key(unit[0]): unit for unit in unit_of.values()}
 
 
+def with_turns(cases: Sequence[Case]) -> Sequence[Case]:
+    """Numbers the cases that share a folder in CTest's order: by cost, then as listed, and each after its `after`."""
+    if not (cases and cases[0].links.shares_folder):
+        return cases
+    by_name = {_name(case): case for case in cases}
+    turns: dict[Case, int] = {}
+    by_cost = sorted(cases, key=lambda case: -case.resources.cost)
+    pending = [(case, False) for case in reversed(by_cost)]
+    while pending:
+        case, is_ready = pending.pop()
+        if is_ready:
+            turns[case] = len(turns)
+        elif case not in turns:
+            earlier = [by_name[name] for name in case.links.after if name in by_name]
+            earlier.sort(key=lambda each: each.index, reverse=True)
+            pending += [(case, True), *((each, False) for each in earlier)]
+    return [structs.replace(case, turn=turns[case]) for case in cases]
+
+
 def shard_key(case: Case) -> str:
     """Without the device, since machines with different numbers of them must split alike."""
     return str(structs.replace(case.id, devices=()))

@@ -1,17 +1,90 @@
-"""Whether a test's `mask` leaves it the `gpus` that it asks for."""
+"""A test's own mask: finding one in its command, and whether it leaves the test the `gpus` that it asks for."""
 
 from __future__ import annotations
 
 import itertools
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 
-from hitrun.platforms.masks import DeviceSpace, in_force
+from msgspec import Struct, structs
+
+from hitrun.platforms import BY_NAME
+from hitrun.platforms.masks import VARIABLES, DeviceSpace, in_force
 from hitrun.platforms.variables import is_uuid
 from hitrun.spec.models import ALL_GPUS, Body
 
 _LEADING_NUMBER = re.compile(r"\s*[-+]?\d{1,12}", re.ASCII)
+_HIDES_ALL = re.compile(r"|-[1-9]\d*|none|NoDevFiles", re.IGNORECASE)
+_MASKS = tuple(VARIABLES.values())
+_TAKE_A_VALUE = ("-u", "--unset", "-C", "--chdir", "--modify")
+_CLEAR_ALL = ("-", "-i", "--ignore-environment")
+
+
+class _EnvCommand(Struct, frozen=True):
+    """A command that starts with `env` or `cmake -E env`."""
+
+    opening: list[str]  # With the options and settings, less those that set a mask.
+    rest: Sequence[str]  # The program that it starts, and that program's arguments.
+    mask: dict[str, str]
+    changes_masks: bool  # It sets or removes one.
+
+
+def _read_env_command(words: Sequence[str]) -> _EnvCommand | None:
+    if words and os.path.basename(words[0]) == "env":
+        place = 1
+    elif tuple(words[1:3]) == ("-E", "env"):
+        place = 3
+    else:
+        return None
+    is_cmake = place == 3
+    opening, mask, removes = list(words[:place]), {}, False
+    while place < len(words) and (words[place].startswith("-") or "=" in words[place]):
+        word = words[place]
+        if word.startswith(("-S", "--split-string")):
+            return None
+        if word == "--" and is_cmake:
+            break
+        option = words[place : place + (2 if word in _TAKE_A_VALUE else 1)]
+        place += len(option)
+        name, _, value = option[-1].partition("=")
+        if name in _MASKS and (len(option) == 1 or value.startswith("set:")):
+            mask[name] = value.removeprefix("set:")
+        else:
+            removes |= word in _CLEAR_ALL or any(each in option[-1] for each in _MASKS)
+            opening += option
+    return _EnvCommand(opening, words[place:], mask, bool(mask) or removes)
+
+
+def with_mask_of_command(body: Body) -> Body:
+    """`env CUDA_VISIBLE_DEVICES=1 program` counts as `program` with that mask."""
+    command = _read_env_command(body.run.words) if body.run else None
+    if not (command and command.mask):
+        return body
+    return structs.replace(body, mask=(body.mask or {}) | command.mask)
+
+
+def with_masks_of(environment: Mapping[str, str], words: Sequence[str]) -> Sequence[str]:
+    """The command, changed so that its `env` gives the program the masks that hitrun has chosen."""
+    command = _read_env_command(words)
+    if not (command and command.changes_masks):
+        return words
+    return [*command.opening, *(f"{name}={environment[name]}" for name in _MASKS if name in environment), *command.rest]
+
+
+def may_reach_any_device(body: Body, space: DeviceSpace) -> bool:
+    """Whether it names devices where hitrun cannot rewrite the mask, as in `sh -c 'CUDA_VISIBLE_DEVICES=1 a'`."""
+    words = body.run.words if body.run else ()
+    command = _read_env_command(words)
+    text = " ".join([*(body.wrap.words if body.wrap else ()), *(command.rest if command else words)])
+    return bool(re.search(rf"{BY_NAME[space.platform].outermost_mask}=[\"']?(\d|GPU-|MIG-)", text))
+
+
+def hides_all(body: Body, space: DeviceSpace) -> bool:
+    """Whether its mask is meant to show no device on any machine, as an empty one and -1 are."""
+    values = in_force(space.platform, space.by_variable(body.mask or {})).values()
+    return any(_HIDES_ALL.fullmatch(value.partition(",")[0]) for value in values)
 
 
 def _may_name_device(space: DeviceSpace, count: int, entry: str) -> bool:

@@ -38,15 +38,8 @@ def refuse_too_many(count: int) -> None:
         raise UsageError("the run is past the limit of 1 million cases")
 
 
-def _devices_fault(program: Case, body: Body) -> str:
-    """`body` is that of one of its cases, after the rules."""
-    held = len(program.id.devices)
-    if held and body.mask != program.body.mask:
-        return f"its ENVIRONMENT sets a mask, which would take it off the device that `each: {body.each}` gives it"
-    is_set_by_rule = any(rule.settings.get("gpus") == body.gpus for rule in body.cases if "gpus" in rule.settings)
-    if held and body.mask is None and is_set_by_rule and body.gpus not in (program.body.gpus, held):
-        return f"under `each: {body.each}` a program holds {held}, so a rule cannot set `gpus`"
-    return ""
+def _off_its_device(body: Body, where: str) -> str:
+    return f"{where} sets a mask, which would take it off the device that `each: {body.each}` gives it"
 
 
 class Planner:
@@ -92,14 +85,32 @@ class Planner:
 
     def _inner_case(self, program: Case, inner: InnerCase, place: int) -> Case:
         test, body = program.test, self._overridden(self.rules.body_of(program.body, inner))
+        body = masked.with_mask_of_command(body)
         case_id, index = structs.replace(program.id, inner=inner.name), program.index * MAX_CASES + place
         case = Case(case_id, test, body, index, inner=inner, declared=inner.declared or program.declared)
         quarantined = self._quarantine(test, case.id)
         if skip := inner.skip or quarantined or body.skip:
             return structs.replace(case, skip=skip)
-        if error := case.declared.error or _devices_fault(program, body):
+        if error := case.declared.error or self._devices_fault(program, body):
             return structs.replace(case, error=error)
         return self.placed(case)
+
+    def _devices_fault(self, program: Case, body: Body) -> str:
+        """`body` is that of one of the program's cases, after the rules."""
+        held = len(program.id.devices)
+        if held and body.mask != program.body.mask and not masked.hides_all(body, self._space):
+            return _off_its_device(body, "its ENVIRONMENT or command")
+        is_set_by_rule = any(rule.settings.get("gpus") == body.gpus for rule in body.cases if "gpus" in rule.settings)
+        if held and body.mask is None and is_set_by_rule and body.gpus not in (program.body.gpus, held):
+            return f"under `each: {body.each}` a program holds {held}, so a rule cannot set `gpus`"
+        return ""
+
+    def _command_fault(self, body: Body, own_devices: tuple[int, ...]) -> str:
+        """For a test whose only mask is in its command. Under `each` that mask must show the case's own devices."""
+        if not own_devices or body.mask is None or masked.hides_all(body, self._space):
+            return ""
+        is_own = self._space.reach(body.mask) == set(own_devices)
+        return "" if is_own else _off_its_device(body, "its command")
 
     def placed(self, case: Case, pool: Pool | None = None) -> Case:
         """With what it holds. `pool` is the resource file that another case of its source has written."""
@@ -117,6 +128,8 @@ class Planner:
             demand = structs.replace(demand, slots=EVERYTHING)
         if asked.is_serial or asked.processors != 1:
             demand = structs.replace(demand, jobs=EVERYTHING if asked.is_serial else asked.processors)
+        if beside := tuple(fixture.folder for fixture in case.test.fixtures if fixture.gpus):
+            demand = structs.replace(demand, beside=beside)
         return structs.replace(case, demand=self._demands.setdefault(demand, demand), mask=mask)
 
     def repeats(self, case: Case) -> list[Case]:
@@ -145,7 +158,10 @@ class Planner:
                 fault = str(error)
             except MachineError as error:
                 lacking = str(error)  # A compiler that it names. That matters only if it can run here.
-        body = self._overridden(body)
+        has_mask_key = body.mask is not None
+        body = masked.with_mask_of_command(self._overridden(body))
+        if not (fault or has_mask_key):
+            fault = self._command_fault(body, case_id.devices)
         quarantined = self._quarantine(test, case_id)
         if quarantined:
             return Case(case_id, test, body, index, skip=quarantined)
@@ -190,12 +206,30 @@ class Planner:
         self, test: Test, body: Body, own_devices: tuple[int, ...], asked: Resources, pool: Pool | None
     ) -> tuple[Demand, dict[str, str] | None]:
         """What the case holds, and the variables for its `mask`."""
+        count, variables = len(self._inventory.devices), None
+        for fixture in test.fixtures:
+            if fixture.gpus > count:
+                raise _CannotRunError(f"its fixture {fixture.id} {requirements.too_few(fixture.gpus, count)}")
+        if body.mask is not None:
+            variables = self._space.for_environment(body.env).under(self._space.by_variable(body.mask))
+            if masked.hides_all(body, self._space):
+                # It takes its turn as it would without the mask, but no lack of devices keeps it from running.
+                gpus = ALL_GPUS if body.gpus is None else min(body.gpus, count)
+                body, asked = structs.replace(body, mask=None, gpus=gpus), Resources()
+        demand = self._demand(test, body, own_devices, asked, pool)
+        if body.holds_devices and masked.may_reach_any_device(body, self._space):
+            demand = structs.replace(demand, count=count, among=tuple(range(count)))
+        return demand, variables
+
+    def _demand(
+        self, test: Test, body: Body, own_devices: tuple[int, ...], asked: Resources, pool: Pool | None
+    ) -> Demand:
         unfit, count = self._unfit_devices(test, body), len(self._inventory.devices)
         if body.mask is None and resources.wants_gpus(asked):
             usable = {n: self._inventory.devices[n] for n in own_devices or range(count) if n not in unfit}
             if unfit and not usable:
                 raise _CannotRunError(next(iter(unfit.values())))
-            return resources.demand(asked, usable, self._slots_per_gpu, pool), None
+            return resources.demand(asked, usable, self._slots_per_gpu, pool)
         wanted = 1 if body.gpus is None else body.gpus
         if wanted > count and not own_devices:
             raise _CannotRunError(requirements.too_few(wanted, count))
@@ -203,11 +237,10 @@ class Planner:
             fit = tuple(filterfalse(unfit.__contains__, range(count)))
             if unfit and len(fit) < max(wanted, 1):
                 raise _CannotRunError(next(iter(unfit.values())))
-            return Demand(wanted, fit if wanted else ()), None
-        used, variables = set(own_devices or range(count)), None
+            return Demand(wanted, fit if wanted else ())
+        used = set(own_devices or range(count))
         if body.mask is not None:
             mask = self._space.by_variable(body.mask)
-            variables = self._space.for_environment(body.env).under(mask)
             if asked.groups:
                 reached = {ordinal: self._inventory.devices[ordinal] for ordinal in self._space.reach(mask)}
                 resources.demand(asked, reached, self._slots_per_gpu, pool)  # They must be enough for its groups.
@@ -218,4 +251,4 @@ class Planner:
         for ordinal, reason in unfit.items():
             if ordinal in used:
                 raise _CannotRunError(reason)
-        return Demand(len(used), tuple(sorted(used))) if body.holds_devices else Demand(), variables
+        return Demand(len(used), tuple(sorted(used))) if body.holds_devices else Demand()

@@ -51,6 +51,8 @@ def _test_needs_device(test: Test) -> bool:
     body = test.body
     if body.gpus != 0 or body.each or body.mask is not None or body.probes or test.uses_device_count:
         return True
+    if any(fixture.gpus for fixture in test.fixtures):
+        return True
     rules = [rule.settings for rule in body.cases]
     required = [body.requires, *(rule["requires"] for rule in rules if "requires" in rule)]
     return any(rule.get("gpus") for rule in rules) or any(map(_asks_about_devices, required))

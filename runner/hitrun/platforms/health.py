@@ -100,8 +100,12 @@ class Reader(ABC):
         return iter(())
 
 
+# "lost" asks for every lost card of the machine, and "own lost" only for those that this process could have used.
+Task = Literal["read", "lost", "own lost", "watch"]
+
+
 class Question(Struct, frozen=True):
-    task: Literal["read", "lost", "watch"]
+    task: Task
     platform: str
     hitrun: int  # The runner's process id.
     devices: tuple[Address, ...] = ()

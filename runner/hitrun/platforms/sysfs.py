@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from hitrun.platforms.health import Address, Reader, UnreadableError
 
@@ -106,15 +106,50 @@ def _why_lost(reader: Reader, card: str, *, is_expected: bool) -> str:
     return "the driver has it, and the runtime does not show it" if is_expected else ""
 
 
-def lost_cards(reader: Reader, shown: Sequence[Address], *, is_masked: bool) -> dict[str, str]:
-    """Why each is lost, by address: the cards that the bus lists and the runtime does not, unless hidden on purpose.
+def _is_hidden(reader: Reader, card: str) -> bool | None:
+    """Whether a container, a cgroup or a file's mode keeps this process off the card. None if it has no device file."""
+    try:
+        os.close(os.open(reader.device_file(card), os.O_RDONLY))
+    except UnreadableError:
+        return None
+    except OSError as error:
+        return error.errno in _HIDDEN
+    return False
 
-    A card of another model than those shown may be a display's, and is left out.
-    """
-    cards, present = _cards(reader.pci_vendor), {reader.card_of(device.pci) for device in shown}
-    models = {_model(card) for card in present.intersection(cards)}
+
+def _own_cards(reader: Reader, cards: Sequence[str]) -> list[str]:
+    """Where some cards are hidden on purpose, one with no device file was most likely never this process's either."""
+    hidden = {card: _is_hidden(reader, card) for card in cards}
+    return [card for card in cards if hidden[card] is False] if any(hidden.values()) else list(cards)
+
+
+def _missing(vendor: int, present: Set[str]) -> list[str]:
+    """A card of another model than those present may be a display's, and is left out."""
+    cards = _cards(vendor)
+    models = {_model(card) for card in cards if card in present}
     if not models:
         raise UnreadableError("the PCI bus does not list the runtime's devices")
-    missing = [card for card in cards if card not in present and _model(card) in models]
-    is_expected = bool(missing) and not is_masked and not reader.hides_cards(cards)
+    return [card for card in cards if card not in present and _model(card) in models]
+
+
+def lists_more_cards(shown: Sequence[Address]) -> bool:
+    """Whether the bus has a card like these that is not among them. It asks no driver, so it cannot hang."""
+    addresses = [pci_name(device.pci) for device in shown]
+    # A partition has its number in place of the PCI function.
+    present = {each if os.path.isdir(_path(each, "")) else f"{each[:-1]}0" for each in addresses}
+    try:
+        return bool(_missing(number(_path(min(present), "vendor"), 16), present))
+    except UnreadableError:
+        return False
+
+
+def lost_cards(reader: Reader, shown: Sequence[Address], *, is_masked: bool, only_own: bool = False) -> dict[str, str]:
+    """Why each is lost, by address: the cards that the bus lists and the runtime does not, unless hidden on purpose.
+
+    `only_own` leaves out a card that is hidden from this process, however sick it is.
+    """
+    missing = _missing(reader.pci_vendor, {reader.card_of(device.pci) for device in shown})
+    if only_own:
+        missing = _own_cards(reader, missing)
+    is_expected = bool(missing) and not is_masked and not reader.hides_cards(_cards(reader.pci_vendor))
     return {card: why for card in missing if (why := _why_lost(reader, card, is_expected=is_expected))}

@@ -191,7 +191,7 @@ class Discovery:
             for case in cases:
                 self._on_case(case)
             return
-        repeats = [each for case in cases for each in self._plan.planner.repeats(case)]
+        repeats = [each for case in splitting.with_turns(cases) for each in self._plan.planner.repeats(case)]
         for entry in self.scheduler.replace(program, repeats):
             self.scheduler.start(entry)
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 
 from hitrun.build.toolchain import ToolNames
 from hitrun.files import STATE_DIR
+from hitrun.judge.health import of_lost_cards
 from hitrun.launch.fixture_steps import LocalFixture
 from hitrun.launch.launcher import Launcher
 from hitrun.launch.scratch import Scratch
@@ -20,6 +21,7 @@ from hitrun.model.options import ExecutionOptions, cpu_count
 from hitrun.model.remembered import Remembered
 from hitrun.plan.cases import Case
 from hitrun.plan.plan import Plan
+from hitrun.plan.targets import needs_a_device
 from hitrun.platforms.inventory import Device
 from hitrun.process.tasks import Tasks
 from hitrun.run.discovery import Discovery
@@ -88,15 +90,23 @@ class Engine:
         room = _room(plan, machine, count, len(set(cards.values())), slots)
         jobs = min(options.jobs or max(cpu_count(), count * slots), room)
         with contextlib.closing(Leases(identities, slots, cards)) as leases, contextlib.closing(self):
-            queue = Queue(Order(plan.cases, timings, count).rank, count, slots, jobs, leases, emit)
+            queue = Queue(Order(plan.cases, timings, count, slots, jobs), leases, emit)
             scheduler = Scheduler(Loop(machine.supervisor, queue), self._launcher, self._provide, options, emit)
             if not on_case:
                 scheduler.policies = self._policies(scheduler, plan)
                 self._launcher.starter.probes.read_health_first(plan.cases)
+                scheduler.loop.tasks.start(self._report_lost_cards(scheduler, plan))
             discovery = Discovery(plan, machine, self._launcher.lister.list_cases, scheduler, list(timings), on_case)
             scheduler.loop.tasks.start(discovery.build())
             scheduler.run()
             machine.supervisor.end_all()  # What set-up tests left running.
+
+    async def _report_lost_cards(self, scheduler: Scheduler, plan: Plan) -> None:
+        """Not in a run that needs no device, or that has a test of its own for lost cards."""
+        has_own_test = any(case.runs and case.body.expect.lost_devices for case in plan.cases)
+        if needs_a_device(plan.workload.tests, ()) and not has_own_test:
+            for error in of_lost_cards(await self._launcher.starter.probes.health.lost_from_run()):
+                scheduler.ledger.report(error)
 
     def _policies(self, scheduler: Scheduler, plan: Plan) -> list[Policy]:
         devices, options = self._devices.inventory.devices, self._options

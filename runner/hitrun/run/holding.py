@@ -13,6 +13,7 @@ from msgspec import Struct
 from hitrun.files import remove
 from hitrun.judge import verdict
 from hitrun.launch.fixture_steps import LocalFixture
+from hitrun.machine.leases import Lease
 from hitrun.model.attempt import Attempt, FailedStep
 from hitrun.model.results import CaseResult
 from hitrun.process.supervisor import Supervisor
@@ -24,6 +25,10 @@ _LOOK_EVERY = 0.05
 _GONE = (
     "the process that holds the fixtures of this CTest run is not there: it was ended, "
     "or CTest left out hitrun's build test, which starts it"
+)
+_NO_GPUS = (
+    "a fixture with `gpus` cannot run under hitrun_discover_tests, because CTest's other tests would wait for its "
+    "devices for ever. Leave this spec out of PATHS, and run it with add_test(NAME ... COMMAND hitrun SPEC)"
 )
 
 
@@ -89,17 +94,22 @@ class HeldFixture:
 
     def __init__(self, fixture: Fixture, user: str, path: str, supervisor: Supervisor) -> None:
         self._id = fixture.id
+        self._has_gpus = bool(fixture.gpus)
         self._request = _Request(_key(fixture), user)
         self._path = path
         self._supervisor = supervisor
 
-    async def bring_up(self, is_wanted: Callable[[], bool]) -> None:
+    async def bring_up(self, lease: Lease, is_wanted: Callable[[], bool]) -> None:
+        if self._has_gpus:
+            return
         with contextlib.suppress(OSError), _asking(self._path, self._request) as connection:
             if is_wanted():
                 await self._supervisor.readable(connection.fileno())
 
     def failure(self) -> FailedStep | None:
         """Asked anew each time, since only an answer shows that it is still up."""
+        if self._has_gpus:
+            return FailedStep(self._id, Attempt("error", _NO_GPUS))
         try:
             with _asking(self._path, self._request) as connection:
                 return msgspec.json.decode(_receive(connection), type=_Answer).failure
@@ -173,7 +183,7 @@ class Holder:
             return _Answer(FailedStep(request.user, Attempt("error", "its spec changed during the run")))
         if key not in self._held:
             held = self._held[key] = _Held(self._provide(self._fixtures[key]), Future(), request.user)
-            await held.fixture.bring_up(lambda: not self._is_ending)
+            await held.fixture.bring_up(Lease(), lambda: not self._is_ending)
             held.decided.finish()
         await self._held[key].decided
         return _Answer(self._held[key].fixture.failure())

@@ -63,7 +63,7 @@ class Loop:
 
     def _start_jobs(self, perform: Perform) -> bool:
         """True if that has changed the queue again, so that more may start."""
-        for job, lease in self.queue.start():
+        for job, lease in self.queue.start(is_idle=not self.tasks):
             self.tasks.start(self._hold(perform, job, lease))
         changes = self.queue.changes
         self.tasks.advance()

@@ -15,6 +15,7 @@ from hitrun.machine.leases import Lease, Leases
 from hitrun.model.events import Emit, Notice
 from hitrun.plan.cases import Case, Demand
 from hitrun.run.jobs import Job
+from hitrun.spec.models import ALL_GPUS
 
 _CLAIM_AFTER = 0.2
 _NOTICE_AFTER = 0.5
@@ -30,22 +31,37 @@ class Order:
 
     Mixed widths leave devices idle while a wide case waits for its last one. So only cases long enough to decide
     when the run ends go ahead of wider ones.
+
+    Cases that cannot overlap keep their source's order instead, since each may use what an earlier one has left.
     """
 
-    def __init__(self, cases: Iterable[Case], timings: Mapping[str, float], device_count: int) -> None:
+    def __init__(
+        self, cases: Iterable[Case], timings: Mapping[str, float], device_count: int, slots: int, jobs: int
+    ) -> None:
         self._timings = timings
-        self._device_count = device_count
+        self.device_count, self.slots, self.jobs = device_count, slots, jobs
         self._ranks: dict[Rank, Rank] = {}  # Most cases share one.
         narrow_work = sum(timings.get(case.id.base, 0.0) for case in cases if case.demand.count == 1)
         self._decisive = narrow_work / max(device_count, 1) / 2
+
+    def runs_in_turn(self, case: Case) -> bool:
+        """A narrow case keeps its turn too if its test's default is all devices, as its neighbours then hold all."""
+        if case.turn is None:
+            return False
+        default, demand = case.test.body, case.demand
+        wants_all = demand.count == self.device_count or default.gpus == ALL_GPUS
+        holds_all = self.device_count > 0 and wants_all and demand.slots >= self.slots
+        return self.jobs == 1 or holds_all or bool(default.lock)
 
     def rank(self, job: Job) -> Rank:
         if job.is_urgent:
             return ()
         case_id, width = job.case.id, job.case.demand.count
+        if self.runs_in_turn(job.case):
+            return (-1, job.case.test.order, *case_id.devices, job.case.turn or 0, case_id.repeat)
         known = self._timings.get(case_id.base) if job.seconds is None else job.seconds
         seconds = math.inf if known is None else round(known, 2)  # A case never timed may be the longest.
-        needs_all = width == self._device_count and width > 1
+        needs_all = width == self.device_count and width > 1
         head_start = seconds if seconds >= self._decisive else 0.0
         rank = (case_id.repeat, 0 if needs_all else 1, -head_start, -width, -seconds)
         return self._ranks.setdefault(rank, rank)
@@ -62,17 +78,16 @@ class _Wait(Struct, frozen=True):
 class Queue:
     """Jobs start in order of rank. One that must wait keeps later ones off the devices that it is waiting for."""
 
-    def __init__(
-        self, rank: Callable[[Job], Rank], device_count: int, slots: int, jobs: int, leases: Leases, emit: Emit
-    ) -> None:
-        self._rank = rank
+    def __init__(self, order: Order, leases: Leases, emit: Emit) -> None:
+        self._order = order
         self._leases = leases
         self._emit = emit
-        self._slots = slots
-        self._jobs = self._free_jobs = jobs
+        self._slots = order.slots
+        self._jobs = self._free_jobs = order.jobs
         self._share = cache(self._jobs_and_slots)
         self.changes = 0  # Counts arrivals and endings.
-        self._free = dict.fromkeys(range(device_count), slots)
+        self._free = dict.fromkeys(range(order.device_count), order.slots)
+        self._of_fixtures: dict[str, Lease] = {}  # Their devices take only the fixtures' own tests.
         self.paused: list[int] = []  # These devices take only trials.
         self._held_locks: set[str] = set()
         self._foreign_locks: set[str] = set()
@@ -89,6 +104,10 @@ class Queue:
     @property
     def waits_for_others(self) -> bool:
         return self._waiter is not None
+
+    @property
+    def device_count(self) -> int:
+        return self._order.device_count
 
     @property
     def devices(self) -> list[int]:
@@ -117,10 +136,18 @@ class Queue:
         self.changes += 1
         self._size += 1
         # A trial comes before all else, which may be waiting for its device.
-        rank, place = ((), -1) if job.is_trial else (self._rank(job), job.case.test.order)
+        rank, place = ((), -1) if job.is_trial else (self._order.rank(job), job.case.test.order)
         heapq.heappush(self._ready[demand], (rank, place, self.changes, demand, job))
 
-    def start(self) -> list[tuple[Job, Lease]]:
+    def start(self, *, is_idle: bool = False) -> list[tuple[Job, Lease]]:
+        """`is_idle` says that no job, build or teardown is going on."""
+        started = self._start(self._of_fixtures)
+        if is_idle and self._of_fixtures and not (started or self._waiter):
+            # The fixtures that hold the devices wait for these very jobs, so one job must share with them.
+            started = self._start({}, at_most=1)
+        return started
+
+    def _start(self, of_fixtures: Mapping[str, Lease], at_most: float = math.inf) -> list[tuple[Job, Lease]]:
         if not self._free_jobs:
             return []
         started: list[tuple[Job, Lease]] = []
@@ -129,11 +156,11 @@ class Queue:
         first_wait: _Wait | None = None
         while self._foreign_locks:
             self._wake([self._foreign_locks.pop()])
-        while self._free_jobs and (item := self._first(blocked)):
+        while self._free_jobs and len(started) < at_most and (item := self._first(blocked)):
             demand, job = item[-2:]
             among, locks = demand.among, job.case.body.lock
-            if self.paused and not job.is_trial:
-                among = tuple(each for each in among if each in self._free and each not in self.paused)
+            if closed := self._closed_to(job, demand, of_fixtures):
+                among = tuple(each for each in among if each in self._free and each not in closed)
                 if len(among) < demand.count:
                     blocked.add(demand)  # It keeps nobody off the others meanwhile.
                     continue
@@ -145,11 +172,13 @@ class Queue:
                 break  # The room under `--jobs` that comes free is kept for it.
             usable = self._usable(among, slots, reserved)
             fits = len(usable) >= demand.count
-            answer = self._leases.take(demand.count, usable, dict.fromkeys(locks), slots) if fits else None
+            keeps = bool(demand.for_fixture)
+            answer = self._leases.take(demand.count, usable, dict.fromkeys(locks), slots, keeps=keeps) if fits else None
             if isinstance(answer, Lease):
                 self._hold(demand, job, answer)
                 started.append((job, answer))
-            elif answer:
+                continue
+            if answer:
                 first_wait = first_wait or _Wait(job, lock=answer)
                 self._foreign_locks.add(answer)
                 self._park(demand, answer)
@@ -158,13 +187,21 @@ class Queue:
                     first_wait = first_wait or _Wait(job, tuple(sorted(usable)[: demand.count]))
                 reserved.update(among)
                 blocked.add(demand)
+            if fits and self._order.runs_in_turn(job.case):
+                break  # It waits for another run, and the cases after it must not pass it.
         if first_wait or self._waiter:
             self._note_wait(first_wait)
         return started
 
+    def _closed_to(self, job: Job, demand: Demand, of_fixtures: Mapping[str, Lease]) -> list[int]:
+        leases = [lease for fixture, lease in of_fixtures.items() if fixture not in demand.beside]
+        return [*(() if job.is_trial else self.paused), *(device for lease in leases for device in lease.devices)]
+
     def _usable(self, among: tuple[int, ...], slots: int, reserved: set[int]) -> list[int]:
-        """The emptiest first."""
+        """The emptiest first, and of those the ones that no fixture holds."""
         fit = [each for each in among if self._free.get(each, 0) >= slots and each not in reserved]
+        if self._of_fixtures:
+            fit.sort(key=lambda device: any(device in lease.devices for lease in self._of_fixtures.values()))
         return sorted(fit, key=self._free.__getitem__, reverse=True)
 
     def _first(self, blocked: set[Demand]) -> _Item | None:
@@ -176,6 +213,8 @@ class Queue:
         self._size -= 1
         self._held_locks.update(job.case.body.lock)
         self._count(job, lease, -1)
+        if demand.for_fixture:
+            self._of_fixtures[demand.for_fixture] = lease
 
     def _count(self, job: Job, lease: Lease, sign: int) -> None:
         jobs, slots = self._share(job.case.demand)
@@ -211,12 +250,18 @@ class Queue:
                 self._emit(Notice(f"waiting for {what} that another hitrun holds, to run {wait.job.case.id}"))
 
     def finish(self, job: Job, lease: Lease) -> None:
-        lease.release()
+        if not job.case.demand.for_fixture:
+            lease.release()
         self.changes += 1
         self._count(job, lease, 1)
         if locks := job.case.body.lock:
             self._held_locks.difference_update(locks)
             self._wake(locks)
+
+    def release_fixture(self, folder: str) -> None:
+        if lease := self._of_fixtures.pop(folder, None):
+            lease.release()
+            self.changes += 1
 
     def retire(self, devices: Iterable[int]) -> list[Job]:
         """Never hand these out again. Gives the jobs that can no longer run where they were to."""

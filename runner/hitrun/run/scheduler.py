@@ -44,7 +44,7 @@ class Scheduler:
         self._runner = runner
         self._fail_fast = options.fail_fast
         self._edges = Edges(self.ledger, self._submit_later)
-        self._fixtures = Fixtures(provide, loop.tasks, lambda: loop.is_ending, self.submit, self.ledger.report)
+        self._fixtures = Fixtures(provide, loop, self.submit, self.ledger.report)
         self._gates: Sequence[Gate] = (self._fixtures, self._edges)
         self._why_out: dict[int, str] = {}  # By device, for those that are not handed out again.
 

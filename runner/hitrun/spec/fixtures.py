@@ -64,4 +64,4 @@ def read_fixture(name: str, node: Node, spec: Spec, names: Mapping[str, Any], ro
             steps[step].bind = partial(_bind, node, names, step, cwd) if scope.used else None
     if not steps and not node.left_out:
         raise node.key_fault(f"fixture '{name}' needs `setup`, `service` or `teardown`")
-    return Fixture(fixture_id, folder, steps, said.get("ready", ""))
+    return Fixture(fixture_id, folder, steps, said.get("ready", ""), said.get("gpus", 0))

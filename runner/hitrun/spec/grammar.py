@@ -135,6 +135,11 @@ FIXTURE = Record(
         "ready": Key(shapes.REGEX, "The service is ready once this regular expression is found in its output."),
         "teardown": Key(values.Program("teardown"), "A command that runs after the last test, whatever happened."),
         "timeout": Key(shapes.DURATION, "For each command, and for the service to get ready. Default 5m."),
+        "gpus": Key(
+            Scalar(values.parse_gpus),
+            "How many devices its commands see, or all. It holds them until its teardown has ended. Default 0.",
+            devices=False,
+        ),
         **{name: _TEST_KEYS[name] for name in ("env", "inherit_env", "needs")},
     }
 )

@@ -216,6 +216,7 @@ class Fixture(Struct, eq=False):
     folder: str
     steps: dict[str, Test]  # Those of setup, service and teardown that it has.
     ready: str = ""
+    gpus: int = 0
 
 
 def with_needs(targets: Sequence[Target]) -> list[Target]:

@@ -9,6 +9,7 @@ import hashlib
 import os
 import re
 import shutil
+import stat
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -16,9 +17,10 @@ import msgspec
 
 State = TypeVar("State")
 
-# Output and build folders keep their state here, and a folder that has it is never searched for specs.
+# Output and build folders keep their state here.
 STATE_DIR = ".hitrun"
 
+_START_SIZE = 1024
 _PACKAGE = os.path.dirname(os.path.abspath(__file__))
 _DATA = f"{_PACKAGE}/data" if os.path.isdir(f"{_PACKAGE}/data") else os.path.dirname(os.path.dirname(_PACKAGE))
 
@@ -110,6 +112,32 @@ def write_atomically(path: str, content: str | bytes | Iterable[bytes]) -> None:
     except OSError as error:
         remove(partial)
         raise OSError(error.errno, error.strerror, path) from None
+
+
+def is_build_folder(path: str) -> bool:
+    """An output folder is not, and may be any folder of the user's."""
+    return os.path.exists(os.path.join(path, STATE_DIR, "building"))
+
+
+def _start_of(path: str) -> bytes | None:
+    """Empty if there is no such file. None for a folder, a link or a device."""
+    try:
+        if not stat.S_ISREG(os.lstat(path).st_mode):
+            return None
+    except (FileNotFoundError, NotADirectoryError):
+        return b""
+    with open(path, "rb") as file:
+        return file.read(_START_SIZE)
+
+
+def is_own(path: str, start: bytes) -> bool:
+    """Whether hitrun wrote this file. `start` is a pattern that is found at the start of its files of that kind."""
+    return bool(re.search(start, _start_of(path) or b""))
+
+
+def may_replace(path: str, start: bytes) -> bool:
+    """An empty file, as from mktemp, has nothing to lose."""
+    return _start_of(path) == b"" or is_own(path, start)
 
 
 def remove(path: str) -> None:

@@ -14,6 +14,17 @@ def joined(values: Iterable[str]) -> str:
     return "; ".join(dict.fromkeys(filter(None, values)))
 
 
+def spelt_out(name: str) -> str:
+    """On one line, with each control character as an escape such as `\\r`."""
+    if name.isprintable():
+        return name
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in name)
+
+
+def not_own_file(path: str, way_out: str) -> str:
+    return f"{path} is not a file that hitrun wrote, so hitrun will not replace it; {way_out}"
+
+
 def describe_exit(returncode: int | None) -> str:
     if returncode is None:
         return "no end"

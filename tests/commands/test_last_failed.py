@@ -116,7 +116,7 @@ def test_without_a_green_run_it_is_not_green(project, earlier, code):
 
 def test_a_damaged_results_file_is_named(project):
     project.spec(shell("t", "true"))
-    project.write("hitrun-out/results.json", '{"version": 1, "run"')
+    project.write("hitrun-out/results.json", '{"version": 1, "hitrun": "0.1.0", "run"')
     result = project.run("--last-failed")
     assert (result.code, "is not hitrun's results.json" in result.stderr) == (2, True)
 

@@ -31,9 +31,9 @@ def test_with_green_results_that_cannot_be_recorded(project, green):
     assert (project.run(**limited("-f", 0)).code, reports_in(green)) == (3, set())
 
 
-def test_with_a_junit_path_that_cannot_be_removed(project, green):
+def test_with_a_junit_path_that_is_a_folder(project, green):
     (project.path / "a-folder").mkdir()
-    assert (project.run("--junit", "a-folder").code, reports_in(green)) == (3, set())
+    assert (project.run("--junit", "a-folder").code, reports_in(green)) == (2, set())
 
 
 @pytest.mark.parametrize("name", ["results.json", "report.html", "journal.jsonl"])

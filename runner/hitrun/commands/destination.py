@@ -6,10 +6,11 @@ import contextlib
 import os
 from collections.abc import Iterable
 
-from hitrun.errors import HitrunError
+from hitrun.errors import HitrunError, UsageError
 from hitrun.model.options import OutputOptions
 from hitrun.model.results import Report
 from hitrun.report.files import ReportFiles
+from hitrun.spec.discovery import EXTENSIONS
 from hitrun.store.output import OutputFolder, UnwritableError
 
 
@@ -45,6 +46,10 @@ class Destination:
 
     def clear(self) -> None:
         self.remove_reports()
+        self._reports.refuse_others_files()
+        if self.options.history.lower().endswith(EXTENSIONS):
+            # As in `--history specs/*.yaml`, which would pass without the first spec.
+            raise UsageError(f"--history takes the name of a history file, and {self.options.history} names a spec")
         self.folder.clear()
         self._reports.make_folders()
 

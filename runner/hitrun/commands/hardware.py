@@ -10,8 +10,8 @@ from contextlib import contextmanager
 
 import msgspec
 
-from hitrun.errors import MachineError
-from hitrun.files import write_atomically
+from hitrun.errors import MachineError, UsageError
+from hitrun.files import may_replace, write_atomically
 from hitrun.machine import capture, display
 from hitrun.machine.backend import choose_backend
 from hitrun.machine.health import Inquiry
@@ -23,7 +23,7 @@ from hitrun.platforms.inventory import Inventory, attribute_report
 from hitrun.process.supervisor import Supervisor
 from hitrun.report.terminal import Terminal
 from hitrun.report.text import readable, simulation_note
-from hitrun.words import joined
+from hitrun.words import joined, not_own_file
 
 
 @contextmanager
@@ -49,6 +49,8 @@ def _examine(machine: Machine, visible: Inventory, whole: Inventory) -> tuple[li
 def devices(
     options: Options, terminal: Terminal, *, as_json: bool, attributes: bool, capture_to: str, health: bool = False
 ) -> None:
+    if capture_to and not may_replace(capture_to, capture.MACHINE_FILE_START):
+        raise UsageError(not_own_file(capture_to, "give --capture another name"))
     with _machine(options) as machine:
         inherited = masks.to_inherit(machine.backend.platform, os.environ)
         visible = machine.probe(inherited)

@@ -20,6 +20,8 @@ _MEMORY_TOLERANCE = 0.02
 _MOST_ROWS = 16
 _MOST_LINKS_NAMED = 8
 
+MACHINE_FILE_START = rb"\A# .*, for `hitrun --sim FILE`"
+
 _Table = list[list[int | str]]
 
 

@@ -1,4 +1,7 @@
-"""The report files of an output folder. They are written all or none, and no stale one stays."""
+"""The report files of an output folder. They are written all or none, and no stale one stays.
+
+A file of the same name that hitrun did not write is neither removed nor replaced.
+"""
 
 from __future__ import annotations
 
@@ -6,13 +9,16 @@ import contextlib
 import os
 from collections.abc import Callable, Iterable
 
-from hitrun.files import remove, shown, write_atomically
+from hitrun.errors import UsageError
+from hitrun.files import is_own, may_replace, remove, shown, write_atomically
 from hitrun.model.options import OutputOptions
 from hitrun.model.results import Report
 from hitrun.report import junit
 from hitrun.report.page import rendering
 from hitrun.store import results_file
+from hitrun.store.journal import JOURNAL, JOURNAL_START
 from hitrun.store.results_file import RESULTS
+from hitrun.words import not_own_file
 
 PAGE = "report.html"
 JUNIT = "junit.xml"
@@ -29,6 +35,13 @@ FORMATS: dict[str, Callable[[Report, str], Iterable[bytes]]] = {
     PAGE: rendering.document,
     JUNIT: junit.document,
 }
+# How the files of every release start.
+_STARTS = {
+    RESULTS: rb'\A\W*"version":\s*\d+,\s*"hitrun":',
+    PAGE: rb"<title>hitrun: ",
+    JUNIT: rb'<testsuites name="hitrun" ',
+    JOURNAL: JOURNAL_START,
+}
 
 
 class ReportFiles:
@@ -37,20 +50,29 @@ class ReportFiles:
         self._paths = self._usual.copy()
         if options.junit:
             self._paths[JUNIT] = os.path.abspath(options.junit)
+        self._options = options
         self._wanted = [RESULTS] if options.part else list(FORMATS)
 
     def remove(self, but: str = "") -> None:
         """One that cannot be removed does not keep the others."""
         failures = []
-        for path in sorted({*self._paths.values(), *self._usual.values()} - {but}):
+        for name, path in sorted({*self._paths.items(), *self._usual.items()}):
             try:
-                remove(path)
-            except NotADirectoryError:
-                pass
+                if path != but and is_own(path, _STARTS[name]):
+                    remove(path)
             except OSError as error:
                 failures.append(error)
         if failures:
             raise failures[0]
+
+    def refuse_others_files(self) -> None:
+        journal = os.path.abspath(os.path.join(self._options.out, JOURNAL))
+        for name, path in (self._paths | {JOURNAL: journal}).items():
+            if not may_replace(path, _STARTS[name]):
+                way_out = "move it, or give --out another folder"
+                if name == JUNIT and self._options.junit:
+                    way_out = "--junit takes the name of the report to write"
+                raise UsageError(not_own_file(shown(path), way_out))
 
     def make_folders(self) -> None:
         """So that a path that cannot be written shows before the run, and not after it."""
@@ -59,6 +81,7 @@ class ReportFiles:
 
     def write(self, report: Report, after_results: Callable[[], None]) -> list[str]:
         """Gives their paths."""
+        self.refuse_others_files()  # A test may have written one during the run.
         try:
             for name in self._wanted:
                 path = self._paths[name]

@@ -9,7 +9,7 @@ from functools import cached_property
 from msgspec import Struct
 
 from hitrun.errors import UsageError, did_you_mean
-from hitrun.files import STATE_DIR, shown
+from hitrun.files import is_build_folder, shown
 
 SUITE_FILE = "hitrun.yaml"
 EXTENSIONS = (".yaml", ".yml")
@@ -45,7 +45,7 @@ def _search(folder: str, root: str, above: frozenset[str]) -> Iterator[SpecFile]
         raise UsageError(f"cannot search {shown(folder)}: {error.strerror}") from None
     names = {entry.name for entry in entries}
     real = os.path.realpath(folder)
-    if real in above or (above and STATE_DIR in names):
+    if real in above or (above and is_build_folder(folder)):
         return
     if SUITE_FILE in names:
         root = folder

@@ -1,6 +1,7 @@
 """A line for each thing that a run learns, written at once, so that its results outlive `kill -9`.
 
-Results stay in the file. Memory holds only the status of each, and where its line is.
+Results stay in the file. Memory holds only the status of each, and where its line is. Every report and the
+history are made from a journal, so this is where secrets are hidden.
 """
 
 from __future__ import annotations
@@ -14,11 +15,13 @@ from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from hitrun.model.results import CaseResult, Report, RunInfo, Stored
+from hitrun.model.secrets import Secrets
 
 JOURNAL = "journal.jsonl"
+JOURNAL_START = rb'\A\{"(run":\{"platform|(pending|result)":\{"id)":'
 _LINES_AT_ONCE = 1000
 
 
@@ -87,6 +90,7 @@ class Journal(_Index):
         super().__init__()
         self._file = file
         self._failure: OSError | None = None
+        self._secrets = Secrets()
 
     @classmethod
     def create(cls, folder: str) -> Journal:
@@ -119,12 +123,14 @@ class Journal(_Index):
             raise self._failure
 
     def write(self, line: Line) -> None:
+        if line.result:
+            line = structs.replace(line, result=self._secrets.hide_in_result(line.result))
         data = _encode(line) + b"\n"
         self._append(data)
         self.apply(line, len(data))
 
     def add_pending(self, pending: Iterable[CaseResult]) -> None:
-        lines = (Line(pending=case) for case in pending)
+        lines = (Line(pending=case if case.never_started else self._secrets.hide_in_result(case)) for case in pending)
         while some := list(itertools.islice(lines, _LINES_AT_ONCE)):
             encoded = [_encode(line) + b"\n" for line in some]
             self._append(b"".join(encoded))

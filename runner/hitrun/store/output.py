@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
@@ -11,14 +10,13 @@ import msgspec
 from msgspec import Struct
 
 from hitrun.errors import MachineError, UsageError
-from hitrun.files import STATE_DIR, NoLocksError, read_state, remove, shown, stamp, try_lock, write_atomically
+from hitrun.files import STATE_DIR, NoLocksError, read_state, remove, shown, slug, stamp, try_lock, write_atomically
 from hitrun.model.results import CaseResult, Report, RunInfo
 from hitrun.store import places, timings
 from hitrun.store.journal import JOURNAL
 from hitrun.store.parts import KILLED, read_part
 from hitrun.store.results_file import RESULTS, is_of_device
 
-_OWN_LOG = re.compile(r".*-[0-9a-f]{10}(\.try\d+)?\.log")
 LAST_RUNS = f"{STATE_DIR}/history.json"
 
 
@@ -186,10 +184,15 @@ class OutputFolder:
         self._news = None
 
     def clear(self) -> None:
+        """Removes the last run's journal, and the logs of the cases in it. A user may keep other files in `logs/`."""
+        names = os.listdir(self.logs) if os.path.isdir(self.logs) else []
+        if names and (part := read_part(self.path)):
+            attempts = (attempt for case in part.cases() for attempt in (*case.tries, case))
+            stems = {os.path.basename(each.log).partition(".")[0] or slug(each.id) for each in attempts}
+            for name in names:
+                if name.endswith(".log") and name.partition(".")[0] in stems:
+                    remove(os.path.join(self.logs, name))
         remove(os.path.join(self.path, JOURNAL))
-        for name in os.listdir(self.logs) if os.path.isdir(self.logs) else ():
-            if _OWN_LOG.fullmatch(name):
-                remove(os.path.join(self.logs, name))
 
     def remember(self, report: Report, built: Iterable[str] = ()) -> None:
         """To be called once its `results.json` is written."""

@@ -14,7 +14,9 @@ tests:
   - name: bad pages
     expect: {health: {bad_pages_pending: 0}}
 
+  # Some cards narrow their link while idle. For those, give `--skip-tag pcie-width`.
   - name: PCIe width
+    tags: [pcie-width]
     expect: {health: {pcie_width: {reading: pcie_max_width}}}
 
   # These count up for as long as the driver is loaded, and harm no job by themselves.

@@ -1,4 +1,4 @@
-description: What `hitrun diagnose` runs. Copy this folder to change it, and give the copy's path.
+description: What `hitrun diagnose` runs. Specs that you give it run beside these.
 
 defaults:
   timeout: 2m

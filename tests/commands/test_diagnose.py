@@ -17,6 +17,7 @@ from hitrun.kinds import Kind
 from hitrun.model.options import Options
 from hitrun.model.results import CaseResult, RunInfo, problem
 from hitrun.report.diagnosis import Condition, node_verdict
+from hitrun.spec.matchers import HEALTH_NAMES
 from hitrun.store.journal import Journal
 
 A, B, C, D = ADDRESSES = ("0000:05:00.0", "0000:08:00.0", "0000:0b:00.0", "0000:0e:00.0")
@@ -161,9 +162,21 @@ def test_the_links_behind_a_lost_card_are_not_blamed_for_their_new_ordinals(proj
     assert (result.statuses["peer link[src=1,dst=2]"], result.blamed) == ("failed", [A]), result
 
 
-def test_a_shipped_check_that_a_spec_of_the_same_name_pushes_out_is_not_checked(project):
-    project.spec({"name": "masks", "expect": {"device_count": 4}}, name="runtime")
-    assert diagnose(project, "--quick", "specs").verdict.endswith("(--quick), runtime::links")
+def test_a_spec_with_the_name_of_a_shipped_one_adds_to_it(project):
+    project.spec({"name": "uncorrected errors", "expect": {"device_count": 4}}, name="health")
+    result = diagnose(project, "--quick", "specs", machine="devices: {2: {health: {ecc_uncorrected: 1}}}")
+    assert (result.code, result.blamed, result.statuses["uncorrected errors"]) == (1, [C], "passed"), result
+    failure = result.cases["uncorrected errors[device=2]"]
+    assert failure["id"] == "shipped-health::uncorrected errors[device=2]"
+    assert project.tool("sh", "-c", failure["rerun"]).returncode == 1
+
+
+@pytest.mark.parametrize("which", ["device: {health: %s}", "devices: {1: {health: %s}}"])
+def test_a_device_with_no_reading_is_not_green_in_any_report(project, which):
+    unread = json.dumps(dict.fromkeys(name for name in HEALTH_NAMES if name != "pcie_max_width"))
+    result = diagnose(project, "--quick", machine=which % unread, count=2)
+    assert (result.code, result.verdict[:23], B in result.stdout) == (1, "hitrun: UNDECIDED: GPU ", True), result
+    assert "gave no health reading" in result.junit.find(".//error").get("message")
 
 
 def test_a_run_that_is_stopped_is_undecided(project):
@@ -243,6 +256,14 @@ def test_the_kind_of_an_error_decides_and_not_its_words(tmp_path, kind, message,
         assert node_verdict(report, []).condition is condition
 
 
+def test_with_every_check_made_the_node_is_healthy(tmp_path):
+    with Journal.create(tmp_path) as journal:
+        report = journal.report(RunInfo("amd"))
+        report.extend([CaseResult("a::t", "t", "a", "passed", 0.0)])
+        assert node_verdict(report, []).text.startswith("hitrun: HEALTHY: ")
+        assert node_verdict(report, ["a::u"]).text.startswith("hitrun: NO FAULT FOUND ")
+
+
 def test_last_failed_is_refused(project):
     result = diagnose(project, "--last-failed")
     assert (result.code, "takes no --last-failed" in result.stderr) == (2, True)
@@ -288,9 +309,10 @@ def on_host(tmp_path_factory):
 SMALL = "device: {attributes: {MultiprocessorCount: 1}}"
 
 
-def test_with_every_check_made_the_node_is_healthy(project, on_host):
+def test_a_copy_of_the_shipped_specs_runs_beside_them(project, on_host):
     result = diagnose(project, on_host, "--burn", "0.5", count=2, machine=SMALL)
-    assert (result.code, result.verdict) == (0, "hitrun: HEALTHY: 2 devices passed every check"), result
+    unchecked = "shipped-arithmetic::under load, shipped-memory::patterns"
+    assert (result.code, result.verdict) == (0, f"hitrun: NO FAULT FOUND in 2 devices. Not checked: {unchecked}")
     burn = result.cases["under load[device=1]"]
     assert burn["environment"]["HITRUN_BURN_SECONDS"] == "0.5"
     assert burn["duration"] >= 0.5

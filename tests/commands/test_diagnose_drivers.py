@@ -32,4 +32,4 @@ def test_a_card_that_nvml_has_lost_is_bad_and_a_missing_nvml_is_not(project):
     assert (code, line.partition(". Not")[0]) == (1, f"hitrun: BAD: {pci(1).lower()}: NVML: GPU is lost")
     node.write(".", init=NO_DRIVER)
     code, line = verdict(node, "-k", "health")
-    assert (code, line.partition(". Not")[0]) == (77, "hitrun: UNDECIDED: every check was skipped")
+    assert (code, line[:23], "gave no health reading" in line) == (1, "hitrun: UNDECIDED: GPU ", True)

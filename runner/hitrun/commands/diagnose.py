@@ -14,7 +14,7 @@ from hitrun.commands.recorder import Recorder
 from hitrun.commands.run import run
 from hitrun.commands.session import Review
 from hitrun.errors import EXIT_FAILED, EXIT_MACHINE, MachineError, UsageError
-from hitrun.files import data_path
+from hitrun.files import STATE_DIR, data_path, read_bytes, write_atomically
 from hitrun.kinds import Kind
 from hitrun.machine.backend import Backend
 from hitrun.model.events import CaseFinished, RunEnding
@@ -25,9 +25,11 @@ from hitrun.platforms import masks
 from hitrun.report import diagnosis, nodes, speeds
 from hitrun.report.speeds import Subjects
 from hitrun.report.terminal import Terminal
-from hitrun.spec.discovery import find_specs
+from hitrun.spec.discovery import SUITE_FILE, SpecFile, find_specs
 
 _NODE_WAIT = 600.0
+_RENAMED = "shipped-"
+_HEALTH_SPECS = ("health", f"{_RENAMED}health")
 
 
 def diagnose(options: Options, terminal: Terminal) -> int:
@@ -47,30 +49,35 @@ def diagnose(options: Options, terminal: Terminal) -> int:
     return code if code or examiner.verdict.condition is diagnosis.Condition.GOOD else EXIT_FAILED
 
 
-def _shipped(options: Options) -> tuple[list[str], list[str]]:
-    """The specs that run, and those whose place a given spec of the same name takes."""
-    given, shipped = {file.name for file in find_specs(options.selection.paths)}, find_specs([data_path("diagnose")])
-    kept = [file.path for file in shipped if file.name not in given]
-    return kept, [file.path for file in shipped if file.name in given]
+def _shipped_specs(options: Options) -> list[str]:
+    """Each one runs. Ids start with a spec's name, so where a user's spec has the same name, a renamed copy runs."""
+    shipped = find_specs([data_path("diagnose")])
+    taken = {file.name for file in find_specs(options.selection.paths) if file not in shipped}
+    folder = os.path.abspath(os.path.join(options.output.out, STATE_DIR, "diagnose"))
+    return [_renamed_copy(file, folder) if file.name in taken else file.path for file in shipped]
 
 
-def _with_paths(options: Options, *paths: str) -> Options:
-    return structs.replace(options, selection=structs.replace(options.selection, paths=paths))
+def _renamed_copy(spec: SpecFile, folder: str) -> str:
+    path = os.path.join(folder, f"{_RENAMED}{spec.name}.yaml")
+    programs = os.listdir(os.path.join(spec.root, "programs"))
+    beside = [SUITE_FILE, *(os.path.join("programs", name) for name in programs)]
+    copies = {os.path.join(folder, name): os.path.join(spec.root, name) for name in beside} | {path: spec.path}
+    for copy, original in copies.items():
+        content = read_bytes(original)
+        if not os.path.exists(copy) or read_bytes(copy) != content:  # Writing a source would rebuild its program.
+            write_atomically(copy, content)
+    return path
 
 
 def _with_defaults(options: Options) -> Options:
-    kept, _ = _shipped(options)
+    if options.output.part:  # The run that started this job has added them.
+        return options
     slurm = options.slurm
     if slurm.slurm_nodes:
         # Another job's processes would look like strays, and its load like a slow device.
         slurm = structs.replace(slurm, sbatch=("--exclusive", *slurm.sbatch), node_wait=slurm.node_wait or _NODE_WAIT)
-    return structs.replace(_with_paths(options, *kept, *options.selection.paths), slurm=slurm)
-
-
-def _dropped(options: Options, report: Report) -> list[str]:
-    """The shipped tests that the user's specs have pushed out, maybe by a name that is the same by chance."""
-    _, replaced = _shipped(options)
-    return _absent(_with_paths(options, *replaced), report) if replaced else []
+    paths = (*_shipped_specs(options), *options.selection.paths)
+    return structs.replace(options, selection=structs.replace(options.selection, paths=paths), slurm=slurm)
 
 
 def _not_quick(options: Options, report: Report) -> list[str]:
@@ -78,13 +85,9 @@ def _not_quick(options: Options, report: Report) -> list[str]:
     chosen = options.selection
     if not (chosen.quick and (chosen.paths or chosen.ctest)):
         return []
-    return _absent(structs.replace(options, selection=structs.replace(chosen, quick=False)), report)
-
-
-def _absent(options: Options, report: Report) -> list[str]:
-    """The tests that these options choose, and that have no case in the report."""
     if report.run.platform not in platforms.BY_NAME:
         return []
+    options = structs.replace(options, selection=structs.replace(chosen, quick=False))
     tests = Specs(options, Earlier()).load(Backend(report.run.platform)).tests
     present, selection = {case.test_id for case in report.cases()}, Selection(options.selection)
     return [test.id for test in tests if test.id not in present and selection.takes_test(test)]
@@ -130,7 +133,7 @@ class Examiner(Review):
             left_out.append("what the options leave out")
         if run.platform in platforms.BY_NAME and not self._options.slurm.is_used:
             left_out += [f"any device that {name} hides" for name in masks.in_force(run.platform, os.environ)]
-        return [*left_out, *_not_quick(self._options, report), *_dropped(self._options, report)]
+        return [*left_out, *_not_quick(self._options, report)]
 
     def _note_left_out(self, report: Report) -> list[str]:
         """The verdict names it too, but is only in the terminal."""
@@ -141,7 +144,7 @@ class Examiner(Review):
         return left_out
 
     def of_node(self, report: Report) -> None:
-        report.extend(_doubts(report))
+        report.extend([*_doubts(report), *_unread_devices(report)])
         self.verdict = diagnosis.node_verdict(report, self._note_left_out(report))
 
     def of_cluster(self, report: Report, dead_nodes: Mapping[str, str]) -> None:
@@ -162,6 +165,19 @@ def _doubts(report: Report) -> Iterator[CaseResult]:
     for case, metric, message in speeds.behind_siblings(report, subjects):
         addresses = subjects.addresses(case)
         yield _sickness(f"{metric} of {case.test_id} on {' to '.join(addresses)}", message, addresses)
+
+
+def _unread_devices(report: Report) -> Iterator[CaseResult]:
+    """A driver may lack some readings. Of a device with none, nothing is known."""
+    subjects = Subjects(report)
+    checks: dict[str, list[CaseResult]] = {}
+    for case in report.cases():
+        if case.spec in _HEALTH_SPECS and not case.command:
+            for address in subjects.addresses(case):
+                checks.setdefault(address, []).append(case)
+    for address, cases in checks.items():
+        if all(case.status == "skipped" for case in cases):
+            yield problem(f"health of {address}", f"GPU {address} gave no health reading: {cases[0].message}")
 
 
 def _lost_beside_the_fleet(report: Report) -> Iterator[CaseResult]:

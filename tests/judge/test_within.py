@@ -19,13 +19,14 @@ def measure(project, said, *words):
     return night(project, *words, scripts={"t": f"printf 'bw %s\\n' {said}"})
 
 
-def test_it_passes_with_a_note_until_there_are_five(project):
-    prepare(project, [1000] * 4)
-    early = measure(project, 10)
-    assert (early.code, "it needs 5 earlier passes, and the history has 4" in early.stdout) == (0, True)
-    late = measure(project, 10)
-    assert (late.code, "warnings" in late.cases["t"]) == (1, False)
-    assert "metric bw: expected within 10% of 1000 GB/s, the median of its last 5 passes, actual 10 GB/s" in late.stdout
+def test_it_holds_from_the_second_run_on(project):
+    prepare(project, [1000])
+    (project.path / "h.db").unlink()
+    first = measure(project, 1000)
+    assert (first.code, "the history has no earlier pass of this case" in first.stdout) == (0, True)
+    second = measure(project, 10)
+    assert (second.code, "warnings" in second.cases["t"]) == (1, False)
+    assert "expected within 10% of 1000 GB/s, the value of its only earlier pass, actual 10 GB/s" in second.stdout
 
 
 @pytest.mark.parametrize(
@@ -117,10 +118,11 @@ def test_a_folder_that_cannot_be_entered_is_not_an_empty_history(project):
 
 def test_every_report_says_when_it_was_not_checked(project):
     prepare(project, [1000])
+    (project.path / "h.db").unlink()
     summary = project.write("summary.md", "")
     result = night(
         project, scripts={"t": "echo bw 10"}, env={"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": str(summary)}
     )
-    assert (result.code, "::warning title=Too few earlier passes" in result.stdout) == (0, True)
+    assert (result.code, "::warning title=No earlier pass" in result.stdout) == (0, True)
     assert summary.read_text().lstrip().startswith("<h3>\N{WARNING SIGN}")
     assert "UNCHECKED" in (result.out / "report.html").read_text()

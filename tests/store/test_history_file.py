@@ -9,11 +9,13 @@ import sys
 
 import pytest
 
-from harness import DATA, shell
+from harness import DATA, shell, wait_until
 from history_tools import add_runs, changes, findings, night, run_count
 from hitrun.commands.history import lines
-from hitrun.store.history import database
+from hitrun.model.results import CaseResult, Metric, RunInfo
+from hitrun.store.history import database, editing
 from hitrun.store.history import findings as finder
+from hitrun.store.history.digest import Digest, SeriesKey
 from hitrun.store.history.table import every_table
 
 # It has changed the file itself by the time that it waits, as its cache is too small.
@@ -143,3 +145,46 @@ def test_pruning_keeps_the_last_runs_of_each_kind_and_the_last_whole_one(project
     other, own = findings(project)
     assert (len(other["runs"]), [run["id"] for run in own["runs"]]) == (1, ["day-199", *parts[1:]])
     assert (project.path / "h.db").stat().st_size < size
+
+
+def add_and_prune(path, day, names, paths):
+    cases = [
+        CaseResult(f"a::{name}", name, "a", "passed", day, test="a::", metrics={"bw": Metric(day)}) for name in names
+    ]
+    with database.writing(path, shrink=True) as stored:
+        editing.add(stored, Digest(RunInfo("amd", id=str(day), started=day, paths=paths), cases))
+        editing.prune(stored, 2)
+    with database.reading(path) as stored:
+        return every_table(stored)[0]
+
+
+def test_pruning_forgets_names_that_are_gone_and_keeps_the_values_of_the_others(tmp_path):
+    for day in range(1, 21):
+        table = add_and_prune(str(tmp_path / "h.db"), day, [f"at {day}", *["stays"] * (day > 3)], ["specs"])
+    assert (
+        set(table.cases) == {key.case for key in table.series} == {"a::stays", *(f"a::at {n}" for n in range(16, 21))}
+    )
+    assert [point.value for point in table.last_points(SeriesKey("a::stays", "bw", ""), 9)] == [16, 17, 18, 19, 20]
+    assert (table.record("a::at 19"), table.last_seconds(table.cases["a::at 19"], 9)) == ("\0\0\0p\0", [19])
+
+
+@pytest.mark.parametrize("are_whole", [False, True])
+def test_pruning_spares_only_so_many_runs(tmp_path, monkeypatch, are_whole):
+    monkeypatch.setattr(editing, "_MOST_SPARED", 3)
+    for day in range(1, 11):
+        table = add_and_prune(str(tmp_path / "h.db"), day, [f"at {day}"], [f"build-{day}"] if are_whole else None)
+    assert [row.run.id for row in table.rows] == ["6", "7", "8", "9", "10"]
+
+
+@pytest.mark.parametrize("lock", ["EXCLUSIVE", "IMMEDIATE"])
+def test_a_signal_ends_the_wait_for_the_file(project, lock):
+    project.spec(shell("t", "true", gpus=0))
+    night(project)
+    with contextlib.closing(sqlite3.connect(project.path / "h.db", isolation_level=None)) as holder:
+        holder.execute(f"BEGIN {lock}")
+        process = project.start_run("--history", "h.db")
+        assert any(line.startswith("PASS") for line in process.stdout)
+        process.terminate()
+        wait_until(lambda: process.poll() is not None)
+    result = project.finish(process)
+    assert (result.code, result.junit.get("failures"), run_count(project)) == (143, "0", 1)

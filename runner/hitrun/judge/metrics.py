@@ -10,7 +10,7 @@ from hitrun.judge.seen import Readings, Seen
 from hitrun.model.results import Metric, Unmet
 from hitrun.spec.models import MetricRule
 
-FEWEST_RUNS, MOST_RUNS = 5, 20  # For `within`.
+MOST_RUNS = 20  # For `within`.
 
 
 def judge_metric(name: str, rule: MetricRule, seen: Seen, found: Findings) -> None:
@@ -29,9 +29,8 @@ def judge_metric(name: str, rule: MetricRule, seen: Seen, found: Findings) -> No
         found.metrics[name] = Metric(broken[0][1], rule.unit)
     elif readings.unreadable is None:
         found.metrics[name] = Metric(readings.last, rule.unit)
-    if rule.within is not None and len(earlier) < FEWEST_RUNS:
-        needs = f"it needs {FEWEST_RUNS} earlier passes, and the history has {len(earlier)}"
-        found.warnings.append(f"`within` of {what} was not checked: {needs}")
+    if rule.within is not None and not earlier:
+        found.warnings.append(f"`within` of {what} was not checked, as the history has no earlier pass of this case")
         found.within_unchecked = True
 
 
@@ -44,10 +43,12 @@ def _broken_bounds(rule: MetricRule, readings: Readings, earlier: Sequence[float
         yield f"at least {rule.min} {rule.unit}".rstrip(), readings.least
     if rule.max is not None and readings.greatest > rule.max:
         yield f"at most {rule.max} {rule.unit}".rstrip(), readings.greatest
-    if rule.within is not None and len(earlier) >= FEWEST_RUNS:
+    if rule.within is not None and earlier:
         usual = median(earlier)
         furthest = max(readings.least, readings.greatest, key=lambda value: abs(value - usual))
         # The slack is for rounding, so that a value exactly on the bound is within it.
         if abs(furthest - usual) > abs(usual) * (rule.within.percent / 100 + 1e-12):
-            basis = f"the median of its last {len(earlier)} passes"
+            basis = (
+                f"the median of its last {len(earlier)} passes" if earlier[1:] else "the value of its only earlier pass"
+            )
             yield f"within {rule.within.percent:g}% of {_with_unit(usual, rule)}, {basis}", furthest

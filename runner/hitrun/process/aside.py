@@ -7,13 +7,16 @@ import fcntl
 import os
 import select
 import signal
+import time
 from collections.abc import Sequence
 
 from hitrun.process import family
 from hitrun.process.spawn import Descriptors, memory_file, spawn
+from hitrun.process.supervisor import is_stopping
 
 REQUESTS = 3  # Where the helper reads them.
 _F_SETSIG = 10
+_TICK = 0.5  # All the time that a helper gets after a stop signal.
 
 
 def _kill_when_closed(reader: int, group: int) -> None:
@@ -66,7 +69,9 @@ class Aside:
         self._requests.close()
         exit_ = select.poll()
         exit_.register(self._stderr, select.POLLHUP)
-        exit_.poll(seconds * 1000)
+        deadline = time.monotonic() + seconds
+        while not exit_.poll(_TICK * 1000) and time.monotonic() < deadline and not is_stopping():
+            pass
         return os.pread(self._output, os.fstat(self._output).st_size, 0)
 
     def kill(self) -> None:

@@ -10,6 +10,7 @@ import signal
 import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from types import FrameType
+from typing import ClassVar
 
 from hitrun.errors import StoppedError
 from hitrun.process import family, limits, suspension
@@ -26,6 +27,8 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 LINGER = 0.1  # For a pipeline's last stage to finish by itself after the program.
 TERM_GRACE = 2.0
 KILL_GRACE = 5.0
+_STOP_GRACE = 3.0
+_READER_GRACE = 1.0
 _RECHECK = 0.1
 _SAME_SIGNAL = 0.5
 _CHUNK = 1 << 16
@@ -61,13 +64,30 @@ def _next_ended() -> tuple[int, int] | None:
     return ended if ended[0] else None
 
 
+def _give_up_unread_output() -> None:
+    """Python resumes a write after a signal, so a reader that has stopped reading would keep hitrun from ending."""
+    for stream in (1, 2):
+        with contextlib.suppress(OSError):
+            if not select.select([], [stream], [], _READER_GRACE)[1]:
+                with open(os.devnull, "wb") as nowhere:
+                    os.dup2(nowhere.fileno(), stream)
+
+
+def is_stopping() -> bool:
+    """For a wait that is not the supervisor's. Where there is no supervisor, a signal ends the wait by itself."""
+    return bool(Supervisor.active and Supervisor.active.stop_signal)
+
+
 class Supervisor:
     """As a context manager it owns this process's children and its stop signals."""
+
+    active: ClassVar[Supervisor | None] = None  # The one that has the signals now.
 
     def __enter__(self) -> Supervisor:
         self.stop_signal = 0
         self.is_forced = False
         self._stopped_at = NEVER
+        self._last_stop_at = -NEVER
         self.clock = Clock().read  # Monotonic seconds, less those in which hitrun was suspended or blocked.
         self._running: dict[int, Process] = {}
         self._readers: dict[int, tuple[Process, int]] = {}
@@ -94,6 +114,8 @@ class Supervisor:
         undo.callback(self._orphans.close)
         # Before the first child: while SIGCHLD is ignored, the kernel discards exit codes.
         self._take_signals(undo)
+        undo.callback(setattr, Supervisor, "active", Supervisor.active)
+        Supervisor.active = self
         self._guardian = Guardian(self._marks.run)
         undo.callback(self._guardian.dismiss)
         family.adopt_orphans(True)
@@ -128,6 +150,7 @@ class Supervisor:
                 suspension.suspend(self._orphans.is_ours)
         elif number != signal.SIGCHLD:
             self.stop(number)
+            _give_up_unread_output()
 
     def room(self, descriptors_each: int, besides: int = 0) -> int:
         """How many more commands can run at once, if each needs its pipes and so many further descriptors.
@@ -139,6 +162,7 @@ class Supervisor:
     def stop(self, signal_number: int) -> None:
         """A second signal forces the stop, unless it comes so soon that it is the first, sent twice."""
         self.is_forced |= signal_number != signal.SIGPIPE and time.monotonic() - self._stopped_at > _SAME_SIGNAL
+        self._last_stop_at = time.monotonic()
         if not self.stop_signal:
             self.stop_signal, self._stopped_at = signal_number, time.monotonic()
 
@@ -209,11 +233,18 @@ class Supervisor:
     def run(
         self, command: Sequence[str], environment: Mapping[str, str], *, timeout: float | None = None
     ) -> tuple[Process, Output]:
-        """Run one command to its end. A stop signal does not cut it short."""
-        output = Output()
+        """Run one command to its end. After a stop signal it has a few seconds, since sbatch must say what it began.
+
+        Raises StoppedError if the run's first stop signal cuts it short.
+        """
+        output, began, was_stopped = Output(), time.monotonic(), self.stop_signal
         process = self.start(command, environment, output, timeout=timeout)
         while not process.done:
+            if began < self._last_stop_at < time.monotonic() - _STOP_GRACE:
+                self.terminate(process)
             self.poll()
+        if process.cut_short and not was_stopped:
+            self.raise_if_stopped()
         return process, output
 
     def wait_for(self, process: Process) -> None:

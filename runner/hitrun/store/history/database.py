@@ -10,6 +10,7 @@ import contextlib
 import math
 import os
 import sqlite3
+import time
 import zlib
 from array import array
 from collections.abc import Iterable, Iterator, Mapping
@@ -20,12 +21,14 @@ import msgspec
 
 from hitrun.errors import UsageError
 from hitrun.files import shown
+from hitrun.process.supervisor import is_stopping
 
 Row = TypeVar("Row")
 
 FORMAT_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"hitr", "big")
 _WAIT_FOR_OTHERS = 120.0
+_WAIT_AT_ONCE = 0.5
 _TABLES = (
     """CREATE TABLE runs (
         number INTEGER PRIMARY KEY, id TEXT NOT NULL, started REAL NOT NULL, ended REAL NOT NULL,
@@ -61,6 +64,7 @@ def reading(path: str) -> Iterator[sqlite3.Connection]:
             # Writable if it can be, so that SQLite can undo what a killed writer began.
             with _connected(f"{Path(path).absolute().as_uri()}?mode=rw") as database:
                 database.execute("BEGIN")
+                _once_unlocked(database, "PRAGMA user_version")  # The first read takes the lock.
                 if _has_tables(database, path):
                     yield database
                     return
@@ -75,13 +79,27 @@ def writing(path: str, *, shrink: bool = False) -> Iterator[sqlite3.Connection]:
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
         with _connected(Path(path).absolute().as_uri()) as database:
             database.execute("PRAGMA foreign_keys = ON")
-            database.execute("BEGIN IMMEDIATE")
+            _once_unlocked(database, "BEGIN EXCLUSIVE")
             if not _has_tables(database, path):
                 _create(database)
             yield database
             database.execute("COMMIT")
             if shrink:
-                database.execute("VACUUM")
+                _once_unlocked(database, "VACUUM")
+
+
+def _once_unlocked(database: sqlite3.Connection, statement: str) -> None:
+    """No signal ends SQLite's own wait, so this waits in short steps."""
+    deadline = time.monotonic() + _WAIT_FOR_OTHERS
+    while True:
+        try:
+            database.execute(statement).fetchall()
+        except sqlite3.OperationalError as error:
+            # Python has SQLite's error codes only from 3.11 on.
+            if str(error) != "database is locked" or is_stopping() or time.monotonic() > deadline:
+                raise
+        else:
+            return
 
 
 def select(database: sqlite3.Connection, kind: type[Row], query: str, *arguments: object) -> list[Row]:
@@ -99,7 +117,7 @@ def _exists(path: str) -> bool:
 
 
 def _connected(uri: str) -> contextlib.closing[sqlite3.Connection]:
-    return contextlib.closing(sqlite3.connect(uri, timeout=_WAIT_FOR_OTHERS, isolation_level=None, uri=True))
+    return contextlib.closing(sqlite3.connect(uri, timeout=_WAIT_AT_ONCE, isolation_level=None, uri=True))
 
 
 @contextlib.contextmanager

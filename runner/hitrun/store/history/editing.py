@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import math
 import sqlite3
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
+from typing import TypeVar
 
 import msgspec
 
-from hitrun.judge.metrics import FEWEST_RUNS
 from hitrun.store.history import changes
-from hitrun.store.history.database import pack_letters, pack_numbers, select
+from hitrun.store.history.database import pack_letters, pack_numbers, select, unpack_letters, unpack_numbers
 from hitrun.store.history.digest import Digest, Results
 from hitrun.store.history.table import StoredSeries, Table, every_table, runs_made_of
 from hitrun.store.merge import MIXED_PLATFORMS
+
+Value = TypeVar("Value")
+
+_PASSES_SPARED = 5  # Of each metric, so that `within` still has a median to hold it to.
+_MOST_SPARED = 100  # Runs of each kind, besides those that `--keep` asks for.
 
 
 def add(database: sqlite3.Connection, digest: Digest) -> str:
@@ -83,17 +90,72 @@ def prune(database: sqlite3.Connection, count: int) -> int:
         kept |= _needed(table, count)
     others = [row for row in database.execute("SELECT number FROM runs") if row[0] not in kept]
     database.executemany("DELETE FROM runs WHERE number = ?", others)
+    _drop_unused_cases(database)
+    _drop_unused_series(database)
     return len(others)
 
 
 def _needed(table: Table, count: int) -> set[int]:
-    newest = table.rows[-count:]
-    last_whole = {tuple(row.paths): row for row in table.rows if row.paths}
-    runs = {row.run for row in (*newest, *last_whole.values())}
+    """The newest runs, and older ones that the next run compares with."""
+    last_whole = {tuple(row.paths): place for place, row in enumerate(table.rows) if row.paths}
+    spared = {table.rows[place].run for place in last_whole.values()}
     for key in table.series:
-        # With too few passes left, `within` would pass with a note.
-        runs.update(point.run for point in table.last_passes(key, FEWEST_RUNS))
-    return {row.number for row in table.rows if row.run in runs}
+        if not _has_vanished(table, key.case, last_whole):
+            spared.update(point.run for point in table.last_passes(key, _PASSES_SPARED))
+    older = [row for row in table.rows[:-count] if row.run in spared]
+    return {row.number for row in (*older[-_MOST_SPARED:], *table.rows[-count:])}
+
+
+def _has_vanished(table: Table, case_id: str, last_whole: Mapping[tuple[str, ...], int]) -> bool:
+    """Whether a whole run was the last to have the case, and the newest whole run of those paths lacks it."""
+    last_seen = len(table.record(case_id).rstrip(changes.ABSENT)) - 1
+    if last_seen < 0 or not (paths := table.rows[last_seen].paths):
+        return False
+    newest = last_whole[tuple(paths)]
+    # A test that is skipped, or cannot list its cases, has one result under its own id. Its cases may come back.
+    return newest > last_seen and table.record(table.cases[case_id].test)[newest] == changes.ABSENT
+
+
+def _drop_unused_cases(database: sqlite3.Connection) -> None:
+    width = 1 + database.execute("SELECT count(*) FROM cases").fetchone()[0]
+    rows = database.execute("SELECT rowid, statuses, seconds FROM results").fetchall()
+    used: set[int] = set()
+    for _, statuses, _ in rows:
+        used.update(compress(range(width), unpack_letters([statuses], width).encode()))
+    if (kept := _renumber(database, "cases", used)) is None:
+        return
+    for rowid, statuses, seconds in rows:
+        letters, numbers = unpack_letters([statuses], width), unpack_numbers([seconds], width)
+        packed = pack_letters(_moved(letters, kept)), pack_numbers(_moved(numbers, kept))
+        database.execute("UPDATE results SET statuses = ?, seconds = ? WHERE rowid = ?", (*packed, rowid))
+
+
+def _drop_unused_series(database: sqlite3.Connection) -> None:
+    width = 1 + database.execute("SELECT count(*) FROM series").fetchone()[0]
+    rows = database.execute("SELECT rowid, metrics FROM results").fetchall()
+    used: set[int] = set()
+    for _, metrics in rows:
+        used.update(number for number, value in enumerate(unpack_numbers([metrics], width)) if not math.isnan(value))
+    if (kept := _renumber(database, "series", used)) is None:
+        return
+    for rowid, metrics in rows:
+        packed = pack_numbers(_moved(unpack_numbers([metrics], width), kept))
+        database.execute("UPDATE results SET metrics = ? WHERE rowid = ?", (packed, rowid))
+
+
+def _renumber(database: sqlite3.Connection, table: str, used: set[int]) -> list[int] | None:
+    """Keeps only these rows, numbered from 1 again. Gives their old numbers in order, or None if all were used."""
+    unused = [row for row in database.execute(f"SELECT number FROM {table}") if row[0] not in used]
+    if not unused:
+        return None
+    kept = sorted(used)
+    database.executemany(f"DELETE FROM {table} WHERE number = ?", unused)
+    database.executemany(f"UPDATE {table} SET number = ? WHERE number = ?", enumerate(kept, start=1))
+    return kept
+
+
+def _moved(values: Sequence[Value], kept: Sequence[int]) -> dict[int, Value]:
+    return {new: values[old] for new, old in enumerate(kept, start=1)}
 
 
 def reset_metrics(database: sqlite3.Connection, is_chosen: Callable[[str], bool]) -> int:

@@ -108,3 +108,13 @@ def test_on_slurm_it_has_the_same_options_node_and_device(project):
             assert case["stdout"] == rerun(project, case, variables)[1]["stdout"] == "n2 second a b\ndevices=1\n"
             assert files_of(first.out) == before
             assert (project.path / case["log"]).exists()
+
+
+@pytest.mark.parametrize("name", ["a\rPASS  fine", "\x1b[1mbold \\n %s 'é'", "a\nPASS  fine"])
+def test_control_characters_in_a_name_are_spelt_out_and_the_printed_line_works(project, name):
+    need("ctest")
+    project.write("b/CTestTestfile.cmake", f"add_test([=[{name}]=] false)".encode())
+    printed = project.hitrun("--ctest", "b", "--gpus-per-test", "0", "-v").stdout
+    assert all(line.isprintable() and not line.startswith("PASS") for line in printed.split("\n"))
+    line = printed.partition("rerun:")[2].partition("\n")[0]
+    assert rerun(project, {"rerun": line})[1]["name"] == name

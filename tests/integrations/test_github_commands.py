@@ -43,7 +43,7 @@ def test_defusing_leaves_no_command_and_only_adds_backslashes(text):
 
 
 @settings(max_examples=500)
-@given(texts.map(lambda text: text.replace("\v", "").replace("\x85", "")))
+@given(texts.map(lambda text: text.replace("\v", "").replace("\x85", "").replace("\r", "\r\n")))
 def test_an_annotation_is_read_as_it_was_meant_or_not_at_all(text):
     title = f"<{text[:100]}>"
     line = Annotation("error", title, text, Place(title, 7)).command()

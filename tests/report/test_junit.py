@@ -72,3 +72,14 @@ def test_a_failure_with_no_room_for_words_is_still_a_failure(tmp_path, monkeypat
         report.extend([CaseResult("a::t", "t", "a", "failed", 0.0, message="why")])
         root = ElementTree.fromstring(b"".join(junit.document(report, "")))
     assert root.find("testsuite/testcase/failure").get("message") == "failed"
+
+
+def test_a_vanished_case_is_skipped_under_its_earlier_name(tmp_path):
+    with Journal.create(tmp_path) as journal:
+        report = journal.report(RunInfo("amd", vanished=["a::gone", "b/c::Suite::x"]))
+        report.extend([CaseResult("a::t", "t", "a", "passed", 0.0)])
+        root = ElementTree.fromstring(b"".join(junit.document(report, "")))
+    skips = [(case.get("classname"), case.get("name")) for case in root.findall("*/testcase[skipped]")]
+    assert skips == [("amd.a", "gone"), ("amd.b.c", "Suite::x")]
+    assert [(suite.get("tests"), suite.get("skipped")) for suite in root] == [("2", "1"), ("1", "1")]
+    assert (root.get("tests"), report.exit_code) == ("3", 0)

@@ -1,6 +1,7 @@
 """The summary with which a run ends."""
 
 import re
+from itertools import islice, product
 
 import pytest
 from hypothesis import given
@@ -9,7 +10,11 @@ from hypothesis import strategies as st
 from cmake_tools import configure, ctest
 from harness import shell
 from history_tools import night, steered
+from hitrun.model.results import CaseResult, RunInfo
+from hitrun.report import closing
 from hitrun.report.causes import without_particulars
+from hitrun.report.terminal import Terminal
+from hitrun.store.journal import Journal
 
 FAULT = (
     "seq 30; printf 'Memory access fault by GPU node-%s at 0x7f%x (pid %s) in /tmp/%s/k.cpp:%s\\n' "
@@ -39,7 +44,8 @@ def test_other_causes_stay_apart_and_new_ones_come_first(project):
     project.spec(MANY, *others, steered(project, "late", matrix={"n": [1, 2]}))
     assert headings(night(project, "-q", scripts={"late": "true"})) == ["40", "3", "3"]
     result = night(project, "-q", scripts={"late": "kill -SEGV $$"})
-    assert headings(result) == ["2", "40", "3", "3"]
+    assert headings(result) == ["2", "40", "3"]
+    assert "AND 1 more cause, of 3 failures" in result.stdout
     assert "CAUSE of 2 failures, 2 new: exit_code: expected 0, actual signal SIGSEGV" in result.stdout
 
 
@@ -83,12 +89,43 @@ def test_fail_on_flaky_under_ctest(flaky):
 @pytest.mark.parametrize(
     ("script", "keys", "said"),
     [
-        ("test $ROCR_VISIBLE_DEVICES != 3", {}, "A card is at fault: the cross-check retired 0000:0e:00.0."),
-        ("test $N -ge 20", {}, "Most likely the code: cases failed on 4 devices"),
-        ("test $N != 7", {}, "Code or card is open: all that failed on a device failed on 0000:"),
+        (
+            "test $ROCR_VISIBLE_DEVICES != 3",
+            {},
+            "A card is at fault: tests fail on GPU 0000:0e:00.0 and pass on other GPUs.",
+        ),
+        ("test $N -ge 20", {}, "The code is most likely at fault: cases failed on 4 different GPUs."),
+        ("test $N != 7", {}, "The only failure was on GPU 0000:"),
         ("false", {"gpus": 0}, "No card is involved"),
     ],
 )
 def test_it_says_whether_the_code_or_a_card_is_at_fault(project, script, keys, said):
     project.spec(shell("t", f"sleep 0.02; {script}", matrix={"n": list(range(40))}, env={"N": "{{ n }}"}, **keys))
     assert said in project.run("-q").stdout
+
+
+def test_with_one_gpu_it_says_nothing_of_code_or_card(project):
+    project.spec(shell("t", "false"), shell("u", "false"))
+    assert "All 2 failures were on GPU 0000:05:00.0. To check" in project.run("--pin-devices", "0").stdout
+    result = project.run(sim="mi300x:1")
+    assert ("card" in result.stdout, "Code or card" in (result.out / "report.html").read_text()) == (False, False)
+
+
+def test_the_quiet_summary_is_short_for_any_number_of_causes(tmp_path, capsys):
+    def summary(count):
+        terminal = Terminal()
+        terminal.quiet = True
+        words = ["".join(letters) for letters in islice(product("ghijklmnop", repeat=3), count)]
+        kinds = {"failed": {}, "skipped": {"change": "newly_skipped"}, "error": {"unfinished": True}, "passed": {}}
+        with Journal.create(tmp_path) as journal:
+            report = journal.report(RunInfo("amd", compared=True, notes=words))
+            report.extend(
+                CaseResult(f"a::{status} {word}", word, "a", status, 0.0, message=word, warnings=(word,), **more)
+                for status, more in kinds.items()
+                for word in words
+            )
+            closing.conclude(report, [], terminal)
+        return capsys.readouterr().out
+
+    assert len(summary(20).splitlines()) == len(summary(1000).splitlines()) < 70
+    assert "AND 17 more causes, of 17 failures" in summary(20)

@@ -20,6 +20,7 @@ from hitrun.machine.watcher import Watcher
 from hitrun.model.events import CaseFinished, CaseReopened, CasesPlanned, CasesSplit, Event, Notice, RunEnding
 from hitrun.model.options import Options
 from hitrun.model.results import FAILING, CaseResult, Host, Report, RunInfo, new_run_id, problem
+from hitrun.model.secrets import Secrets
 from hitrun.plan.cases import Case
 from hitrun.plan.plan import Plan
 from hitrun.process.supervisor import StoppedError, Supervisor
@@ -28,8 +29,8 @@ from hitrun.store.journal import Journal, Line
 from hitrun.words import counted, joined
 
 NO_WATCH_VARIABLE = "HITRUN_NO_WATCH"
-# Seconds that a run with a failure waits for the watcher's last readings; less if a signal has ended it.
-_WATCHER_WAIT, _WATCHER_WAIT_AFTER_SIGNAL = 5.0, 0.5
+# Seconds that a run with a failure waits for the watcher's last readings.
+_WATCHER_WAIT = 5.0
 
 
 def describe_stop(supervisor: Supervisor, terminal: Terminal) -> str:
@@ -48,6 +49,7 @@ class Recorder:
         self._options = options
         self._journal = journal
         self._terminal = terminal
+        self._secrets = Secrets()
         self._suite: LoadedSuite | None = None
         self._devices: Devices | None = None
         self._watcher: Watcher | None = None
@@ -79,6 +81,10 @@ class Recorder:
             result.rerun = command_lines.for_rerun(options, path, result, label, self._devices)
         if result.fails or result.tries:
             self._name_devices(result)
+        for attempt in (*result.tries, result):
+            if attempt.log:
+                with contextlib.suppress(FileNotFoundError):  # A full disk may have kept the log from being written.
+                    self._secrets.hide_in_log(attempt)
         self._journal.write(Line(result=result))
 
     def _name_devices(self, result: CaseResult) -> None:
@@ -162,9 +168,7 @@ class Recorder:
                 supervisor.end_all()
                 self._end(describe_stop(supervisor, self._terminal))
             if self._failed_devices:
-                self._failed_devices.hear_watcher(
-                    _WATCHER_WAIT_AFTER_SIGNAL if supervisor.stop_signal else _WATCHER_WAIT
-                )
+                self._failed_devices.hear_watcher(_WATCHER_WAIT)
         finally:
             if self._watcher:
                 self._watcher.kill()

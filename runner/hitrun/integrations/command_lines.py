@@ -15,6 +15,7 @@ from hitrun.files import shown
 from hitrun.machine.machine import Devices
 from hitrun.model.options import DECLARED, Declared, Form, NotFor, Options, values_of
 from hitrun.model.results import CaseResult, Host
+from hitrun.model.secrets import Secrets
 from hitrun.platforms.inventory import Device, Inventory
 from hitrun.platforms.masks import DeviceSpace
 from hitrun.platforms.variables import CUDA, HIP, ROCR
@@ -113,16 +114,31 @@ def _rerun_words(
         "history": options.output.history if result.metrics else "",  # A metric may have `within`.
     }
     out = os.path.join(options.output.out, "rerun")
-    return ["hitrun", *words_of({**source, "only": (result.base_id,), **values, **own, "out": out})]
+    values = {**source, "only": (result.base_id,), **values, **own, "out": out}
+    for name, value in values.items():
+        if value and _FIELDS[name].spellings[0].form is Form.WORDS:
+            values[name] = Secrets().hide_in_command(value)
+    return ["hitrun", *words_of(values)]
+
+
+def _quoted(word: str) -> str:
+    """For any POSIX shell, and with no control character, which would not survive a terminal or a report."""
+    if word.isprintable():
+        return shlex.quote(word)
+    escaped = "".join(
+        each if each.isprintable() and each != "\\" else "".join(f"\\0{byte:03o}" for byte in os.fsencode(each))
+        for each in word
+    )
+    return f'"$(printf %b {shlex.quote(escaped)})"'
 
 
 def for_rerun(options: Options, path: str | None, result: CaseResult, label: str, devices: Devices | None) -> str:
     """Without a path, the case is one of `--ctest`. `label` is the backend's."""
     words = _rerun_words(options, path, result, label, devices.inventory if devices else None)
-    return shlex.join([*(_same_mask(devices.space) if devices else ()), *words])
+    return " ".join(map(_quoted, [*(_same_mask(devices.space) if devices else ()), *words]))
 
 
 def rerun_on_slurm(options: Options, path: str | None, result: CaseResult, label: str, host: Host) -> str:
     """As `for_rerun`, for a case that a job ran on this host. It has no mask, since Slurm chooses that."""
     slurm = {"slurm_nodes": host.name, "sbatch": options.slurm.sbatch}
-    return shlex.join(_rerun_words(options, path, result, label, host.inventory, **slurm))
+    return " ".join(map(_quoted, _rerun_words(options, path, result, label, host.inventory, **slurm)))

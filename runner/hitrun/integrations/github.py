@@ -118,7 +118,7 @@ def _errors(report: Report, found: Triage) -> list[Annotation]:
 
 def _warnings(report: Report, found: Triage) -> Iterator[Annotation]:
     if found.unchecked:
-        yield Annotation("warning", "Too few earlier passes to check `within`", "\n".join(_some(found.unchecked)))
+        yield Annotation("warning", "No earlier pass to check `within` against", "\n".join(_some(found.unchecked)))
     for series in found.drifting:
         yield Annotation("warning", f"Drifting: {series.case}", drift_of(series))
     for case in report.cases("flaky"):

@@ -13,7 +13,7 @@ from msgspec import Struct
 from hitrun.files import STATE_DIR
 from hitrun.model.results import CaseResult
 from hitrun.report.terminal import defused
-from hitrun.report.text import readable
+from hitrun.report.text import readable, with_plain_newlines
 
 MOST_OF_A_LEVEL = 10  # The runner drops a step's further errors, and likewise its warnings and notices.
 _LONGEST_MESSAGE = 4096
@@ -95,7 +95,7 @@ def place_at(location: str) -> Place | None:
 def _complaints(case: CaseResult) -> Iterator[Place | None]:
     # A relative path counts from where the compiler ran, which can only be guessed.
     folders = ("", os.path.dirname(case.source or case.location), os.environ.get("GITHUB_WORKSPACE", ""))
-    for line in readable(f"{case.stderr}\n{case.stdout}").splitlines():
+    for line in readable(with_plain_newlines(f"{case.stderr}\n{case.stdout}")).splitlines():
         if found := _COMPLAINT.match(line[:_LONGEST_LINE]):
             paths = (os.path.join(folder, found["path"]) for folder in folders)
             yield from (_in_workspace(path, found["line"]) for path in paths if os.path.isfile(path))

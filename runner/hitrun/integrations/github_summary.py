@@ -92,7 +92,7 @@ def _remarks(report: Report, found: Triage) -> list[str]:
         _listing("Did not run", [f"{counted(len(ids), 'case')}: {why}" for why, ids in found.not_run.items()]),
         _listing("Flaky", [f"{case.id}: {case.message}" for case in report.cases("flaky")]),
         _listing("Drifting", [f"{each.case}: {drift_of(each)}" for each in found.drifting]),
-        _listing("Too few earlier passes to check <code>within</code>", found.unchecked),
+        _listing("No earlier pass to check <code>within</code> against", found.unchecked),
         _listing("Fixed", found.fixed),
         _listing("Pass rates", [f"{rate}  {rate.id}" for rate in found.pass_rates]),
         _listing("Skipped", [f"{counted(count, 'case')}: {why}" for why, count in skips.most_common()]),

@@ -10,9 +10,11 @@ from hitrun.platforms import masks
 from hitrun.platforms.health import Health, LostCards
 from hitrun.platforms.inventory import Device, Inventory
 from hitrun.spec.matchers import HEALTH_NAMES
+from hitrun.words import spelt_out
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    rows = [list(map(spelt_out, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 

@@ -11,6 +11,7 @@ from functools import cached_property
 from hitrun.build.runtime import SIM_ROOT
 from hitrun.build.simulation import library_dirs
 from hitrun.machine.machine_files import MACHINE_VARIABLE
+from hitrun.model.secrets import INHERITED, PASSWORD_IN_URL, looks_secret
 from hitrun.plan import variable_changes
 from hitrun.platforms import BY_NAME, masks
 from hitrun.spec.models import Body, Target
@@ -26,12 +27,6 @@ _USUAL_GLOBS = (
     MACHINE_VARIABLE,
 )
 _USUAL = re.compile("|".join(map(fnmatch.translate, " ".join(_USUAL_GLOBS).split())))
-# KEY and PASS count only as words: NCCL_IB_PKEY and GPU_BYPASS are settings.
-_SECRET = re.compile(
-    r"TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|JWT|_KEY|(API|ACCESS|PRIVATE|LICEN[CS]E|SSH)KEY"
-    r"|(^|_)(PASS|PWD|AUTH|CREDS?|COOKIE)(_|$)"
-)
-_PASSWORD_IN_URL = re.compile(r"://[^/@\s]+@")
 # hitrun sets the masks itself, and the rank of the job that hitrun runs in is not a test's rank.
 _NEVER_INHERITED = (*masks.VISIBILITY_VARIABLES, "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
 
@@ -47,7 +42,7 @@ def _inheritable() -> dict[str, str]:
 
 def _usual() -> dict[str, str]:
     variables = _inheritable().items()
-    return {name: value for name, value in variables if _USUAL.match(name) and not _SECRET.search(name.upper())}
+    return {name: value for name, value in variables if _USUAL.match(name) and not looks_secret(name)}
 
 
 def _asked_for(globs: Iterable[str]) -> dict[str, str]:
@@ -107,6 +102,6 @@ class Environments:
         public = {*self._usual, *self._simulator, *masks.VISIBILITY_VARIABLES, "LD_LIBRARY_PATH"}
         shown = {}
         for name, value in sorted(whole.items()):
-            is_public = name in public and not _PASSWORD_IN_URL.search(value)
-            shown[name] = value if is_public or name in body.env else "<inherited>"
+            is_public = name in public and not PASSWORD_IN_URL.search(value)
+            shown[name] = value if is_public or name in body.env else INHERITED
         return shown

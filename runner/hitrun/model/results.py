@@ -91,7 +91,7 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     used_by: str = ""  # For a fixture's failure: a case that `--last-failed` runs to try the fixture again.
     change: Change | None = None  # Against the history file.
     kind: Kind | None = None  # Of a failure or an error.
-    within_unchecked: bool = False  # A metric had too few earlier runs for its `within`.
+    within_unchecked: bool = False  # A metric had no earlier pass for its `within`.
     at_fault: tuple[str, ...] = ()  # Of a finding of `diagnose`: the PCI address of a device, or of each end of a link.
 
     @property

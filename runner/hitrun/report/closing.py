@@ -11,11 +11,12 @@ from hitrun.report import nodes, text
 from hitrun.report.causes import Cause, Failure, without_particulars
 from hitrun.report.terminal import LABELS, Terminal
 from hitrun.report.triage import Triage, drift_of, run_name, triage
-from hitrun.words import counted, joined
+from hitrun.words import counted, joined, spelt_out
 
 _OUTPUT_LINES, _QUIET_OUTPUT_LINES = 20, 4
 _LISTED, _QUIET_LISTED = 50, 3
 _QUIET_CIRCUMSTANCES = ("devices", "health", "log", "rerun")
+_QUIET_CAUSES, _QUIET_NOTES = 3, 10
 _WIDEST = 400
 
 
@@ -31,10 +32,10 @@ class _Closing:
         self._triage: Triage = triage(report)
 
     def show(self, written: Sequence[str]) -> None:
-        for cause in self._triage.causes:
-            self._show_cause(cause)
+        self._show_causes()
         self._show_lost_coverage()
-        lines = [*self._remarks(), *(f"note: {note}" for note in self._report.run.notes)]
+        notes = [f"note: {note}" for note in self._report.run.notes]
+        lines = [*self._remarks(), *self._first_if_quiet(notes, "note", _QUIET_NOTES)]
         if self._triage.blame:
             lines.append(self._triage.blame.why)
         if written:
@@ -46,10 +47,25 @@ class _Closing:
         most = len(lines) if self._terminal.verbose else _QUIET_LISTED if self._terminal.quiet else _LISTED
         if len(lines) > most + 1:
             lines = [*lines[:most], f"and {len(lines) - most} more"]
-        return [indent + line[:_WIDEST] for line in lines]
+        return [indent + spelt_out(line[:_WIDEST]) for line in lines]
 
     def _heading(self, label: str, status: str, words: str) -> None:
         self._terminal.say_parts(("\n", ""), (label, status), (f" {words}", ""))
+
+    def _first_if_quiet(self, lines: list[str], noun: str, most: int) -> list[str]:
+        if not self._terminal.quiet or len(lines) <= most + 1:
+            return lines
+        return [*lines[:most], f"and {len(lines) - most} more {noun}s"]
+
+    def _show_causes(self) -> None:
+        causes = self._triage.causes
+        in_full = causes[:_QUIET_CAUSES] if self._terminal.quiet else causes
+        for cause in in_full:
+            self._show_cause(cause)
+        if others := causes[len(in_full) :]:
+            failures = counted(sum(len(cause.failures) for cause in others), "failure")
+            self._heading("AND", "failed", f"{counted(len(others), 'more cause')}, of {failures}")
+            self._terminal.say("\n".join(self._some([f"{each.failures[0].id}: {each.title}" for each in others])))
 
     def _show_cause(self, cause: Cause) -> None:
         """One failure stands for the others, which only the verbose mode shows in full."""
@@ -71,6 +87,7 @@ class _Closing:
         quiet = self._terminal.quiet
         most = _QUIET_OUTPUT_LINES if quiet else _OUTPUT_LINES
         lines = [f"  {line}" for reason in case.reasons for line in reason.splitlines()]
+        lines = self._first_if_quiet(lines, "line", _QUIET_NOTES)
         for name, output in (("stdout", case.stdout), ("stderr", case.stderr)):
             every = output.splitlines()
             kept = every[-most:] if case.command else text.from_first_error(output, most)
@@ -80,7 +97,7 @@ class _Closing:
             if name in _QUIET_CIRCUMSTANCES or not quiet:
                 lines.append(f"  {name + ':':<9}{value}")
         start, age = "\n" if is_apart else "", self._age(case.id, is_new=case.change == "new_failure")
-        self._terminal.say_parts((start, ""), (LABELS[case.status], case.status), (f" {case.id}{age}", ""))
+        self._terminal.say_parts((start, ""), (LABELS[case.status], case.status), (f" {spelt_out(case.id)}{age}", ""))
         self._terminal.say("\n".join(lines))
 
     def _age(self, case_id: str, *, is_new: bool) -> str:
@@ -93,14 +110,20 @@ class _Closing:
         if vanished := self._triage.vanished:
             self._heading("VANISHED", "failed", f"{counted(len(vanished), 'case')} of the last whole run")
             self._terminal.say("\n".join(self._some(vanished)))
-        for reason, ids in self._triage.newly_skipped.items():
+        reasons = list(self._triage.newly_skipped.items())
+        in_full = reasons[:_QUIET_CAUSES] if self._terminal.quiet else reasons
+        for reason, ids in in_full:
             self._heading("NEWLY SKIPPED", "failed", f"{counted(len(ids), 'case')}: {reason}")
             self._terminal.say("\n".join(self._some(ids)))
+        if others := sum(len(ids) for _, ids in reasons[len(in_full) :]):
+            self._heading("NEWLY SKIPPED", "failed", f"{counted(others, 'more case')}, for other reasons")
 
     def _remarks(self) -> Iterator[str]:
         report, found = self._report, self._triage
-        yield from (f"{counted(len(ids), 'case')} did not run: {why}" for why, ids in found.not_run.items())
-        yield from self._warnings(report.cases("passed", "flaky", "skipped", "xfailed"))
+        not_run = [f"{counted(len(ids), 'case')} did not run: {why}" for why, ids in found.not_run.items()]
+        yield from self._first_if_quiet(not_run, "reason", _QUIET_LISTED)
+        warnings = list(self._warnings(report.cases("passed", "flaky", "skipped", "xfailed")))
+        yield from self._first_if_quiet(warnings, "warning", _QUIET_NOTES)
         if self._terminal.hides_passes:
             reasons = Counter(case.message for case in report.cases("skipped"))
             yield from self._some([f"skipped {count}: {reason}" for reason, count in reasons.most_common(10)], "")
@@ -111,7 +134,8 @@ class _Closing:
             yield "pass rates:"
             yield from self._some([f"{rate}  {rate.id}" for rate in found.pass_rates])
         if table := nodes.disagreements(report):
-            yield from ("The nodes disagree on:", *display.table(table))
+            yield "The nodes disagree on:"
+            yield from self._first_if_quiet(display.table(table), "case", _QUIET_NOTES)
 
     def _warnings(self, cases: Iterable[CaseResult]) -> Iterator[str]:
         alike: dict[str, list[str]] = {}

@@ -8,7 +8,7 @@ from __future__ import annotations
 import html
 import time
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from xml.etree import ElementTree
 
 from junit_xml import TestCase, TestSuite
@@ -26,6 +26,7 @@ _LONGEST_MESSAGE = 2000
 _CASE_MARKUP, _MESSAGE_MARKUP, _TEXT_MARKUP = 64, 64, 25
 _CUT, _SHORT_CUT = "\n[hitrun: cut here to keep this file small; results.json has the rest]\n", " [...] "
 _CHANGES = {"new_failure": "new failure", "known_failure": "known failure", "newly_skipped": "newly skipped"}
+_VANISHED = "vanished: the last whole run had this case, and this run does not"
 
 # By whether a case fails, the bytes that each of its texts may take.
 _Shares = dict[bool, int]
@@ -53,7 +54,9 @@ class _Named(Struct, frozen=True):
 
 def document(report: Report, _folder: str) -> Iterator[bytes]:
     shares = _shares(report)
-    root = ElementTree.Element("testsuites", name="hitrun", tests=str(len(report.entries)))
+    root = ElementTree.Element(
+        "testsuites", name="hitrun", tests=str(len(report.entries) + len(report.run.vanished or ()))
+    )
     root.set("failures", str(report.summary["failed"]))
     root.set("errors", str(report.summary["error"]))
     root.set("time", f"{report.run.duration:.3f}")
@@ -76,14 +79,25 @@ def _suites(report: Report) -> Iterator[tuple[bytes, Iterator[_Named]]]:
     facts = {name: readable(value) for name, value in text.facts(report.run).items()}
     started = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(report.run.started))
     names_by_class: dict[str, set[str]] = {}
-    for spec, entries in report.by_spec().items():
+    present, vanished = report.by_spec(), _vanished(report)
+    for spec in present | vanished:
+        entries, gone = present.get(spec, []), vanished.get(spec, [])
         suite = TestSuite(readable(spec), hostname=facts.get("host"), timestamp=started, properties=facts)
         classname = readable(f"{report.run.platform_label}.{spec.replace('.', '_').replace('/', '.')}")
         taken = names_by_class.setdefault(classname, set())
-        yield _suite_start(suite, entries), _named(map(report.read, entries), classname, taken)
+        yield _suite_start(suite, [*entries, *gone]), _named(chain(map(report.read, entries), gone), classname, taken)
 
 
-def _suite_start(suite: TestSuite, entries: Sequence[Stored]) -> bytes:
+def _vanished(report: Report) -> dict[str, list[CaseResult]]:
+    """As skips, by spec. The history has only their ids, which are split so that CI knows each by its earlier name."""
+    by_spec: dict[str, list[CaseResult]] = {}
+    for case_id in report.run.vanished or ():
+        spec, _, name = case_id.partition("::")
+        by_spec.setdefault(spec, []).append(CaseResult(case_id, name, spec, "skipped", 0.0, message=_VANISHED))
+    return by_spec
+
+
+def _suite_start(suite: TestSuite, entries: Sequence[Stored | CaseResult]) -> bytes:
     """The suite holds no case, so its totals are set here."""
     element, counts = suite.build_xml_doc(), count_statuses(entries)
     del element.attrib["disabled"]  # The schema lacks it.
@@ -155,7 +169,7 @@ def _try_texts(earlier: CaseResult) -> _Texts:
 
 def _plain(content: str) -> str:
     """GitLab and Jenkins would attach whatever file a test names in this way."""
-    return readable(content).replace("[[ATTACHMENT|", "[[ATTACHMENT\\|")
+    return readable(text.with_plain_newlines(content)).replace("[[ATTACHMENT|", "[[ATTACHMENT\\|")
 
 
 def _message(case: CaseResult) -> str:

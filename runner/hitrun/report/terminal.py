@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING
 
 from hitrun.model.events import BuildProgress, CaseFinished, CaseReopened, CasesPlanned, CommandStarted, Event, Notice
 from hitrun.model.results import CaseResult
+from hitrun.model.secrets import Secrets
 from hitrun.report import text
-from hitrun.words import joined
+from hitrun.words import joined, spelt_out
 
 if TYPE_CHECKING:
     from hitrun.report.progress import Bar
@@ -62,6 +63,7 @@ class Terminal:
         self._counts: Counter[str] = Counter()
         self._total = 0
         self._building = ""
+        self._secrets = Secrets()
 
     @property
     def hides_passes(self) -> bool:
@@ -130,10 +132,11 @@ class Terminal:
             self.say(f"hitrun: {event.text}")
         elif isinstance(event, CaseReopened):
             self._counts[event.had_status] -= 1
-            self.say(f"hitrun: the result of {event.unfinished.id} is taken back")
+            self.say(f"hitrun: the result of {spelt_out(event.unfinished.id)} is taken back")
         elif isinstance(event, CommandStarted):
             if self.verbose:
-                self.say(f"START {event.subject}\n      {event.command}")
+                command = self._secrets.hide_in_shell_line(event.command)
+                self.say(f"START {spelt_out(event.subject)}\n      {command}")
         elif isinstance(event, CasesPlanned):
             self._total += len(event.unfinished) - 1
         elif isinstance(event, BuildProgress):
@@ -156,12 +159,12 @@ class Terminal:
         self._counts[case.status] += 1
         if self.verbose or not self._interactive or case.status not in ("passed", "skipped", "xfailed") or case.metrics:
             if case.status == "skipped":
-                more = f": {case.message}"
+                more = f": {self._secrets.hide_in_result(case).message}"
             elif case.metrics:
                 more = f" ({case.duration:.2f} s, {', '.join(text.measured(case))})"
             else:
                 more = f" ({case.duration:.2f} s)"
             label = self._painted(f"{LABELS[case.status]:<5}", case.status)
-            self._write(f"{label} {text.readable(case.id + more)}\n")
+            self._write(f"{label} {text.readable(spelt_out(case.id) + more)}\n")
         if self._interactive:
             self._show_tally()

@@ -11,7 +11,7 @@ from hitrun.model.results import CaseResult, Report, RunInfo, UsedDevice
 from hitrun.words import counted, joined
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]|\r(?!\n)")
 
 
 def readable(text: str) -> str:
@@ -19,6 +19,11 @@ def readable(text: str) -> str:
     if text.replace("\n", "").isprintable():
         return text
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], _ESCAPE_SEQUENCE.sub("", text))
+
+
+def with_plain_newlines(output: str) -> str:
+    """Each state of a progress bar gets its own line, where `readable` would spell out the carriage returns."""
+    return output.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def verdict(report: Report) -> str:

@@ -16,6 +16,7 @@ from hitrun.store.results_file import is_of_device
 from hitrun.words import counted
 
 _NAMED = 4
+_ADVICE = "To check the cards, run `hitrun diagnose`."
 
 
 class Blame(Struct, frozen=True):
@@ -39,16 +40,20 @@ def _some(names: Iterable[str]) -> str:
 
 
 def blame(report: Report) -> Blame | None:
-    """None if no case that ran has failed."""
+    """None if no case that ran has failed, or if the run has no two GPUs to compare."""
+    hosts = report.run.hosts
+    if len({(host.name, each.identity) for host in hosts if host.inventory for each in host.inventory.devices}) < 2:
+        return None
     retired: list[str] = []
     symptoms: dict[str, str] = {}
     failed_on: dict[tuple[str, int], str] = {}
-    count = 0
+    count = on_a_device = 0
     for case in report.cases(*FAILING):
         if is_of_device(case):
             retired.append(case.name)
         elif not (case.unfinished or case.is_problem):
             count += 1
+            on_a_device += any(attempt.devices for attempt in (*case.tries, case))
             for attempt in (*case.tries, case):
                 for device in attempt.devices:
                     failed_on[case.host, device.ordinal] = _name(case, device)
@@ -58,26 +63,28 @@ def blame(report: Report) -> Blame | None:
                 if unmet.pci:
                     symptoms.setdefault(unmet.pci.lower(), str(unmet))
     if retired:
-        others = f"; {counted(count, 'case')} failed besides" if count else ""
-        return Blame("card", f"A card is at fault: the cross-check retired {_some(retired)}{others}.")
+        others = f" The run also has {counted(count, 'other failure')}." if count else ""
+        return Blame("card", f"A card is at fault: tests fail on GPU {_some(retired)} and pass on other GPUs.{others}")
     if not count:
         return None
     if symptoms:
         said = _some(f"{name} ({symptom})" for name, symptom in symptoms.items())
-        return Blame("suspect", f"A card may be at fault: {said}.")
+        return Blame("suspect", f"A card may be at fault: GPU {said}. {_ADVICE}")
     if not failed_on:
-        return Blame("code", "No card is involved: nothing failed on a device.")
+        return Blame("code", "No card is involved: none of the failed cases was given a GPU.")
+    if len(failed_on) == 1:
+        which = "The only failure" if on_a_device == 1 else f"All {on_a_device} failures"
+        which += " that involved a GPU" if on_a_device < count else ""
+        verb = "was" if on_a_device == 1 else "were"
+        return Blame("unknown", f"{which} {verb} on GPU {_some(failed_on.values())}. {_ADVICE}")
     return _by_passes(report, failed_on)
 
 
 def _by_passes(report: Report, failed_on: dict[tuple[str, int], str]) -> Blame:
-    where = _some(failed_on.values())
-    if len(failed_on) == 1:
-        return Blame("unknown", f"Code or card is open: all that failed on a device failed on {where}.")
     passed_on = {(case.host, device) for case in report.cases("passed", "flaky") for device in case.held}
     if passed_on and (idle := [name for place, name in failed_on.items() if place not in passed_on]):
-        return Blame("unknown", f"Code or card is open: nothing passed on {_some(idle)}.")
-    return Blame("code", f"Most likely the code: cases failed on {len(failed_on)} devices, and no card stands out.")
+        return Blame("unknown", f"Cases failed on GPU {_some(idle)}, and no case passed there. {_ADVICE}")
+    return Blame("code", f"The code is most likely at fault: cases failed on {len(failed_on)} different GPUs.")
 
 
 class PassRate(Struct, frozen=True):
@@ -102,7 +109,7 @@ class Triage(Struct, frozen=True):
     known_failures: int
     drifting: list[Series]
     pass_rates: list[PassRate]  # The worst first.
-    unchecked: list[str]  # Cases whose `within` has too few earlier passes.
+    unchecked: list[str]  # Cases whose `within` has no earlier pass.
 
     @property
     def new_failures(self) -> int:

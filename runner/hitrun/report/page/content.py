@@ -28,6 +28,7 @@ _SLOWEST = 10
 
 def excerpt(output: str, longest: int = _LONGEST_OUTPUT) -> str:
     """A compiler's first error is at the start, and a crash is at the end."""
+    output = text.with_plain_newlines(output)
     if len(output) <= longest:
         return output
     half = longest // 2

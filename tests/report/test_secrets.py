@@ -1,0 +1,55 @@
+"""A value whose name looks like a secret reaches the test, and nothing that hitrun shows or stores."""
+
+import shlex
+
+import pytest
+
+from harness import need, shell
+from hitrun.model.secrets import Secrets, looks_secret
+
+
+@pytest.mark.parametrize(
+    ("line", "shown"),
+    [
+        ("env 'HF_TOKEN=a b' prog", "env HF_TOKEN=<hidden> prog"),
+        ("prog --token=x --api-key y --token-file z", "prog --token=<hidden> --api-key <hidden> --token-file z"),
+        ("cmake -DDB_PASSWORD=x --env=my_secret=y", "cmake -DDB_PASSWORD=<hidden> --env=my_secret=<hidden>"),
+        ("""sh -c 'A_KEY="a b" prog --password c; d' """, "sh -c 'A_KEY=<hidden> prog --password <hidden>; d'"),
+        ("get https://me:x@host -H 'Bearer x'", "get https://<hidden>@host -H 'Bearer <hidden>'"),
+        ("prog made-up-4711 --token=made-up-4711", "prog <hidden> --token=<hidden>"),
+        ("cd x && prog --max-tokens=128 --tokenizer bpe ''", "cd x && prog --max-tokens=128 --tokenizer bpe ''"),
+    ],
+)
+def test_in_a_command(line, shown):
+    assert list(Secrets().hide_in_command(shlex.split(line))) == shlex.split(shown)
+    assert shlex.split(Secrets().hide_in_shell_line(line)) == shlex.split(shown)
+
+
+@pytest.mark.parametrize("name", ["PWD", "OLDPWD", "NCCL_IB_PKEY", "GPU_BYPASS", "TOKENIZERS_PARALLELISM"])
+def test_a_setting_is_no_secret(name):
+    assert not looks_secret(name)
+
+
+def leaks(result):
+    files = [path for path in result.out.rglob("*") if path.is_file() and "build" not in path.parts]
+    return [path.name for path in files if b"made-up" in path.read_bytes()] + ["terminal"] * ("made-up" in result.text)
+
+
+def test_of_a_spec_a_wrapper_and_the_environment(project):
+    script = 'echo "got $MY_TOKEN $WRAP_SECRET $OUTER_KEY $0"; exit $((${#MY_TOKEN} + ${#OUTER_KEY}))'
+    test = shell("t", script, env={"MY_TOKEN": "made-up-1"}, inherit_env="OUTER_KEY", gpus=0, retries=1)
+    test["run"].append("--password=made-up-2")
+    project.spec(test | {"matrix": {"pass": [1]}})
+    result = project.hitrun("specs", "-v", "--wrap", "env WRAP_SECRET=made-up-3", env={"OUTER_KEY": "made-up-4"})
+    case = result.cases["t[pass=1]"]
+    assert (case["exit_code"], leaks(result)) == (18, [])
+    assert case["stdout"] == "got <hidden> <hidden> <hidden> --password=<hidden>\n"
+    assert project.tool("sh", "-c", case["rerun"]).returncode == 1
+
+
+def test_of_a_ctest_folder(project):
+    need("ctest")
+    tests = 'add_test(t sh -c "printenv HF_TOKEN; false")\n'
+    project.write("b/CTestTestfile.cmake", tests + "set_tests_properties(t PROPERTIES ENVIRONMENT HF_TOKEN=made-up-1)")
+    result = project.hitrun("--ctest", "b", "--gpus-per-test", "0", "-v")
+    assert (result.cases["t"]["stdout"], leaks(result)) == ("<hidden>\n", [])

@@ -10,7 +10,7 @@ from hitrun import main
 def console() -> None:
     """The `hitrun` command."""
     # A run makes few cycles and keeps most of what it makes, so frequent collections only cost time.
-    gc.set_threshold(200_000)
+    gc.set_threshold(20_000)
     try:
         signal.pthread_sigmask(signal.SIG_SETMASK, ())  # The caller may have left some blocked.
         code = main()

@@ -149,6 +149,12 @@ def test_a_listener_that_prints_no_passes_fails_no_passing_case(project, from_ct
     assert statuses(suite.run()) == statuses(suite.run(batch=False)) == wanted
 
 
+def test_one_at_a_time_a_batch_passes_no_other_test_of_a_ctest_folder(project):
+    rules = [{"match": "S.2", "batch": False}, {"match": "S.4", "skip": "off"}]
+    suite = made(project, "gtest", True).write("pass " * 6, cases=rules)
+    assert (suite.run().code, suite.processes()) == (0, [[0, 1], [2], [3, 5]])
+
+
 def test_a_timeout_is_each_cases_own(gtest):
     assert statuses(gtest.write("slow " * 8, timeout="2s").run()) == " ".join(["passed"] * 8)
     assert len(gtest.processes()) == 1

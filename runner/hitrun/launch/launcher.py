@@ -30,7 +30,7 @@ from hitrun.model.options import ExecutionOptions
 from hitrun.model.remembered import EarlierValues
 from hitrun.plan.cases import Case
 from hitrun.process.limits import ShortageError
-from hitrun.process.supervisor import Process
+from hitrun.process.supervisor import Process, discard
 
 
 class Launcher:
@@ -77,6 +77,7 @@ class Launcher:
             else:
                 await process
             reader.end()
+            process.sink = discard  # The two refer to each other, and would keep the output in memory.
 
     async def share(self, reader: SeveralCases, lease: Lease) -> Shared:
         """Runs the reader's cases in one process."""

@@ -60,12 +60,14 @@ def with_turns(cases: Sequence[Case]) -> Sequence[Case]:
         return cases
     by_name = {_name(case): case for case in cases}
     turns: dict[Case, int] = {}
+    runs = 0  # A case that does not run leaves no gap, so that a batch may take those on both sides of it.
     by_cost = sorted(cases, key=lambda case: -case.resources.cost)
     pending = [(case, False) for case in reversed(by_cost)]
     while pending:
         case, is_ready = pending.pop()
         if is_ready:
-            turns[case] = len(turns)
+            turns[case] = runs
+            runs += case.runs
         elif case not in turns:
             earlier = [by_name[name] for name in case.links.after if name in by_name]
             earlier.sort(key=lambda each: each.index, reverse=True)

@@ -20,7 +20,18 @@ from hitrun.process.spawn import Descriptors, spawn
 from hitrun.process.suspension import TICK, Clock
 from hitrun.process.tasks import Future, Tasks
 
-__all__ = ["STDERR", "STDOUT", "STOP_SIGNALS", "Output", "Process", "Sink", "StoppedError", "Streams", "Supervisor"]
+__all__ = [
+    "STDERR",
+    "STDOUT",
+    "STOP_SIGNALS",
+    "Output",
+    "Process",
+    "Sink",
+    "StoppedError",
+    "Streams",
+    "Supervisor",
+    "discard",
+]
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -36,7 +47,7 @@ _CHUNK = 1 << 16
 _DRAIN_READS = 16
 
 
-def _discard(_stream: int, _data: bytes) -> None:
+def discard(_stream: int, _data: bytes) -> None:
     pass
 
 
@@ -296,7 +307,7 @@ class Supervisor:
 
     def end_all(self) -> None:
         for process in self._running.values():
-            process.sink, process.is_spared = _discard, False
+            process.sink, process.is_spared = discard, False
         self.terminate_all()
         while self._running:
             self.poll()
@@ -402,7 +413,7 @@ class Supervisor:
         """What it left behind is there for its clean-up to end."""
         for descriptor in list(process.pipes):
             self._drain(descriptor)
-        process.sink, process.deadline, process.is_spared = _discard, NEVER, True
+        process.sink, process.deadline, process.is_spared = discard, NEVER, True
         exit_.finish()
 
     def _escalate(self, process: Process, now: float) -> None:

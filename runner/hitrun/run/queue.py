@@ -114,6 +114,9 @@ class Queue:
         """Those that are not retired."""
         return list(self._free)
 
+    def runs_in_turn(self, case: Case) -> bool:
+        return self._order.runs_in_turn(case)
+
     def can_serve(self, demand: Demand) -> bool:
         return sum(device in self._free for device in demand.among) >= demand.count
 

@@ -245,6 +245,7 @@ def _resources(said: dict[str, Any], *, has_generator: bool) -> Resources:
     return Resources(
         locks=tuple(said.get("RESOURCE_LOCK", ())),
         is_serial=bool(said.get("RUN_SERIAL")),
+        cost=said.get("COST", 0.0),
         processors=said.get("PROCESSORS", 1),
         groups=tuple(tuple(Requirement(each[".type"], each["slots"]) for each in group) for group in groups),
         pool_file=said.get("GENERATED_RESOURCE_SPEC_FILE", ""),

@@ -95,7 +95,7 @@ class Pool:
         self.can_share = True
         self.start_up = _GUESS
         self.confirmed_skips: set[str] = set()  # The reasons for which a case has also skipped alone.
-        self._waiting: list[tuple[int, int, Member]] = []  # A heap, in the program's order.
+        self._waiting: list[tuple[int, int, Member]] = []  # A heap, in their source's order.
         self._arrivals = itertools.count()
         self._added = 0
         self._timed_seconds, self._untimed = 0.0, 0  # Of those that wait.
@@ -118,7 +118,8 @@ class Pool:
 
     def _push(self, members: Iterable[Member]) -> None:
         for member in members:
-            heapq.heappush(self._waiting, (member.address.place, next(self._arrivals), member))
+            place = member.address.place if member.case.turn is None else member.case.turn
+            heapq.heappush(self._waiting, (place, next(self._arrivals), member))
             self._count(member, 1)
 
     def add(self, member: Member) -> None:
@@ -134,6 +135,13 @@ class Pool:
         members = [heapq.heappop(self._waiting)[-1] for _ in range(min(count, len(self)))]
         for member in members:
             self._count(member, -1)
+        return members
+
+    def _take_in_turn(self, most: int) -> list[Member]:
+        """Only a row of cases with no other test between them in their source's order."""
+        members = self.take(1)
+        while self._waiting and len(members) < most and self.first.case.turn == (members[-1].case.turn or 0) + 1:
+            members += self.take(1)
         return members
 
     def note_time(self, seconds: float) -> None:
@@ -158,10 +166,13 @@ class Pool:
     def waiting_seconds(self) -> float:
         return max(0.0, self._timed_seconds) + self._untimed * self._usual
 
-    def draw(self, lanes: int, horizon: float, firsts: Set[str]) -> list[Member]:
+    def draw(self, lanes: int, horizon: float, firsts: Set[str], *, in_turn: bool) -> list[Member]:
         """In the order in which they will run. `horizon` is the time in which `lanes` processes could do all work."""
-        window = self.take(len(self) if self._returns_left > 0 else max(1, self._longest))
-        members = max(_cut_before(window, firsts), key=self.total)
+        most = len(self) if self._returns_left > 0 else max(1, self._longest)
+        window = self._take_in_turn(most) if in_turn else self.take(most)
+        window.sort(key=lambda member: member.address.place)
+        rows = _cut_before(window, firsts)
+        members = rows[0] if in_turn else max(rows, key=self.total)
         if lanes > 1:
             members = self._within(members, self._budget(members, horizon), lanes)
         # Two tests may run the same case of a program, and a process runs it once.

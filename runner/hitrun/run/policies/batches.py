@@ -107,7 +107,7 @@ class Batches(Policy):
         if lanes > 1:
             work += sum(each.waiting_seconds for each in self._pools.values())
             work += sum(batch.seconds_left(reader) for reader, batch in self.running.items())
-        return pool.draw(lanes, work / lanes, self._firsts)
+        return pool.draw(lanes, work / lanes, self._firsts, in_turn=self.scheduler.queue.runs_in_turn(pool.first.case))
 
 
 class _Batch(Job):

@@ -168,7 +168,9 @@ def test_wrap(project):
 
 
 def test_init_writes_a_suite_that_passes_and_overwrites_nothing(project):
-    assert project.hitrun("init").code == 0
+    result = project.hitrun("init")
+    assert (result.code, "specs --sim mi300x:2" in result.stdout) == (0, True)
+    assert "fallback_sim" not in (project.path / "specs/hitrun.yaml").read_text()
     assert project.run(sim="h200:2").report["summary"]["passed"] == 5
     assert project.hitrun("init").code == 2
 
@@ -204,3 +206,36 @@ def test_a_terminal_gets_a_bar_and_a_log_gets_lines(suite, no_color):
     assert "━" in shown.decode()
     assert b"PASS " not in shown
     assert (b"\x1b[32m" in shown) == (no_color is None)
+
+
+@pytest.mark.parametrize("text", ["", "# nothing\n", "---\n"])
+def test_an_empty_spec_is_a_fault(project, text):
+    project.spec(shell("t", "true", gpus=0))
+    project.write("specs/emptied.yaml", text)
+    for command in ("check", "run"):
+        result = project.hitrun(command, "specs")
+        assert (result.code, "emptied.yaml:1:1: this spec is empty" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["specs", "--out", "out", "--out", "other"],
+        ["specs", "--out", "out", "--tag", "typo"],
+        ["merge", "elsewhere", "--out", "out", "--frobnicate"],
+        ["diagnose", "--out", "out", "--last-failed"],
+        ["diagnose", "absent.yaml", "--out", "out"],
+        ["ctest", "--step", "discover", "specs", "--out", "out", "--frobnicate"],
+    ],
+)
+def test_a_refused_command_leaves_no_old_report(project, words):
+    project.spec(shell("t", "true", gpus=0))
+    assert project.hitrun("specs", "--out", "out").code == 0
+    assert (project.hitrun(*words).code, (project.path / "out/junit.xml").exists()) == (2, False)
+
+
+def test_a_refused_merge_keeps_its_input(project):
+    project.spec(shell("t", "true", gpus=0))
+    project.hitrun("specs")
+    refused = project.hitrun("merge", "hitrun-out", "--frobnicate")
+    assert (refused.code, refused.statuses) == (2, {"t": "passed"})

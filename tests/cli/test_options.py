@@ -59,7 +59,10 @@ def test_every_option_survives_being_written_and_read(field):
         assert values_of(options)[field.name] == value != field.default
         for command in field.spellings[0].commands:
             required = {"ctest": ["--step", "merge"], "merge": ["folder"], "history": ["file"]}.get(command, [])
-            assert parsers.parse(command, [*required, *command_lines.words_of(values_of(options))])[0] == options
+            words = [*required, *command_lines.words_of(values_of(options))]
+            if command == "diagnose" and field.name != "out":
+                words += ["--out", options.output.out]
+            assert parsers.parse(command, words)[0] == options
 
 
 def test_every_field_is_declared_once_and_its_namesakes_share_its_default():
@@ -106,6 +109,11 @@ def test_repeated_options_add_up_in_order():
         ("run", "-q", "required: PATH, or --ctest DIR"),
         ("build", "", "required: PATH$"),
         ("run", "--ctest a --ctest b", "give --ctest once"),
+        ("run", "a --sanitize memcheck --sanitize racecheck", "give --sanitize once"),
+        ("run", "a --wrap valgrind --wrap time", "give --wrap once"),
+        ("run", "a -j 2 --jobs 3", "give --jobs once"),
+        ("run", "a --slurm 2 --partition x --partition y", "give --partition once"),
+        ("history", "h.db --keep 1 --keep 2", "give --keep once"),
         ("run", "a --gpus-per-test 0", "needs --ctest"),
         ("run", "a -q -v", "only one of -q and -v"),
         ("run", "a --junit hitrun-out/results.json", "another of hitrun's files"),
@@ -137,3 +145,12 @@ def test_what_runs_no_test_does_not_load_the_executor(project, words):
     code = f"import sys, hitrun; assert hitrun.main({words}) == 0; print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", code], cwd=project.path, capture_output=True, text=True, check=True)
     assert "hitrun.machine.leases" not in done.stdout.split()  # Whatever runs a test takes a lease.
+
+
+def test_the_same_value_twice_is_no_contradiction():
+    assert parsed("a -q -q --out x --out x") == parsed("a -q --out x")
+
+
+def test_diagnose_has_its_own_output_folder():
+    assert [parsed("a", command).build.out for command in ("run", "diagnose")] == ["hitrun-out", "hitrun-diagnose"]
+    assert parsed("--out hitrun-out", "diagnose").output.out == "hitrun-out"

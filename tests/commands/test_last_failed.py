@@ -1,10 +1,12 @@
 """A failure is remembered until that case passes."""
 
+import json
 import shutil
 
 import pytest
 
 from harness import limited, shell, wait_until
+from hitrun.store.output import Failure, OutputFolder
 from scripted_cases import by_case, scripted
 
 
@@ -96,22 +98,79 @@ def test_an_older_pass_that_is_restored_clears_nothing(project):
     assert project.run("--last-failed").statuses == {"t": "failed"}
 
 
-def test_after_a_green_run_it_says_so_and_leaves_the_reports(project):
-    project.spec(shell("t", "true"))
-    before = project.run().out.joinpath("junit.xml").read_bytes()
-    result = project.run("--last-failed")
-    assert (result.code, "no case failed" in result.stdout) == (0, True)
-    assert (result.out / "junit.xml").read_bytes() == before
-
-
-@pytest.mark.parametrize(
-    ("earlier", "code"), [(None, 2), (["specs", "--tag", "off"], 77), (["specs", "--min-devices", "9"], 2)]
-)
-def test_without_a_green_run_it_is_not_green(project, earlier, code):
-    project.spec(shell("t", "true"), shell("off", "true", skip="later", tags="off"))
+@pytest.mark.parametrize("earlier", [None, "green", "red", "refused"])
+def test_with_no_failure_of_these_specs_it_runs_every_test(project, earlier):
+    project.write("green/a.yaml", "tests: [{name: t, run: 'true'}]")
+    project.write("red/a.yaml", "tests: [{name: t, run: 'false'}]")
+    project.spec(shell("t", "true"), shell("new", "false"))
     if earlier:
-        project.run(*earlier)
-    assert project.run("--last-failed").code == code
+        project.run(path=earlier)
+    result = project.run("--last-failed")
+    assert (result.statuses, "runs every test" in result.stdout) == ({"t": "passed", "new": "failed"}, True)
+
+
+def test_after_a_merge_that_lacked_a_shard_it_runs_every_test(project):
+    project.spec(unless_fixed(project, "a"), shell("b", "false"))
+    project.run("--shard", "1/2", "--out", "s1")
+    project.hitrun("merge", "s1")
+    project.write("fixed", "")
+    assert project.run("--last-failed").statuses == {"a": "passed", "b": "failed"}
+    assert project.run("--last-failed").statuses == {"b": "failed"}
+
+
+@pytest.mark.parametrize(("script", "words"), [("exit 77", []), ("false", ["-k", "a::t"])])
+def test_it_is_red_while_a_failure_is_skipped_or_left_out(project, script, words):
+    project.spec(shell("t", "false"), shell("u", "false"))
+    project.run()
+    project.spec(shell("t", "true"), shell("u", script))
+    result = project.run("--last-failed", *words)
+    assert (result.code, result.statuses["open failure a::u"], result.junit.get("errors")) == (1, "error", "1")
+
+
+def test_it_repeats_each_configuration_in_turn(project):
+    project.spec(unless_fixed(project, "t"))
+    for config in ("Debug", "Release"):
+        project.run("--ctest-config", config)
+    project.write("fixed", "")
+    assert project.run().code == 0
+    first, second = project.run("--last-failed"), project.run("--last-failed")
+    assert [(each.code, each.report["run"]["variant"]) for each in (first, second)] == [(1, "Release"), (0, "Debug")]
+    assert "failed with --ctest-config Debug" in first.cases["open failure a::t"]["message"]
+
+
+def test_a_case_that_may_take_any_gpu_is_repeated_on_the_gpu_of_its_failure(project):
+    project.spec(shell("t", f"test $ROCR_VISIBLE_DEVICES != 2 -o -e {project.path}/fixed"))
+    assert (project.run("--pin-devices", "2").code, project.run().code) == (1, 0)
+    assert project.run("--last-failed").statuses == {"t": "failed"}
+    elsewhere = project.run("--last-failed", env={"ROCR_VISIBLE_DEVICES": "0,1"})
+    assert elsewhere.statuses == {"t": "passed", "open failure a::t": "error"}
+    project.write("fixed", "")
+    result = project.run("--last-failed")
+    assert (result.code, result.cases["t"]["held"]) == (0, [2])
+
+
+def test_it_is_red_on_another_platform_and_forgets_nothing_there(project):
+    project.spec(unless_fixed(project, "t"))
+    project.run()
+    project.write("fixed", "")
+    assert project.run("--last-failed", sim="h200").statuses == {"t": "passed", "open failure a::t": "error"}
+    project.spec(shell("other", "true"))
+    assert project.run("--last-failed", sim="h200").code == 2
+    assert OutputFolder(str(project.path / "hitrun-out")).last_runs.failed == ["a::t"]
+
+
+def test_the_failures_that_an_earlier_release_stored_keep_their_conditions(project):
+    stored = {
+        "failed": ["a::t", "a::e[device=1]"],
+        "spec_files": {"a::t": "/a.yaml"},
+        "platforms": {"a::t": "nvidia Debug; memcheck", "a::e[device=1]": "amd "},
+        "on_devices": [{"id": "a::e[device=1]", "check": "a::e", "devices": ["GPU-1 at 0000:08:00.0"]}],
+    }
+    project.write("out/.hitrun/history.json", json.dumps(stored))
+    assert OutputFolder(str(project.path / "out")).last_runs.failures == [
+        Failure("a::e[device=1]", "", "amd", "", ("GPU-1 at 0000:08:00.0",), "a::e"),
+        Failure("a::t", "/a.yaml", "nvidia", "Debug; memcheck"),
+    ]
 
 
 def test_a_damaged_results_file_is_named(project):

@@ -1,12 +1,15 @@
 import json
+import os
 import shutil
+import subprocess
 from xml.etree import ElementTree
 
 import pytest
 
 from cmake_tools import configure, ctest, merged
 from framework_programs import built
-from harness import ROOT, need, shell
+from harness import ROOT, need, shell, wait_until
+from scripted_cases import scripted
 
 ODD = 'it\'s "odd"; ${x} $<y> [é ]=] \\'
 
@@ -138,8 +141,7 @@ def test_last_failed_until_the_run_is_green_and_after(project):
     mended.touch()
     green = assert_as_hitrun_itself(project, "--last-failed")
     assert green == {"a::dev[device=1]": "passed", "a::build:late": "passed"}
-    assert ctest(project) == (0, {})
-    assert statuses(merged(project)) == green
+    assert ctest(project) == (0, {"a::plain": "Passed", "a::dev": "Passed"})
 
 
 def test_last_failed_on_another_card_is_red(project):
@@ -211,3 +213,58 @@ def test_a_pass_on_ctests_own_retry_is_flaky(project, words, code):
     assert (case["status"], len(case["tries"])) == ("flaky", 1)
     assert ctest(project)[0] == 0
     assert merged(project)[0]["status"] == "passed"
+
+
+@pytest.fixture(params=["usual", "current"])
+def each_cmake(project, request):
+    if request.param == "current":
+        need("a current CMake", "CMAKE_CURRENT_PREFIX" in os.environ)
+        project.env["PATH"] = f"{os.environ['CMAKE_CURRENT_PREFIX']}/bin:{project.env['PATH']}"
+
+
+@pytest.mark.usefixtures("each_cmake")
+def test_a_test_that_ctest_could_not_start_is_an_error(project):
+    project.spec(shell("host", "true", gpus=0), shell("device", "true"), shell("left out", "true"))
+    resources = project.write("r.json", '{"version": {"major": 1, "minor": 0}, "local": [{"other": [{"id": "0"}]}]}')
+    configure(project)
+    assert ctest(project, "--resource-spec-file", resources, "-E", "left")[0] == 8
+    assert statuses(merged(project)) == {"a::host": "passed", "a::device": "error"}
+
+
+@pytest.mark.usefixtures("each_cmake")
+def test_a_second_ctest_is_refused_while_the_first_runs(project):
+    waits = f"cd {project.path}; touch began; until test -e go; do sleep 0.05; done"
+    project.spec(shell("bad", "false"), shell("slow", waits, timeout=60), shell("quick", "true"))
+    configure(project)
+    with subprocess.Popen(["ctest"], cwd=project.path / "b", env=project.env, stdout=subprocess.DEVNULL):
+        wait_until((project.path / "began").exists)
+        second = ctest(project, "-R", "quick")
+        project.write("go", "")
+    assert second == (8, {"a::quick": "Not Run"})
+    assert statuses(merged(project)) == {"a::bad": "failed", "a::slow": "passed", "a::quick": "passed"}
+    assert ctest(project, "-R", "quick") == (0, {"a::quick": "Passed"})
+
+
+def test_a_pattern_is_held_against_the_cases_of_every_program(project):
+    project.spec(scripted(project, "a"), scripted(project, "b", name="u"))
+    configure(project, "-k", "S.a", "-k", "S.b")
+    assert ctest(project)[0] == 0
+    configure(project, "-k", "S.a", "-k", "S.z", "--shard", "1/2")
+    assert (ctest(project)[0], statuses(merged(project))) == (
+        8,
+        {"a::t[case=S.a]": "passed", "hitrun::-k S.z": "error"},
+    )
+
+
+def test_an_empty_shard_passes_and_args_may_name_the_output_folder(project):
+    project.spec(shell("t", "true"))
+    configure(project, "--shard", "2/2", "--out", project.path / "own")
+    assert (ctest(project), (project.path / "own/junit.xml").exists()) == ((0, {}), True)
+
+
+def test_last_failed_takes_the_same_gpu_and_forgets_a_deleted_test(project):
+    project.spec(shell("t", "false"), shell("deleted", "false"))
+    project.run("--out", "b/hitrun-out", "--pin-devices", "2")
+    project.spec(shell("t", "true"))
+    configure(project, "--last-failed")
+    assert (ctest(project), merged(project)[0]["held"]) == ((0, {"a::t": "Passed"}), [2])

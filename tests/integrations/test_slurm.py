@@ -176,3 +176,11 @@ def test_the_jobs_check_within_and_the_run_is_added_once(login, how, suffix):
     assert (result.code, changes(result), run_count(login)) == (1, {f"t{suffix}": "new_failure"}, 6), result
     assert (result.report["run"]["vanished"], "submitted" in result.stdout) == ([f"a::u{suffix}"], False)
     assert " --history h.db " in result.cases[f"t{suffix}"]["rerun"]
+
+
+@pytest.mark.parametrize("how", [["--slurm", "2"], ["--slurm-nodes", "n1,n2"]])
+def test_a_pattern_must_match_in_some_job(login, how):
+    login.spec(scripted(login, "a b"))
+    on_one_node = "S.b.*node=n2" if "--slurm-nodes" in how else "S.b"
+    result = login.run(*how, "--gpus", "2", "-k", "S.a", "-k", on_one_node, "-k", "S.z")
+    assert (result.code, [name for name, status in result.statuses.items() if status != "passed"]) == (1, ["-k S.z"])

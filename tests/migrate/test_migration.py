@@ -55,12 +55,12 @@ def test_the_suite_moves_and_runs_under_hitrun_and_ctest(migrated):
     alone = migrated.hitrun("specs", "-k", "askSibling", *options)
     assert alone.statuses == {full("askSibling"): "passed"}, alone
     result = migrated.hitrun("specs", *options)
-    passing = sorted(full(name) for name in HIT_NAMES["amd"] if "127" not in name)
-    assert (result.code, sorted(name for name, status in result.statuses.items() if status == "passed")) == (0, passing)
-    assert "verdicts_amd3.tst: it passed with the non-zero exit code 3" in result.stdout
+    passing = sorted(full(name) for name in HIT_NAMES["amd"] if "127" not in name and "amd3" not in name)
+    assert (result.code, sorted(name for name, status in result.statuses.items() if status == "passed")) == (1, passing)
+    assert "exit_code: expected 0, actual 3" in result.stdout
     configure(migrated, *options, "BARE_NAMES", simulated=False)
     code, statuses = ctest(migrated, "-j4")
-    assert (code, sorted(name for name in statuses if statuses[name] == "Passed")) == (0, passing)
+    assert (code, sorted(name for name in statuses if statuses[name] == "Passed")) == (8, passing)
 
 
 def test_devices_and_locks(migrated):
@@ -165,3 +165,15 @@ def test_a_build_that_names_the_output_of_another_needs_it(project):
     loaded = Loader("amd", "/build").load(find_specs([str(project.path / "specs")]))
     needs = {target.name: [need.name for need in target.needs] for target in loaded.targets}
     assert needs == {"lib": [], "copy": ["lib"], "user": ["lib"]}
+
+
+@pytest.mark.parametrize(
+    "kept", [None, "# From `hitrun migrate`\ndefaults:\n  expect: {output: PASSED, exit_code: any}\n"]
+)
+def test_exit_code_0_is_asked_for_also_below_a_suite_file_of_an_earlier_release(project, kept):
+    project.write("src/a.cpp", "/* HIT_START\n * BUILD: %t %s\n * TEST: %t\n * HIT_END\n */\n")
+    if kept:
+        project.write("specs/hitrun.yaml", kept)
+    assert project.hitrun("migrate", "src", "--to", "specs").code == 0
+    written = yaml.safe_load((project.path / "specs" / ("a.yaml" if kept else "hitrun.yaml")).read_text())
+    assert written["defaults"]["expect"]["exit_code"] == 0

@@ -99,7 +99,7 @@ def test_a_listed_shard_is_the_one_that_runs(project):
     project.spec(scripted(project, "a b c d e"), shell("plain", "true"))
     options = ("--shard", "2/2", "-k", "S.[a-d]|plain")
     assert listed(project, *options) == ids(project.run(*options)) == ["a::t[case=S.a]", "a::t[case=S.c]"]
-    assert project.run("--shard", "9/9").code == 77
+    assert project.run("--shard", "9/9").code == 0
 
 
 def test_merge_refuses_shards_whose_programs_listed_different_cases(project):

@@ -29,7 +29,7 @@ def essence(result):
 def test_merged_shards_give_what_one_run_gives(suite):
     shards = [suite.run("--shard", f"{index}/9", "--out", f"s{index}") for index in range(1, 10)]
     assert [shard.stdout.count("(link)") for shard in shards[1:]].count(1) in (1, 2)
-    assert shards[-1].code == 77
+    assert (shards[-1].code, shards[-1].statuses) == (0, {})
     whole = suite.run()
     merged = suite.hitrun("merge", *(f"s{index}" for index in range(9, 0, -1)), "--out", "all")
     assert (merged.code, merged.report["summary"], essence(merged)) == (
@@ -109,3 +109,11 @@ def test_shards_from_other_checkouts_merge(project):
     project.run("--shard", "1/2", "--out", "s1", path="one")
     project.run("--shard", "2/2", "--out", "s2", path="two")
     assert project.hitrun("merge", "s1", "s2").code == 0
+
+
+def test_a_merge_of_two_commits_is_red(project):
+    project.spec(shell("t", "true", matrix={"n": [1, 2]}))
+    for index in (1, 2):
+        project.run("--shard", f"{index}/2", "--out", f"s{index}", env={"HITRUN_COMMIT": f"c{index}"})
+    merged = project.hitrun("merge", "s1", "s2")
+    assert (merged.code, merged.statuses["commits"], merged.junit.get("errors")) == (1, "error", "1")

@@ -135,7 +135,8 @@ class Project:
         return {name: str(value) for name, value in (self.env | (changes or {})).items() if value is not None}
 
     def _out(self, words):
-        return self.path / (words[words.index("--out") + 1] if "--out" in words else "hitrun-out")
+        default = "hitrun-diagnose" if words[:1] == ["diagnose"] else "hitrun-out"
+        return self.path / (words[words.index("--out") + 1] if "--out" in words else default)
 
     def start(self, *words, env=None, prefix=(), **popen):
         words = list(map(str, words))

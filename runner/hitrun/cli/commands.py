@@ -157,7 +157,9 @@ def carry_out(command: str, options: Options, own: OwnOptions, terminal: Termina
 
             if own.step == "discover":
                 return ctest.discover(options, own.script, bare_names=own.bare_names, resource_file=own.resource_file)
-            return ctest.set_up(options, terminal) if own.step == "set-up" else ctest.merge_parts(options, terminal)
+            if own.step == "set-up":
+                return ctest.set_up(options, terminal, bare_names=own.bare_names)
+            return ctest.merge_parts(options, terminal)
         case "devices":
             from hitrun.commands.hardware import devices
 

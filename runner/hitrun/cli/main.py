@@ -117,12 +117,21 @@ def _carry_out(words: list[str], terminal: Terminal) -> int:
         options, own = parsers.parse(command, words)
         parsers.refuse_contradictions(command, options)
     except UsageError:
-        if command in ("run", "diagnose"):
-            with contextlib.suppress(UsageError):
-                remove_stale_reports(parsers.report_places(words))
+        _remove_old_reports(command, words)
         raise
     terminal.verbose, terminal.quiet = options.execution.verbose, options.output.quiet
-    return commands.carry_out(command, options, own, terminal)
+    try:
+        return commands.carry_out(command, options, own, terminal)
+    except UsageError:
+        if command == "diagnose":  # It looks at its options and paths before it takes the output folder.
+            remove_stale_reports(options.output)
+        raise
+
+
+def _remove_old_reports(command: str, words: list[str]) -> None:
+    if command in (*_WITH_A_VERDICT, "ctest"):
+        for place in parsers.report_places(command, words):
+            remove_stale_reports(place)
 
 
 def _refuse_slips(command: str, words: list[str]) -> None:

@@ -10,9 +10,22 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
+from msgspec import structs
+
 from hitrun.cli.commands import COMMANDS, OwnOptions
 from hitrun.errors import UsageError
-from hitrun.model.options import DECLARED, Declared, Form, Option, Options, OutputOptions, declared_in, options_from
+from hitrun.model.options import (
+    DECLARED,
+    DEFAULT_OUT,
+    DIAGNOSE_OUT,
+    Declared,
+    Form,
+    Option,
+    Options,
+    OutputOptions,
+    declared_in,
+    options_from,
+)
 from hitrun.report.files import PAGE
 from hitrun.spec import shapes
 from hitrun.spec.values import parse_gpus
@@ -108,6 +121,12 @@ def _settings(field: Declared, option: Option) -> dict[str, Any]:
     return settings | {"nargs": None if option.required else "?"}
 
 
+def _refuse_second_value(flag: str, values: Sequence[object]) -> None:
+    if len(set(map(repr, values))) > 1:
+        way_out = "; for several folders write a spec with a `ctest` test for each" if flag == "--ctest" else ""
+        raise UsageError(f"give {flag} once: it takes one value, and was given {len(values)}{way_out}")
+
+
 def _values(given: argparse.Namespace, fields: Iterable[Declared]) -> dict[str, Any]:
     """By the field's name, for the options that were given."""
     values = {}
@@ -117,10 +136,17 @@ def _values(given: argparse.Namespace, fields: Iterable[Declared]) -> dict[str, 
             continue
         if option.repeats:
             value = [item for use in value for item in (use if isinstance(use, list) else [use])]
+            for flag in (each.flags[0] for each in field.spellings if each.form is Form.OPTION):
+                _refuse_second_value(flag, [word for word in value if word.startswith(f"{flag}=")])
         elif option.flags:
-            value = value[-1]
+            _refuse_second_value(option.flags[-1], value)
+            value = value[0]
         values[field.name] = tuple(value) if isinstance(value, list) else value
     return values
+
+
+def _default_out(command: str) -> str:
+    return DIAGNOSE_OUT if command == "diagnose" else DEFAULT_OUT
 
 
 def parser_for(command: str) -> argparse.ArgumentParser:
@@ -138,7 +164,8 @@ def parser_for(command: str) -> argparse.ArgumentParser:
     headings = dict.fromkeys(field.section for field in DECLARED)
     sections = {heading: parser.add_argument_group(heading) for heading in headings}
     positionals = []
-    for field in (*_OWN, *DECLARED):
+    for declared in (*_OWN, *DECLARED):
+        field = structs.replace(declared, default=_default_out(command)) if declared.name == "out" else declared
         for option in field.spellings:
             if command not in option.commands:
                 continue
@@ -170,9 +197,8 @@ def with_values_attached(words: Sequence[str]) -> list[str]:
 
 def parse(command: str, words: Sequence[str]) -> tuple[Options, OwnOptions]:
     given = parser_for(command).parse_intermixed_args(with_values_attached(words))
-    if len(getattr(given, "ctest", None) or ()) > 1:
-        raise UsageError("give --ctest once; for several folders write a spec with a `ctest` test for each")
-    return options_from(_values(given, DECLARED)), OwnOptions(**_values(given, _OWN))
+    values = {"out": _default_out(command)} | _values(given, DECLARED)
+    return options_from(values), OwnOptions(**_values(given, _OWN))
 
 
 def refuse_contradictions(command: str, options: Options) -> None:
@@ -197,11 +223,13 @@ def refuse_contradictions(command: str, options: Options) -> None:
         raise UsageError("--node-wait needs --slurm-nodes")
 
 
-def report_places(words: Sequence[str]) -> OutputOptions:
-    """Finds `--out` and `--junit` in a command line that is otherwise wrong."""
+def report_places(command: str, words: Sequence[str]) -> list[OutputOptions]:
+    """Finds each `--out` and `--junit` in a command line that is otherwise wrong."""
     parser = _Parser(add_help=False, allow_abbrev=False)
-    fields = [field for field in DECLARED if field.name in ("out", "junit")]
-    for field in fields:
-        parser.add_argument(*field.spellings[0].flags, **_settings(field, field.spellings[0]))
-    given, _ = parser.parse_known_args(with_values_attached(words))
-    return OutputOptions(**_values(given, fields))
+    for flag in ("--out", "--junit"):
+        parser.add_argument(flag, action="append", nargs="?")
+    given, others = parser.parse_known_args(with_values_attached(words))
+    folders = [folder for folder in given.out or [_default_out(command)] if folder]
+    if command == "merge":  # The results in a folder that is to be merged are its input.
+        folders = [folder for folder in folders if os.path.realpath(folder) not in map(os.path.realpath, others)]
+    return [OutputOptions(folder, junit or "") for folder in folders for junit in given.junit or [""]]

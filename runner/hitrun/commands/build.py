@@ -43,7 +43,7 @@ def build(options: Options, terminal: Terminal) -> int:
     """It leaves the reports alone, so it needs no lock on the output folder."""
     with Supervisor() as supervisor:
         terminal.on_failure = lambda: supervisor.stop(signal.SIGPIPE)
-        suite = load_suite(options, recall_failures(options))
+        suite = load_suite(*recall_failures(options))
         terminal.say(suite.heading)
         with Machine(suite.backend, options.machine, options.build, supervisor, terminal) as machine:
             outcomes = [machine.outcome_of(target) for target in build_everything(suite.workload, machine)]

@@ -40,7 +40,7 @@ def _part(out: str) -> str:
     return os.path.join(ctest.parts_folder(out), "fixtures")
 
 
-def _is_alive(process: psutil.Process) -> bool:
+def is_alive(process: psutil.Process) -> bool:
     try:
         return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
     except psutil.NoSuchProcess:
@@ -76,7 +76,7 @@ def _hold(suite: LoadedSuite, listener: socket.socket, runner: psutil.Process) -
         fixtures = (fixture for test in suite.workload.tests for fixture in test.fixtures)
         holder = holding.Holder(fixtures, engine.local_fixture, supervisor)
         with contextlib.closing(engine):
-            failures = holder.serve(listener, partial(_is_alive, runner))
+            failures = holder.serve(listener, partial(is_alive, runner))
     remove(_socket(out))
     _write_results(suite, failures)
 

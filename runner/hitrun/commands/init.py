@@ -17,5 +17,8 @@ def init(folder: str, terminal: Terminal) -> int:
         raise UsageError(f"{', '.join(taken)} would be overwritten; name another folder")
     for name, path in paths.items():
         write_atomically(path, read_bytes(os.path.join(starter, name)))
-    terminal.say(f"wrote {', '.join(paths.values())}\nRun it with: hitrun run {shlex.quote(folder)}")
+    command = f"hitrun run {shlex.quote(folder)}"
+    terminal.say(f"wrote {', '.join(paths.values())}")
+    terminal.say(f"Run it on this machine's GPUs: {command}")
+    terminal.say(f"With no GPU, simulate two:     {command} --sim mi300x:2")
     return EXIT_PASSED

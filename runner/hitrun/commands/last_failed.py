@@ -1,100 +1,184 @@
-"""`--last-failed`: the failures that an output folder remembers, and those of them that are no longer there."""
+"""`--last-failed`: which remembered failures a run repeats, and an error for each one that the run leaves open."""
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import os
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from hitrun.errors import EXIT_FAILED, UsageError
+from msgspec import structs
+
+from hitrun.errors import UsageError
 from hitrun.files import shown
-from hitrun.model.options import SelectionOptions
-from hitrun.model.results import CaseResult, Report, exit_code_for, problem
+from hitrun.model.options import SANITIZERS, Options, SelectionOptions
+from hitrun.model.results import CaseResult, Report, problem
 from hitrun.plan.selection import SortedIds, openings
-from hitrun.report import text
-from hitrun.report.terminal import Terminal
+from hitrun.plan.workload import NothingSelectedError
 from hitrun.spec.discovery import find_specs
 from hitrun.spec.models import Test
 from hitrun.store import places
-from hitrun.store.output import LastRuns, OutputFolder
-from hitrun.store.results_file import ResultsFile, is_of_device
+from hitrun.store.output import Failure, LastRuns, OutputFolder
+from hitrun.store.results_file import is_of_device
 
+CTEST_SPEC = "ctest"  # The name that `--ctest` has in ids.
 _FILTER_VARIABLES = ("GTEST_FILTER", "TESTBRIDGE_TEST_ONLY")
 
 
-def remembered(folder: OutputFolder) -> list[str]:
-    failed = folder.last_runs.failed
+def _sources(options: SelectionOptions) -> list[tuple[str, str]]:
+    """The name and the path of each spec that was given."""
+    sources = [(file.name, file.path) for file in find_specs(options.paths)]
+    return [*sources, (CTEST_SPEC, f"{options.ctest}/CTestTestfile.cmake")] if options.ctest else sources
+
+
+def of_these_specs(options: SelectionOptions, last_runs: LastRuns) -> list[Failure]:
+    """The failures whose ids the given specs may have."""
+    ids = SortedIds(last_runs.failed)
+    paths: dict[str, list[str]] = {}
+    for name, path in _sources(options):
+        for case_id in ids.starting_with(f"{name}::"):
+            paths.setdefault(case_id, []).append(path)
+    return [each for each in last_runs.failures if not all(map(each.is_of_other_spec, paths.get(each.id, ())))]
+
+
+def _settings(failure: Failure) -> tuple[str, str]:
+    """The CTest configuration and the sanitizer in its variant."""
+    variant = failure.variant or ""
+    config, _, last = variant.rpartition("; ")
+    return (config, last) if last in SANITIZERS else (variant, "")
+
+
+def _as_words(config: str, sanitizer: str) -> str:
+    return shlex.join(
+        [*(["--ctest-config", config] if config else []), *(["--sanitize", sanitizer] if sanitizer else [])]
+    )
+
+
+def as_they_failed(options: Options, folder: OutputFolder) -> tuple[Options, list[Failure]]:
+    """The options under which to repeat failures, and those failures.
+
+    A run has one configuration and one sanitizer: those of the latest failure that the given options do not contradict.
+    """
+    last_runs, execution = folder.last_runs, options.execution
     if folder.unreadable:
         raise folder.unreadable
-    return list(failed)
+    failures = of_these_specs(options.selection, last_runs)
+    for config, sanitizer in (_settings(each) for each in reversed(failures) if each.variant is not None):
+        if execution.ctest_config in ("", config) and execution.sanitize in ("", sanitizer):
+            execution = structs.replace(execution, ctest_config=config, sanitize=sanitizer)
+            failures = [each for each in failures if each.variant is None or _settings(each) == (config, sanitizer)]
+            break
+    selection = options.selection
+    if failures and last_runs.has_failures_of_shard and not options.output.part:
+        # They have been dealt out already. A second split would leave some of them to nobody.
+        selection = structs.replace(selection, shard=None)
+    return structs.replace(options, selection=selection, execution=execution), failures
 
 
-def conclude_without_failures(folder: OutputFolder, terminal: Terminal) -> int:
-    """With nothing to run again, the last run's reports and verdict stand."""
-    where = shown(folder.path)
-    if retired := folder.last_runs.retired:
-        terminal.say("\n".join(f"hitrun: {_still_retired(device)}" for device in retired))
-    if not os.path.exists(folder.results):
-        raise UsageError(f"nothing selected: --last-failed found no failure and no finished run in {where}")
-    last = ResultsFile(folder.results)
-    code = exit_code_for(last.summary, last.cases())
-    why = ", but it was not whole" if code == EXIT_FAILED or last.run.ending else ""
-    if retired:
-        why = ", but a device is still retired"
-    terminal.say(
-        f"hitrun: no case failed in the last run in {where} ({text.tally(last.summary)}){why}; nothing was run"
-    )
-    return EXIT_FAILED if why else code
+def announcement(options: Options, folder: OutputFolder, *, runs_everything: bool) -> Iterator[str]:
+    """What the run does that its command line does not show."""
+    yield from map(_still_retired, folder.last_runs.retired)
+    if folder.last_runs.lacks_tests:
+        yield f"the last run in {shown(folder.path)} lacked some results, so --last-failed runs every test"
+    elif runs_everything:
+        yield f"no case failed in {shown(folder.path)} for these specs, so --last-failed runs every test"
+    if words := _as_words(options.execution.ctest_config, options.execution.sanitize):
+        yield f"--last-failed runs with {words}"
 
 
 def _still_retired(device: str) -> str:
     return f"the device {device} was retired, and no test has passed on it since; `hitrun diagnose` can examine it"
 
 
-def _open_faults(before: LastRuns, report: Report) -> Iterator[CaseResult]:
-    after = copy.deepcopy(before)
-    after.take_in(report.run, report.cases())
-    has_error = {device for case in report.cases("error") for device in _retired_by(case, report)}
-    for device in before.retired:
-        if device in after.retired and device not in has_error:
-            yield problem(f"retired device {device}", _still_retired(device))
-    ran_on: dict[str, dict[tuple[str, ...], str]] = {}
-    for case in report.cases():
-        if devices := places.identities(case, places.named_ordinals(case), report.run):
-            for case_id in (case.base_id, case.program):
-                ran_on.setdefault(case_id, {})[devices] = case.test_id
-    still_open = set(after.on_devices)
-    for failure in before.on_devices:
-        if failure in still_open and failure.id in ran_on and failure.devices not in ran_on[failure.id]:
-            (now, test_id), *_ = ran_on[failure.id].items()
-            then = " to ".join(failure.devices)
-            yield problem(
-                f"{failure.check} on {then}",
-                f"{failure.id} failed on {then}, and in this run that id means {' to '.join(now)}. "
-                f"Run with the mask of that time, or with --only {shlex.quote(test_id)} in place of --last-failed. "
-                "If the device is gone for good, remove the output folder",
-            )
-
-
 def _retired_by(case: CaseResult, report: Report) -> tuple[str, ...]:
     return places.identities(case, case.held, report.run) if is_of_device(case) else ()
 
 
-def add_open_faults(report: Report, last_runs: LastRuns) -> None:
-    """An error for each device that was at fault earlier, and that this run of the failures did not try."""
-    if last_runs.retired or last_runs.on_devices:
-        report.extend(_open_faults(last_runs, report))
+def _cases_below(case: CaseResult, ids: SortedIds) -> Iterator[str]:
+    return ids.starting_with(case.base_id if case.base_id.endswith("::") else f"{case.base_id}[")
 
 
-def _absent(failed: Sequence[str], results: Iterable[CaseResult]) -> list[str]:
+def _why_open(failure: Failure, result: CaseResult | None, report: Report) -> str:
+    """`result` is what this run has under the failure's id."""
+    if failure.platform not in (None, report.run.platform_label):
+        return f"failed on {failure.platform}, and this run is on {report.run.platform_label}"
+    if not failure.is_like(report.run):
+        words = _as_words(*_settings(failure))
+        how = f"with {words}" if words else "without --sanitize and --ctest-config"
+        return f"failed {how}, and this run did not repeat that. Run --last-failed again {how}"
+    if result is None:
+        return "failed earlier, and this run left it out"
+    if result.status == "skipped":
+        return f"failed earlier, and was skipped in this run ({result.message})"
+    if not failure.devices:
+        return "failed earlier, and this run repeated only a part of it"
+    then = " and ".join(failure.devices)
+    now = " and ".join(places.identities(result, places.named_ordinals(result) or result.held, report.run))
+    if not failure.check:
+        return f"failed on {then}, and passed on {now or 'no GPU'}. Run --last-failed where it can take the same GPU"
+    way_out = f"Use the mask of that time, or give --only {shlex.quote(result.test_id)} in place of --last-failed"
+    return f"failed on {then}, and in this run that id means {now}. {way_out}"
+
+
+def _open_faults(
+    options: SelectionOptions, before: LastRuns, report: Report, built: Iterable[str]
+) -> Iterator[CaseResult]:
+    after = copy.deepcopy(before)
+    after.take_in(report.run, report.cases(), built)
+    has_error = {device for case in report.cases("error") for device in _retired_by(case, report)}
+    for device in before.retired:
+        if device in after.retired and device not in has_error:
+            yield problem(f"retired device {device}", _still_retired(device))
+    # Without a suite file, the ids of a spec depend on the folder that was given.
+    paths, named = {os.path.realpath(path) for _, path in _sources(options)}, set(of_these_specs(options, before))
+    keys = {each.key for each in before.failures if each in named or os.path.realpath(each.spec_file) in paths}
+    still_open = {failure.id: failure for failure in after.failures if failure.key in keys}
+    results: dict[str, CaseResult] = {}
+    ids = SortedIds(still_open)
+    for case in report.cases():
+        if case.fails and case.shared:  # A program that gave no list answers for its cases.
+            for case_id in _cases_below(case, ids):
+                still_open.pop(case_id, None)
+        for case_id in still_open.keys() & {case.base_id, case.program, case.test_id, case.used_by}:
+            results[case_id] = structs.replace(case, stdout="", stderr="", tries=())
+            if case.fails:
+                del still_open[case_id]
+    for case_id, failure in still_open.items():
+        if case_id in results or not report.run.shard:  # Otherwise another shard repeats it.
+            why = _why_open(failure, results.get(case_id), report)
+            yield problem(f"open failure {case_id}", f"{case_id} {why}. To drop the failure, remove the output folder")
+
+
+def review(
+    report: Report, options: Options, folder: OutputFolder, tests: Sequence[Test] | None, built: Iterable[str] = ()
+) -> None:
+    """Makes the report red while a failure is open. `tests` are the run's, or None if some were kept from running."""
+    if tests is not None:
+        report.run.notes += _note_absent(options, folder, tests, report.run.platform_label, report.cases())
+    if folder.last_runs.failures or folder.last_runs.retired:
+        report.extend(list(_open_faults(options.selection, folder.last_runs, report, built)))
+
+
+@contextlib.contextmanager
+def explaining_absence(options: Options, folder: OutputFolder, platform: Callable[[], str]) -> Iterator[None]:
+    """Where `--last-failed` selects nothing, say what became of each failure."""
+    try:
+        yield
+    except NothingSelectedError as error:
+        if options.selection.last_failed and (notes := _note_absent(options, folder, error.tests, platform())):
+            raise UsageError("\n".join(["nothing selected:", *notes])) from None
+        raise
+
+
+def _absent(failed: Sequence[str], results: Iterable[CaseResult]) -> set[str]:
     ids = SortedIds(failed)
     present: set[str] = set()
     for case in results:
         present.update((case.base_id, case.test_id, case.program))
         if not case.command:  # It may stand for cases that it never became.
-            present.update(ids.starting_with(case.base_id if case.base_id.endswith("::") else f"{case.base_id}["))
-    return [case_id for case_id in failed if case_id not in present]
+            present.update(_cases_below(case, ids))
+    return set(failed) - present
 
 
 def _has_filter(test: Test) -> bool:
@@ -103,32 +187,32 @@ def _has_filter(test: Test) -> bool:
     return bool(test.body.framework) and any(variables.get(name) for name in _FILTER_VARIABLES)
 
 
-def note_absent(
-    options: SelectionOptions,
-    folder: OutputFolder,
-    failed: Sequence[str],
-    tests: Sequence[Test] = (),
-    results: Iterable[CaseResult] = (),
+def _note_absent(
+    options: Options, folder: OutputFolder, tests: Sequence[Test], platform: str, results: Iterable[CaseResult] = ()
 ) -> list[str]:
     """A note for each remembered failure that the run lacks. One that is gone for good is then forgotten."""
-    if options.patterns or options.only or options.tags or options.skip_tags or options.shard:
+    last_runs, chosen = folder.last_runs, options.selection
+    if chosen.patterns or chosen.only or chosen.tags or chosen.skip_tags or chosen.shard or not last_runs.failed:
         return []
-    files = find_specs(options.paths)
+    absent, own = _absent(last_runs.failed, results), set(of_these_specs(chosen, last_runs))
+    settings = (options.execution.ctest_config, options.execution.sanitize)
     by_device = tuple(opening for test in tests if test.body.each for opening in openings(test))
     by_filter = tuple(opening for test in tests if _has_filter(test) for opening in openings(test))
-    notes = []
-    for case_id in _absent(failed, results):
-        path = folder.last_runs.spec_files.get(case_id)
-        is_among_specs = any(case_id.startswith(f"{file.name}::") and path in (None, file.path) for file in files)
-        is_among_specs |= bool(options.ctest) and path == os.path.abspath(f"{options.ctest}/CTestTestfile.cmake")
-        if case_id.startswith(by_filter):
-            notes.append(f"{case_id} failed earlier, and a filter in the environment may leave it out")
-        elif case_id.startswith(by_device):
-            notes.append(f"{case_id} failed earlier, and no longer exists on this machine")
-        elif is_among_specs or (path and not os.path.exists(path)):
-            notes.append(f"{case_id} failed earlier, and no longer exists")
-            folder.last_runs.forget([case_id])
+    notes, gone = [], []
+    for failure in last_runs.failures:
+        # Another platform or configuration may still have the case.
+        is_alike = failure.platform in (None, platform) and (failure.variant is None or _settings(failure) == settings)
+        if failure.id not in absent or not is_alike:
+            continue
+        if failure.id.startswith(by_filter):
+            notes.append(f"{failure.id} failed earlier, and a filter in the environment may leave it out")
+        elif failure.id.startswith(by_device):
+            notes.append(f"{failure.id} failed earlier, and no longer exists on this machine")
+        elif failure in own or (failure.spec_file and not os.path.exists(failure.spec_file)):
+            notes.append(f"{failure.id} failed earlier, and no longer exists")
+            gone.append(failure)
         else:
-            notes.append(f"{case_id} failed earlier, and is not among the specs given")
+            notes.append(f"{failure.id} failed earlier, and is not among the specs given")
+    last_runs.forget(gone)
     folder.save_last_runs()
-    return notes
+    return list(dict.fromkeys(notes))

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import structs
 
 from hitrun.commands.loading import Earlier, Specs, recall_failures
-from hitrun.errors import EXIT_FAILED, EXIT_PASSED
+from hitrun.errors import EXIT_FAILED, EXIT_PASSED, UsageError
 from hitrun.machine import detection
 from hitrun.machine.backend import Backend, choose_backend
 from hitrun.model.options import MachineOptions, Options
@@ -93,7 +93,7 @@ def _needs_planning(options: Options) -> bool:
 
 
 def list_tests(options: Options, terminal: Terminal, *, as_json: bool, cases: bool) -> int:
-    earlier = recall_failures(options)
+    options, earlier = recall_failures(options)
     if cases and _needs_planning(options):
         from hitrun.commands.case_listing import whole_cases  # noqa: PLC0415  A plain list needs no engine.
 
@@ -106,5 +106,9 @@ def list_tests(options: Options, terminal: Terminal, *, as_json: bool, cases: bo
             from hitrun.commands.case_listing import ctest_cases  # noqa: PLC0415  A plain list needs no engine.
 
             descriptions += map(_description_of_case, ctest_cases(workload, options.execution.ctest_config))
+    has_error = any("error" in each for each in descriptions)
+    knows_all_cases = (cases or not options.selection.paths) and not (has_error or options.selection.last_failed)
+    if descriptions and knows_all_cases and workload.selection.unmatched:
+        raise UsageError("\n".join(map(workload.selection.no_match, workload.selection.unmatched)))
     _show(descriptions, workload, terminal, as_json=as_json)
-    return EXIT_FAILED if any("error" in each for each in descriptions) else EXIT_PASSED
+    return EXIT_FAILED if has_error else EXIT_PASSED

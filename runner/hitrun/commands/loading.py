@@ -18,8 +18,7 @@ from hitrun.machine.backend import Backend, choose_backend
 from hitrun.machine.machine import Devices, Machine
 from hitrun.model.options import Options, SelectionOptions
 from hitrun.plan import workload
-from hitrun.plan.plan import Plan
-from hitrun.plan.planner import Planner
+from hitrun.plan.plan import Plan, RepeatingPlanner
 from hitrun.plan.selection import Selection, devices_under_each
 from hitrun.plan.targets import buildable, met_by_devices, needs_a_device
 from hitrun.plan.undeclared import need_any_output
@@ -32,33 +31,41 @@ from hitrun.spec.expectations import Tolerance
 from hitrun.spec.loader import Loaded, Loader, Trees
 from hitrun.spec.models import Spec, Suite, Target, Test
 from hitrun.spec.shapes import InputPath
-from hitrun.store import timings
+from hitrun.store import places, timings
 from hitrun.store.output import OutputFolder
 from hitrun.words import counted, joined
-
-_CTEST_SPEC = "ctest"
 
 
 class Earlier(Struct, frozen=True):
     """What earlier runs add to the selection."""
 
     timings: Mapping[str, float] = {}  # For `--timings`.
-    failed: Sequence[str] | None = None  # For `--last-failed`.
+    failed: Sequence[str] | None = None  # The ids that `--last-failed` selects; None if it runs every test.
+    failed_on: Mapping[str, Sequence[str]] = {}  # The GPUs on which to repeat them.
 
 
-def recall(options: SelectionOptions, folder: OutputFolder) -> Earlier:
-    failed = last_failed.remembered(folder) if options.last_failed else None
-    return Earlier(timings.read(options.timings), failed)
+def recall(options: Options, folder: OutputFolder) -> tuple[Options, Earlier]:
+    """With the options that `--last-failed` adds."""
+    chosen, seconds = options.selection, timings.read(options.selection.timings)
+    if not (chosen.last_failed or chosen.failed_in):
+        return options, Earlier(seconds)
+    source = OutputFolder(chosen.failed_in) if chosen.failed_in else folder
+    repeating, failures = last_failed.as_they_failed(options, source)
+    failed_on = {each.id: each.devices for each in failures if each.devices and not each.check}
+    if chosen.failed_in:  # The run that started this part has chosen its cases and options.
+        return options, Earlier(seconds, None, failed_on)
+    if not failures or folder.last_runs.lacks_tests:
+        return structs.replace(repeating, selection=chosen), Earlier(seconds, None, failed_on)
+    return repeating, Earlier(seconds, [failure.id for failure in failures], failed_on)
 
 
-def recall_failures(options: Options) -> Earlier:
-    """For the commands that run nothing, and so have no verdict to give where no case has failed."""
-    if not (options.selection.last_failed or options.selection.timings):
-        return Earlier()
-    earlier = recall(options.selection, OutputFolder(options.output.out))
-    if earlier.failed == []:
+def recall_failures(options: Options) -> tuple[Options, Earlier]:
+    """For the commands that run nothing. To list every test under `--last-failed` would say that they all failed."""
+    folder = OutputFolder(options.output.out)
+    options, earlier = recall(options, folder)
+    if options.selection.last_failed and earlier.failed is None and not folder.last_runs.lacks_tests:
         raise UsageError(f"nothing selected: no case failed in the last run in {options.output.out}")
-    return earlier
+    return options, earlier
 
 
 class Specs:
@@ -95,15 +102,16 @@ class Specs:
 
     def _runs_anywhere(self) -> bool:
         """Whether the selected tests need no device, and are the same on every platform."""
-        specs, alike = Specs(self._options, self._earlier), []
+        specs = Specs(self._options, self._earlier)
+        alike: list[object] = []
         for platform in PLATFORMS:
             loaded = specs.load(Backend(platform, is_bare_host=True))
             try:
-                chosen = workload.select(
-                    loaded, Selection(self._options.selection, self._earlier.failed, loaded.tests), ""
-                )
+                selection = Selection(self._options.selection, self._earlier.failed, loaded.tests)
+                chosen = workload.select(loaded, selection, "", is_whole_suite=False)
             except UsageError:
-                return False
+                alike.append(None)  # A selection that every platform refuses is not the missing driver's fault.
+                continue
             if needs_a_device(chosen.tests, chosen.extra_targets):
                 return False
             alike.append([(test.id, test.skip, test.body) for test in chosen.tests])
@@ -131,7 +139,8 @@ class Specs:
         options = self._options.selection
         is_split = options.shard or self._options.slurm.slurm
         selection = Selection(options, self._earlier.failed, loaded.tests, self._options.cases.repeat)
-        whole = workload.select(loaded, selection, self._basis() if is_split else "")
+        basis = self._basis() if is_split else ""
+        whole = workload.select(loaded, selection, basis, is_whole_suite=not self._options.output.part)
         if not options.shard:
             # Under `hitrun_discover_tests` each test is a part, and the report judges the run as a whole.
             return structs.replace(whole, has_tests_elsewhere=self._options.output.part and bool(options.only))
@@ -155,12 +164,12 @@ def _ctest_test(options: SelectionOptions, files: Sequence[SpecFile]) -> Test:
         raise UsageError(f"--ctest: {fault}")
     if not find_program("ctest"):
         raise MachineError(ctest.NO_CTEST)
-    if clashing := next((file for file in files if file.name == _CTEST_SPEC), None):
+    if clashing := next((file for file in files if file.name == last_failed.CTEST_SPEC), None):
         raise UsageError(f"--ctest: its ids would clash with those of {shown(clashing.path)}; rename that spec")
     gpus = {} if options.gpus_per_test is None else {"gpus": options.gpus_per_test}
     place = f"{shown(folder)}/CTestTestfile.cmake:1:1"
     body = grammar.make_body(ctest=InputPath(folder, place), **gpus)
-    return Test(f"{_CTEST_SPEC}::", "", Spec(_CTEST_SPEC, folder, Suite(folder)), place, body)
+    return Test(f"{last_failed.CTEST_SPEC}::", "", Spec(last_failed.CTEST_SPEC, folder, Suite(folder)), place, body)
 
 
 def _selecting(options: SelectionOptions) -> list[object]:
@@ -184,6 +193,7 @@ class LoadedSuite(Struct, frozen=True):
     backend: Backend
     workload: Workload
     files: dict[str, SpecFile]  # By the spec's name.
+    failed_on: Mapping[str, Sequence[str]] = {}  # That of `Earlier`.
 
     @property
     def needs_a_device(self) -> bool:
@@ -198,7 +208,16 @@ class LoadedSuite(Struct, frozen=True):
     def plan(self, machine: Machine, devices: Devices) -> Plan:
         chosen, inventory, simulated = self.workload, devices.inventory, devices.simulated
         tools = ToolNames(machine.tools)
-        planner = Planner(inventory, devices.space, chosen.selection, self.options.cases, tools, simulated=simulated)
+        planner = RepeatingPlanner(
+            inventory, devices.space, chosen.selection, self.options.cases, tools, simulated=simulated
+        )
+        if not self.options.execution.pin_devices:
+            names = [places.identity(device.uuid, device.pci) for device in inventory.devices]
+            planner.failed_on = {
+                case_id: [ordinal for ordinal, name in enumerate(names) if name in gpus]
+                for case_id, gpus in self.failed_on.items()
+            }
+        chosen.note_devices(len(inventory.devices))
         extra_targets = buildable(
             chosen.extra_targets, partial(met_by_devices, inventory=inventory, simulated=simulated)
         )
@@ -233,4 +252,4 @@ def load_suite(
         need_any_output(chosen.tests, options.build.folder(backend.label))
     if backend.simulator:
         options = structs.replace(options, machine=structs.replace(options.machine, sim=backend.simulator.name))
-    return LoadedSuite(options, backend, chosen, {file.name: file for file in specs.files})
+    return LoadedSuite(options, backend, chosen, {file.name: file for file in specs.files}, earlier.failed_on)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from hitrun.commands import conclusion, last_failed
+from hitrun.commands import conclusion
 from hitrun.commands.destination import Destination
 from hitrun.files import shown
 from hitrun.model.options import OutputOptions
@@ -15,7 +15,8 @@ from hitrun.report import text
 from hitrun.report.terminal import Terminal
 from hitrun.store.earlier_tries import read_part_with_tries
 from hitrun.store.journal import Journal
-from hitrun.store.merge import combine
+from hitrun.store.merge import combine, lacks_tests
+from hitrun.store.output import OutputFolder
 from hitrun.store.parts import read_part
 
 
@@ -26,10 +27,10 @@ def merged(
     terminal: Terminal,
     *,
     from_ctest: bool = False,
-    of_failures: bool = False,
+    review: Callable[[Report, OutputFolder], None] | None = None,
     paths: list[str] | None = None,
 ) -> Iterator[Report]:
-    """The report, once it is written. `of_failures` is for the parts of a run with `--last-failed`.
+    """The report, once it is written. `review` may add to it before that.
 
     `paths` are those of CTest's run, if that took all their tests.
     """
@@ -41,8 +42,12 @@ def merged(
         report = combine(parts, journal, from_ctest=from_ctest)
         if from_ctest:
             report.run.parts, report.run.paths = [], paths
-        if of_failures:
-            last_failed.add_open_faults(report, destination.folder.last_runs)
+        if review:
+            review(report, destination.folder)
+        if not from_ctest and lacks_tests(parts):
+            destination.folder.last_runs.lacks_tests = True
+        elif report.run.paths:
+            destination.folder.last_runs.lacks_tests = False
         if note := text.simulation_note(report.run.simulated):
             terminal.say_progress(f"hitrun: merging the results of a {note}")
         conclusion.publish(report, destination, terminal)

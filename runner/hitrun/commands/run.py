@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from msgspec import structs
+from functools import partial
 
-from hitrun.commands.loading import LoadedSuite, load_suite
+from hitrun.commands import last_failed
+from hitrun.commands.loading import LoadedSuite, Specs, load_suite
 from hitrun.commands.recorder import Recorder
 from hitrun.commands.session import Review, Session
 from hitrun.commands.slurm import run_on_slurm
@@ -22,12 +23,8 @@ def run(options: Options, terminal: Terminal, review: Review | None = None) -> i
     with Session(options, terminal) as session:
         session.stop_when_unread()
         session.recall_and_clear()
-        if session.earlier.failed == []:
-            return session.conclude_without_failures()
-        if session.earlier.failed and session.folder.last_runs.has_failures_of_shard and not options.output.part:
-            # They have been dealt out already. A second split would leave some of them to nobody.
-            session.options = structs.replace(options, selection=structs.replace(options.selection, shard=None))
-        with session.explaining_absence():
+        specs = partial(Specs, session.options, session.earlier)
+        with last_failed.explaining_absence(session.options, session.folder, lambda: specs().choose_backend().label):
             carry_out = run_on_slurm if options.slurm.is_used else _run_here
             return carry_out(session, review or Review())
 

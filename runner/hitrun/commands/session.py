@@ -5,20 +5,40 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping, Sequence
+
+import msgspec
 
 from hitrun.commands import conclusion, last_failed
 from hitrun.commands.destination import Destination
 from hitrun.commands.loading import Earlier, LoadedSuite, recall
 from hitrun.commands.recorder import Recorder
-from hitrun.errors import EXIT_PASSED, EXIT_SIGNAL_BASE, MachineError, UsageError
+from hitrun.errors import EXIT_PASSED, EXIT_SIGNAL_BASE, MachineError
+from hitrun.files import STATE_DIR, read_state, write_atomically
 from hitrun.model.options import Options
-from hitrun.model.results import Report
+from hitrun.model.results import CaseResult, Report, problem
+from hitrun.plan.selection import Selection, Selector
 from hitrun.plan.workload import NothingSelectedError
 from hitrun.process.supervisor import Supervisor
 from hitrun.report.terminal import Terminal
 from hitrun.store import earlier_tries
 from hitrun.store.journal import JOURNAL
+
+_MATCHED = f"{STATE_DIR}/matched.json"  # In the folder of a Slurm job: the selectors that its cases have matched.
+
+
+def unmatched_errors(selection: Selection) -> list[CaseResult]:
+    """For the selectors that only the devices or the programs' lists could show to match nothing."""
+    return [problem(str(selector), selection.no_match(selector)) for selector in selection.unmatched]
+
+
+def matched_in(folder: str) -> list[Selector]:
+    return read_state(os.path.join(folder, _MATCHED), list[Selector]) or []
+
+
+def is_empty_shard(report: Report) -> bool:
+    """Every shard reports a skipped program, so such a skip is no case of the shard's own."""
+    return bool(report.run.shard) and all(case.shared and case.status == "skipped" for case in report.cases())
 
 
 class Review:
@@ -64,49 +84,46 @@ class Session:
         self.terminal.on_failure = lambda: self.supervisor.stop(signal.SIGPIPE)
 
     def recall_and_clear(self) -> None:
-        """`--timings` may name the results that go now. They stay only if `--last-failed` has nothing to run."""
+        """`--timings` may name the results that go now."""
         if self.options.output.part and os.path.exists(os.path.join(self.folder.path, JOURNAL)):
             earlier_tries.keep(self.folder.path)
         try:
-            self.earlier = recall(self.options.selection, self.folder)
+            self.options, self.earlier = recall(self.options, self.folder)
         finally:
-            if self.earlier.failed != []:
-                self.destination.clear()
+            self.destination.clear()
+        if self.options.selection.last_failed and not self.options.output.part:
+            for line in last_failed.announcement(self.options, self.folder, runs_everything=not self.earlier.failed):
+                self.terminal.say(f"hitrun: {line}")
 
-    def conclude_without_failures(self) -> int:
-        try:
-            return last_failed.conclude_without_failures(self.folder, self.terminal)
-        except UsageError:
-            self.destination.remove_reports()
-            raise
-
-    @contextlib.contextmanager
-    def explaining_absence(self) -> Iterator[None]:
-        """Where `--last-failed` selects nothing, say what became of each failure."""
-        try:
-            yield
-        except NothingSelectedError as error:
-            failed = self.earlier.failed
-            if failed and (notes := last_failed.note_absent(self.options.selection, self.folder, failed, error.tests)):
-                raise UsageError("\n".join(["nothing selected:", *notes])) from None
-            raise
-
-    def conclude(self, report: Report, suite: LoadedSuite | None, built: Iterable[str]) -> int:
+    def conclude(self, report: Report, suite: LoadedSuite | None, built: Sequence[str]) -> int:
         """Writes the reports, and gives the exit code. `built` are the ids of the builds that succeeded."""
-        if suite and not report.run.ending:
-            self._check_selection(report, suite)
+        if suite and suite.options.output.part:
+            self._leave_matches(suite.workload.selection)
+        elif suite and not report.run.ending:
+            self._check_selection(report, suite, built)
         conclusion.publish(report, self.destination, self.terminal, built)
-        stop_signal = self.supervisor.stop_signal
-        return EXIT_SIGNAL_BASE + stop_signal if stop_signal else report.exit_code
+        if stop_signal := self.supervisor.stop_signal:
+            return EXIT_SIGNAL_BASE + stop_signal
+        if suite and suite.workload.selection.has_cases and is_empty_shard(report):
+            return EXIT_PASSED
+        return report.exit_code
 
-    def _check_selection(self, report: Report, suite: LoadedSuite) -> None:
-        options, workload, failed = suite.options, suite.workload, self.earlier.failed
-        is_part = bool(options.selection.shard or options.output.part)  # It may be empty while the whole is not.
-        if not report.entries and not is_part:
-            raise NothingSelectedError(workload.tests, filtered=not workload.selection.is_unfiltered)
-        if failed and not options.output.part:
-            notes = last_failed.note_absent(options.selection, self.folder, failed, workload.tests, report.cases())
-            report.run.notes += notes
-            last_failed.add_open_faults(report, self.folder.last_runs)
-        if workload.selection.is_unfiltered and not is_part and report.exit_code == EXIT_PASSED:
-            self.folder.last_runs.retired = []  # The card may have been replaced.
+    def _leave_matches(self, selection: Selection) -> None:
+        """A part sees only its share of the suite, so the run that started it judges the selectors."""
+        if matched := [each for each in selection.selectors if each not in selection.unmatched]:
+            write_atomically(os.path.join(self.folder.path, _MATCHED), msgspec.json.encode(matched))
+
+    def _check_selection(self, report: Report, suite: LoadedSuite, built: Sequence[str]) -> None:
+        options, tests, selection = suite.options, suite.workload.tests, suite.workload.selection
+        shard = options.selection.shard
+        if not report.entries and not (shard and selection.has_cases):
+            raise NothingSelectedError(tests, filtered=not selection.is_unfiltered)
+        # A program that gave no list may have the matching cases, and has made the run red already.
+        if not (self.earlier.failed or any(case.shared for case in report.cases("error"))):
+            report.extend(unmatched_errors(selection))
+        if options.selection.last_failed:
+            last_failed.review(report, options, self.folder, tests, built)
+        if selection.is_unfiltered and not shard:
+            self.folder.last_runs.lacks_tests = False
+            if report.exit_code == EXIT_PASSED:
+                self.folder.last_runs.retired = []  # The card may have been replaced.

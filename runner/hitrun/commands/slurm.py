@@ -11,7 +11,7 @@ from hitrun.commands import origin
 from hitrun.commands.build import build_everything
 from hitrun.commands.loading import LoadedSuite, load_suite
 from hitrun.commands.recorder import describe_stop
-from hitrun.commands.session import Review, Session
+from hitrun.commands.session import Review, Session, matched_in
 from hitrun.commands.with_history import copy_for_jobs
 from hitrun.errors import EXIT_MACHINE, EXIT_USAGE
 from hitrun.integrations.slurm import ClusterRun
@@ -62,6 +62,8 @@ def run_on_slurm(session: Session, review: Review) -> int:
         report.run.id, report.run.parts, report.run.commit = new_run_id(started), [], commit
         report.run.paths = report.run.paths and origin.whole_paths(suite)
         report.run.notes += speeds.fleet_outliers(report)
+        for job in cluster.jobs:
+            suite.workload.selection.note_matched(matched_in(job.folder))
         review.of_cluster(report, cluster.dead_nodes())
         code = session.conclude(report, suite, built)
     codes = {job.state.exit_code for job in cluster.jobs}

@@ -223,6 +223,8 @@ class ClusterRun:
         self._slurm.cancel([job.id for job in left])
         deadline = time.monotonic() + _WAIT_FOR_CANCELLED
         while (left := [job for job in left if not job.is_over]) and time.monotonic() < deadline:
+            if self._supervisor.is_forced:  # A second signal ends the wait.
+                return
             time.sleep(_TICK)
             self._poll(left)
 

@@ -53,12 +53,16 @@ def _named_platform(options: MachineOptions) -> str | None:
 
 
 def _fallback(fallbacks: Sequence[str]) -> str:
-    if len(set(fallbacks)) == 1 and fallbacks[0] and not detection.in_ci():
+    why = ""
+    if gpus := detection.gpus_on_bus():
+        why = f", although it has a GPU at {gpus[0]}. Load the driver, or give this container access to the GPU"
+    elif any(fallbacks) and detection.in_ci():
+        why = ", and in CI the suite's fallback_sim is not used"
+    elif len(set(fallbacks)) == 1 and fallbacks[0]:
         return fallbacks[0]
-    ignored = ", and in CI the suite's fallback_sim is not used" if any(fallbacks) and detection.in_ci() else ""
     elsewhere = "To build for other machines, give --arch, such as gfx90a or sm_90"
     raise MachineError(
-        f"no device: this machine has no GPU driver{ignored}. {detection.SIM_HINT}. {elsewhere}", Kind.NO_DEVICE
+        f"no device: this machine has no GPU driver{why}. {detection.SIM_HINT}. {elsewhere}", Kind.NO_DEVICE
     )
 
 

@@ -19,14 +19,15 @@ from hitrun.spec.discovery import SUITE_FILE
 from hitrun.spec.tree import read_tree
 
 _MARK = "# From `hitrun migrate`"
-_VERDICTS = f"""{_MARK}: what HIT did for every test.
+_VERDICTS = f"""{_MARK}: what every test shares.
 #
-# A test passes if it prints PASSED, whatever its exit code, and exit code 127 is a skip. To tighten that, remove
-# `exit_code: any`: a run warns of each test that relies on it. Then remove `skip_on`, and let tests skip with 77.
+# A test passes if it prints PASSED and exits with 0. HIT ignored the exit code: if a test is meant to exit with
+# another, give that test its own `expect: {{exit_code: N}}`. Exit code 127 is a skip, as in HIT. To have tests
+# skip with 77 instead, remove `skip_on`.
 
 """
 _DEFAULTS = {
-    "expect": {"output": "PASSED", "exit_code": "any"},
+    "expect": {"output": "PASSED", "exit_code": 0},
     "skip_on": {"exit_code": 127},
     "cwd": "{{ build_dir }}",
     "inherit_env": "all",
@@ -99,7 +100,9 @@ def migrate(source_dir: str, to_dir: str, label: str, more_includes: Sequence[st
     # A suite file that stays may serve other specs too. What it lacks for these goes into each of them.
     stays = os.path.exists(suite_file) and not force
     known = _included_by(suite_file) if os.path.exists(suite_file) else []
-    own_defaults = _DEFAULTS if stays and _MARK not in read_text(suite_file) else {}
+    kept_text = read_text(suite_file) if stays else _MARK
+    is_enough = _MARK in kept_text and not re.search(r"^[^#\n]*exit_code: any", kept_text, re.MULTILINE)
+    own_defaults = {} if is_enough else _DEFAULTS
     own_includes = [folder for folder in includes if stays and folder not in known]
     texts = {}
     if not stays:
@@ -108,9 +111,8 @@ def migrate(source_dir: str, to_dir: str, label: str, more_includes: Sequence[st
     for source in sources:
         spec = converter.spec(source)
         spec["defaults"] = own_defaults | spec["defaults"]
-        texts[os.path.join(to, f"{source.spec}.yaml")] = dump(
-            {"build_defaults": _include_keys(own_includes, source.spec_dir), **spec}
-        )
+        text = dump({"build_defaults": _include_keys(own_includes, source.spec_dir), **spec})
+        texts[os.path.join(to, f"{source.spec}.yaml")] = text or "tests: []\n"
     kept = [path for path, text in texts.items() if not force and os.path.lexists(path) and read_text(path) != text]
     for path in texts.keys() - kept:
         write_atomically(path, texts[path])

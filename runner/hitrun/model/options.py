@@ -13,8 +13,9 @@ from msgspec import Struct, structs
 from hitrun.platforms.catalogue import PLATFORMS
 
 DEFAULT_OUT = "hitrun-out"
+DIAGNOSE_OUT = "hitrun-diagnose"  # A diagnosis follows a red run, whose reports and logs must stay.
 _DEFAULT_SLOTS = 1
-_SANITIZERS = ("memcheck", "racecheck", "initcheck", "synccheck")
+SANITIZERS = ("memcheck", "racecheck", "initcheck", "synccheck")
 
 # Which commands take an option. `ctest` serves hitrun_discover_tests.
 _START_A_RUN = ("run", "diagnose")
@@ -80,7 +81,12 @@ class Option(Struct, frozen=True):
 class MachineOptions(Struct, frozen=True):
     platform: Annotated[
         str,
-        Option("--platform NAME", "auto goes by this machine's driver", commands=_PROBE, choices=("auto", *PLATFORMS)),
+        Option(
+            "--platform NAME",
+            "auto chooses the vendor whose driver is installed",
+            commands=_PROBE,
+            choices=("auto", *PLATFORMS),
+        ),
     ] = "auto"
     sim: Annotated[
         str, Option("--sim MODEL[:COUNT]|FILE", "simulate mi300x, mi210, h200 or a machine file", commands=_PROBE)
@@ -155,11 +161,13 @@ class SelectionOptions(Struct, frozen=True):
         bool,
         Option(
             "--last-failed",
-            "the cases that failed in the output folder, and have not passed since; not for `diagnose`",
+            "repeat the failures that the output folder remembers, or with none run every test; not for `diagnose`",
             commands=_SELECT,
             not_for=NotFor.RERUN,
         ),
     ] = False
+    # For a test of CTest's run under `--last-failed`: the output folder that knows on which GPUs its cases failed.
+    failed_in: Annotated[str, Option("--failed-in DIR", "", not_for=NotFor.EITHER)] = ""
     shard: Annotated[
         tuple[int, int] | None, Option("--shard I/N", "the Ith of N shards, from 1", Form.SHARD, _SELECT, NotFor.EITHER)
     ] = None
@@ -254,7 +262,7 @@ class ExecutionOptions(Struct, frozen=True):
         ),
     ] = ""
     sanitize: Annotated[
-        str, Option("--sanitize TOOL", "run programs under NVIDIA's compute-sanitizer", choices=_SANITIZERS)
+        str, Option("--sanitize TOOL", "run programs under NVIDIA's compute-sanitizer", choices=SANITIZERS)
     ] = ""
     batch: Annotated[
         bool,

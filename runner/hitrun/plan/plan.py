@@ -2,15 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from hitrun.plan import clashes
 from hitrun.plan.cases import Case
+from hitrun.plan.declared import Pool
 from hitrun.plan.planner import Planner
 from hitrun.plan.workload import Workload
 from hitrun.spec.models import Target
+
+
+class RepeatingPlanner(Planner):
+    """For `--last-failed`: a case that may take any devices takes those on which it failed, if they still fit it."""
+
+    failed_on: Mapping[str, Sequence[int]] = {}  # Ordinals, by the case's id.
+
+    def placed(self, case: Case, pool: Pool | None = None) -> Case:
+        case = super().placed(case, pool)
+        if not (failed_on := self.failed_on.get(case.id.base)):
+            return case
+        same = tuple(each for each in case.demand.among if each in failed_on)
+        if len(same) >= case.demand.count:
+            return structs.replace(case, demand=structs.replace(case.demand, among=same))
+        return case
 
 
 class Plan(Struct, frozen=True):

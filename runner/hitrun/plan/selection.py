@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import bisect
 import itertools
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 
-from msgspec import structs
+from msgspec import Struct, structs
 
-from hitrun.errors import UsageError
+from hitrun.errors import UsageError, did_you_mean
 from hitrun.model.ids import CaseId, node_suffix
 from hitrun.model.options import SelectionOptions
 from hitrun.plan.cases import Case, id_of
@@ -73,8 +74,21 @@ class SortedIds:
                 place += 1
 
 
+class Selector(Struct, frozen=True):
+    """One use of `-k`, `--tag` or `--only`."""
+
+    flag: str
+    value: str
+
+    def __str__(self) -> str:
+        return f"{self.flag} {shlex.quote(self.value)}"
+
+
 class Selection:
-    """`failed` are the ids for `--last-failed`. An id of one of `tests` names only it, and a case that prints alike."""
+    """`failed` are the ids for `--last-failed`. An id of one of `tests` names only it, and a case that prints alike.
+
+    It remembers which selectors none of the cases that it was shown has matched, since each of those is a slip.
+    """
 
     def __init__(
         self,
@@ -95,6 +109,56 @@ class Selection:
         self.failed = None if failed is None else _Ids(failed, tests)
         self._id_sets = [ids for ids in (self.only, self.failed) if ids]
         self.is_unfiltered = not (self._patterns or self._tags or self._skip_tags or self._id_sets or self._quick)
+        self._tests = tests
+        given = {"-k": options.patterns, "--tag": options.tags, "--only": only}
+        self.selectors = [Selector(flag, value) for flag, values in given.items() for value in values]
+        self.unmatched = dict.fromkeys(self.selectors)
+        self.has_cases = False  # Whether it has taken a case or a build, of any shard.
+
+    def _note(self, case: Case) -> None:
+        """A selector has matched even if another option leaves the case out."""
+        ids = str(case.id), case.test.id
+        matched = [Selector("-k", each) for each in self._open("-k", self._patterns) if self._is_found(each, *ids)]
+        matched += [Selector("--tag", tag) for tag in self._open("--tag", self._tags) if case.body.has_any_tag([tag])]
+        if self.only:
+            stands_for_others = not case.skip and (case.is_program or (case.body.each and not case.id.devices))
+            named = case.id.lineage if stands_for_others else self.only.reaching(case)
+            matched += [Selector("--only", each) for each in named]
+        self.note_matched(matched)
+
+    def _open(self, flag: str, values: Iterable[str]) -> list[str]:
+        return [value for value in values if Selector(flag, value) in self.unmatched]
+
+    def note_matched(self, selectors: Iterable[Selector]) -> None:
+        for selector in selectors:
+            self.unmatched.pop(selector, None)
+
+    def note_suite(self, targets: Iterable[Target] = (), device_count: int = 0) -> None:
+        """Shows it all that the suite has, but for the cases of programs. With no count, the ids under `each` wait."""
+        self.note_matched(Selector("--only", target.case_id) for target in targets)
+        for test in self._tests:
+            if not self.unmatched:
+                return
+            for case in outlines(test, device_count):
+                self._note(case)
+
+    def refuse_unmatchable(self) -> None:
+        """Refuses a selector that neither the devices nor a program's list of cases could still make match."""
+        for selector in self.unmatched:
+            if not any(self._may_match(selector, test) for test in self._tests if not test.skip):
+                raise UsageError(self.no_match(selector))
+
+    def _may_match(self, selector: Selector, test: Test) -> bool:
+        if selector.flag == "--tag":
+            return _may_tag_cases(test.body)
+        if selector.flag == "--only" or test.body.lists_cases:
+            return True
+        ids = ids_under_each(test, MOST_DEVICES) if test.body.each else ()
+        return any(self._is_found(selector.value, str(each)) for each in ids)
+
+    def no_match(self, selector: Selector) -> str:
+        tags = {tag for test in self._tests for tag in test.body.tags} if selector.flag == "--tag" else ()
+        return f"{selector} matches no test or case{did_you_mean(selector.value, sorted(tags), or_list=False)}"
 
     @property
     def is_by_id_alone(self) -> bool:
@@ -121,6 +185,8 @@ class Selection:
         return list(dict.fromkeys(chosen))
 
     def may_use_spec(self, spec_name: str) -> bool:
+        if self._patterns or self._tags:  # Each must match somewhere in the suite.
+            return True
         return all(any(ids.starting_with(f"{spec_name}::")) for ids in self._id_sets)
 
     def with_nodes(self, *ids: str) -> list[str]:
@@ -128,9 +194,10 @@ class Selection:
         return [*ids, *(each + suffix for suffix in self._node_suffixes for each in ids)]
 
     def matches(self, *ids: str) -> bool:
-        if not self._patterns:
-            return True
-        return any(patterns.is_found(pattern, each) for each in self.with_nodes(*ids) for pattern in self._patterns)
+        return not self._patterns or any(self._is_found(pattern, *ids) for pattern in self._patterns)
+
+    def _is_found(self, pattern: str, *ids: str) -> bool:
+        return any(patterns.is_found(pattern, each) for each in self.with_nodes(*ids))
 
     def _has_tag(self, body: Body) -> bool:
         return not self._tags or body.has_any_tag(self._tags)
@@ -169,6 +236,13 @@ class Selection:
         return all(any(ids.reaching(case)) for ids in self._id_sets)
 
     def takes_case(self, case: Case) -> bool:
+        if self.unmatched:
+            self._note(case)
+        is_taken = self._takes(case)
+        self.has_cases |= is_taken and not case.is_program
+        return is_taken
+
+    def _takes(self, case: Case) -> bool:
         if self.is_unfiltered:
             return True
         if self._has_skip_tag(case.body) or not self._is_named(case):
@@ -189,7 +263,9 @@ class Selection:
     def named_targets(self, targets: Iterable[Target]) -> list[Target]:
         if not self._id_sets:
             return []
-        return [target for target in targets if all(target.case_id in ids.given for ids in self._id_sets)]
+        named = [target for target in targets if all(target.case_id in ids.given for ids in self._id_sets)]
+        self.has_cases |= bool(named)
+        return named
 
 
 class _Ids(SortedIds):

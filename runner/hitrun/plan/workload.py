@@ -10,7 +10,7 @@ from hitrun.errors import UsageError, did_you_mean
 from hitrun.model.results import Shard
 from hitrun.plan import clashes, shards
 from hitrun.plan.cases import id_of
-from hitrun.plan.selection import Selection, SortedIds
+from hitrun.plan.selection import MOST_DEVICES, Selection, SortedIds, outlines
 from hitrun.spec.loader import Loaded
 from hitrun.spec.models import Target, Test, with_needs
 
@@ -33,6 +33,16 @@ class Workload(Struct, frozen=True):
     case_share: CaseShare | None = None
     left_out: Sequence[Test] = ()  # The programs with rules that are not selected, or not in this shard.
     has_tests_elsewhere: bool = False  # In another shard, or in another part of CTest's run.
+    of_other_shards: Sequence[Test] = ()
+
+    def note_devices(self, count: int) -> None:
+        """Shows the selection the cases that this run does not plan. A run that needs no device may have found none."""
+        count = count or MOST_DEVICES
+        self.selection.note_suite(device_count=count)
+        for case in (case for test in self.of_other_shards for case in outlines(test, count)):
+            if self.selection.has_cases:
+                return
+            self.selection.takes_case(case)
 
     @property
     def ids_must_exist(self) -> bool:
@@ -61,13 +71,16 @@ def _refuse_unknown_ids(loaded: Loaded, selection: Selection) -> None:
                 raise UsageError(f"--only: no test has the id '{wanted}'{did_you_mean(wanted, known)}")
 
 
-def select(loaded: Loaded, selection: Selection, basis: str) -> Workload:
+def select(loaded: Loaded, selection: Selection, basis: str, *, is_whole_suite: bool = True) -> Workload:
     _refuse_unknown_ids(loaded, selection)
+    selection.note_suite(loaded.targets)
     tests, targets = loaded.tests, loaded.targets
     if not selection.is_unfiltered:
         tests, targets = list(filter(selection.takes_test, tests)), selection.named_targets(targets)
     if not tests and not targets:
         raise NothingSelectedError(filtered=not selection.is_unfiltered)
+    if is_whole_suite:
+        selection.refuse_unmatchable()
     chosen = set(tests) if len(tests) < len(loaded.tests) else None
     left_out = [test for test in loaded.tests if chosen is not None and test.body.cases and test not in chosen]
     at_risk = clashes.tests_at_risk(tests, targets)
@@ -108,7 +121,7 @@ class Split:
     def shard(self, index: int) -> Workload:
         whole = self._whole
         tests = [test for test in whole.tests if self._shard_of.get(test.id, index) == index]
-        elsewhere = [test for test in whole.tests if test.body.cases and self._shard_of.get(test.id, index) != index]
+        elsewhere = [test for test in whole.tests if self._shard_of.get(test.id, index) != index]
         own = needed_by(tests)
         if index == 1:
             own |= self._unneeded
@@ -117,7 +130,8 @@ class Split:
             tests=tests,
             extra_targets=[target for target in whole.extra_targets if target in own],
             shard=Shard(index, len(self._loads), self._digest, whole.basis),
-            left_out=[*whole.left_out, *elsewhere],
+            left_out=[*whole.left_out, *(test for test in elsewhere if test.body.cases)],
+            of_other_shards=elsewhere,
             has_tests_elsewhere=len(tests) < len(whole.tests),
             case_share=CaseShare(index, self._loads, self._timings) if self._has_programs else None,
         )

@@ -47,6 +47,8 @@ class Trees:
         root, found = self._known[path]
         faults += found
         if root is None:
+            if record is grammar.SPEC and not found:  # A failed save leaves such a file, and its tests would be lost.
+                faults += Node(None, path, 1, 1).fault("this spec is empty; delete it, or write `tests: []`").faults
             return {}
         if not isinstance(root.value, dict):
             faults += shapes.mismatch(root, f"a mapping with keys such as {', '.join(list(record.keys)[-2:])}").faults

@@ -50,7 +50,7 @@ def _merged_run(every: Sequence[RunInfo]) -> RunInfo:
         notes=list(dict.fromkeys(note for run in runs for note in run.notes)),
         history_notes=list(dict.fromkeys(note for run in runs for note in run.history_notes)),
         narrowed_to=list(dict.fromkeys(each for ids in narrowed for each in ids)) if narrowed else None,
-        variant=runs[0].variant,
+        variant=max(run.variant for run in runs),
         id=ids[0] if len(ids) == 1 else new_run_id(started, digest(sources)),
         commit=joined(run.commit for run in runs),
         repeat=max(run.repeat for run in runs),
@@ -97,13 +97,18 @@ def combine(parts: Parts, journal: Journal, *, from_ctest: bool = False) -> Repo
     problems.update(_mismatches(runs, of_one_shard=from_ctest))
     if repeated:
         problems["repeated cases"] = f"{counted(len(repeated), 'case')} ran more than once, such as {repeated[0]}"
-    if len({run.commit for run in runs if run.commit}) > 1:
-        merged.notes.append(f"the parts are of different commits: {merged.commit}")
     if problems:
         merged.paths = None  # What it lacks has not vanished.
     for name, message in problems.items():
         journal.write(Line(result=problem(name, message)))
     return journal.report(merged)
+
+
+def lacks_tests(parts: Parts) -> bool:
+    """Whether the run may have tests that none of these parts even names."""
+    runs = [part.run for _, part in parts if part]
+    was_never_loaded = any(run.platform == "auto" for run in runs)
+    return len(runs) < len(parts) or was_never_loaded or any(_mismatches(runs, of_one_shard=False))
 
 
 def _add(journal: Journal, case: CaseResult, *, is_shard: bool) -> bool:
@@ -120,6 +125,8 @@ def _mismatches(runs: Sequence[RunInfo], *, of_one_shard: bool) -> Iterator[tupl
     labels = sorted({run.platform_label for run in runs if run.platform != "auto"})
     if len(labels) > 1:
         yield MIXED_PLATFORMS, f"the results are from different platforms: {', '.join(labels)}"
+    if len(commits := sorted({run.commit for run in runs if run.commit})) > 1:
+        yield "commits", f"the results are from different commits: {', '.join(commits)}"
     shards = [run.shard for run in runs if run.shard]
     if shards and not of_one_shard:
         has_whole_run = any(not run.shard and not run.ending for run in runs)

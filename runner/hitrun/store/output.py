@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from hitrun.errors import MachineError, UsageError
 from hitrun.files import STATE_DIR, NoLocksError, read_state, remove, shown, stamp, try_lock, write_atomically
@@ -22,45 +22,86 @@ _OWN_LOG = re.compile(r".*-[0-9a-f]{10}(\.try\d+)?\.log")
 LAST_RUNS = f"{STATE_DIR}/history.json"
 
 
-class DeviceFailure(Struct, frozen=True):
-    """Of a case under `each`. Only a pass on the same physical devices makes up for it, whatever their ordinals."""
+class Failure(Struct, frozen=True, omit_defaults=True):
+    """Only a pass of the same spec, on the same platform and GPUs and with the same variant, clears it."""
 
     id: str
-    check: str  # The id without its devices.
-    devices: tuple[str, ...]
+    spec_file: str = ""
+    platform: str | None = None  # None if it is not known.
+    variant: str | None = None  # Its CTest configuration and sanitizer. None also for a build, which has neither.
+    devices: tuple[str, ...] = ()  # Physical ones, since ordinals change with the mask.
+    check: str = ""  # Under `each`, the id without its devices.
+
+    def is_like(self, run: RunInfo) -> bool:
+        return self.platform in (None, run.platform_label) and self.variant in (None, run.variant)
+
+    def is_of_other_spec(self, path: str) -> bool:
+        """Another suite may have the same id. A file that is gone may have been moved, with its whole checkout."""
+        return os.path.isfile(self.spec_file) and os.path.realpath(self.spec_file) != os.path.realpath(path)
+
+    @property
+    def key(self) -> Failure:
+        """A case that may take any GPU is remembered once, with the GPUs of its latest failure."""
+        return self if self.check else structs.replace(self, devices=())
+
+
+def _failure_of(case: CaseResult, run: RunInfo) -> Failure:
+    variant = None if case.is_build else run.variant
+    failure = Failure(case.base_id, _spec_file(case), run.platform_label, variant)
+    if named := places.identities(case, places.named_ordinals(case), run):
+        return structs.replace(failure, devices=named, check=places.without_devices(case.base_id, case))
+    if case.shared or case.unfinished:  # A listing, a set-up test, or a case that was cut short.
+        return failure
+    return structs.replace(failure, devices=places.identities(case, case.held, run))
+
+
+class _Open:
+    """Remembered failures, to be looked up by a result."""
+
+    def __init__(self, failures: Iterable[Failure], run: RunInfo) -> None:
+        self._run = run
+        self._by_name: dict[tuple[str, tuple[str, ...]], list[Failure]] = {}
+        for failure in failures:
+            if failure.is_like(run):
+                name = (failure.check, failure.devices) if failure.check else (failure.id, ())
+                self._by_name.setdefault(name, []).append(failure)
+
+    def repeated_by(self, case: CaseResult) -> list[Failure]:
+        if not self._by_name or case.status == "skipped":
+            return []
+        ids = {case.base_id, *_wholes_of(case, self._run)} - {""}
+        held = set(places.identities(case, case.held, self._run))
+        found = [each for name in ids for each in self._by_name.get((name, ()), ()) if held.issuperset(each.devices)]
+        if named := places.identities(case, places.named_ordinals(case), self._run):
+            for name in ids - {case.test_id}:
+                found += self._by_name.get((places.without_devices(name, case), named), ())
+        return [failure for failure in found if not failure.is_of_other_spec(_spec_file(case))]
 
 
 class LastRuns(Struct):
     """How long each case took, and which cases have not passed since they failed."""
 
     timings: dict[str, float] = {}
-    failed: list[str] = []
+    failures: list[Failure] = []  # The latest come last.
+    failed: list[str] = []  # Their ids.
     disturbed: list[str] = []  # These go first in a shared process.
-    spec_files: dict[str, str] = {}  # Of the failed cases.
-    platforms: dict[str, str] = {}  # On which they failed, with the run's variant.
-    on_devices: list[DeviceFailure] = []  # Their ids are among the failed.
     retired: list[str] = []  # Devices on which no test has passed since.
     has_failures_of_shard: bool = False
+    lacks_tests: bool = False  # A merge lacked a part, so `failures` does not name all that has yet to pass.
     started: float = 0.0  # When the newest of the runs did.
     results_stamp: tuple[int, int, int] | None = None  # Of the `results.json` that was last taken in.
 
     def take_in(self, run: RunInfo, cases: Iterable[CaseResult], built: Iterable[str] = ()) -> None:
         """`built` are the ids of builds that succeeded. A pass in an older run makes up for nothing."""
-        remembered = set(self.failed)
-        failed: dict[str, None] = {}
-        settled = set(built)
-        on_devices: list[DeviceFailure] = []
-        mended: set[DeviceFailure] = set()
-        open_checks: dict[tuple[str, tuple[str, ...]], list[DeviceFailure]] = {}
-        for failure in self.on_devices:
-            open_checks.setdefault((failure.check, failure.devices), []).append(failure)
+        earlier = _Open(self.failures, run)
+        repeated: list[Failure] = []
+        new: list[Failure] = []
         retired: list[str] = []
         working: set[str] = set()
         for case in cases:
-            case_id = case.base_id
-            timings.note(self.timings, case_id, case)
+            timings.note(self.timings, case.base_id, case)
             if case.used_by:
-                failed[case.used_by] = None
+                new.append(Failure(case.used_by, "", run.platform_label, run.variant))
             if is_of_device(case):
                 retired += places.identities(case, case.held, run)
             if case.is_problem:
@@ -68,47 +109,61 @@ class LastRuns(Struct):
             # A test that expects a failure passes on a dead device too.
             if self.retired and case.status in ("passed", "flaky") and not case.exit_code:
                 working.update(places.identities(case, case.held, run))
-            devices = places.identities(case, places.named_ordinals(case), run) if case.fails or open_checks else ()
-            if case.disturbed and case_id not in self.disturbed:
-                self.disturbed.append(case_id)
+            if case.disturbed and case.base_id not in self.disturbed:
+                self.disturbed.append(case.base_id)
             if case.fails:
-                failed[case_id] = None
-                self.spec_files[case_id], self.platforms[case_id] = _spec_file(case), _platform(run)
-                if devices:
-                    on_devices.append(DeviceFailure(case_id, places.without_devices(case_id, case), devices))
-            if remembered and case.status != "skipped":
-                ids = [case_id, *_wholes_of(case, run)]
-                settled.update(each for each in remembered.intersection(ids) if self._is_same(each, case, run))
-                for each in set(ids) - {"", case.test_id} if devices else ():
-                    earlier = open_checks.get((places.without_devices(each, case), devices), ())
-                    mended.update(failure for failure in earlier if self._is_same(failure.id, case, run))
+                new.append(_failure_of(case, run))
+            repeated += earlier.repeated_by(case)
         if run.started >= self.started:
             self.started = run.started
-            self.on_devices = [failure for failure in self.on_devices if failure not in mended]
-            settled.update(failure.id for failure in mended)
-            self.forget(settled.difference(failed, (failure.id for failure in self.on_devices)))
+            self.forget(repeated)
+            self.forget_builds(built, run.platform_label)
             self.retired = [device for device in self.retired if device not in working]
-        self.on_devices = list(dict.fromkeys([*self.on_devices, *on_devices]))
+        self.add(new)
         self.retired = list(dict.fromkeys([*self.retired, *retired]))
-        self.failed = list(dict.fromkeys([*self.failed, *failed]))
-        self.has_failures_of_shard = bool((failed and run.shard) or (self.failed and self.has_failures_of_shard))
+        self.has_failures_of_shard = bool((new and run.shard) or (self.failed and self.has_failures_of_shard))
 
-    def _is_same(self, failed_id: str, case: CaseResult, run: RunInfo) -> bool:
-        """A pass on another platform, or in another suite that has this id, makes up for nothing."""
-        path = self.spec_files.get(failed_id, "")
-        is_other_spec = os.path.isfile(path) and os.path.realpath(path) != os.path.realpath(_spec_file(case))
-        return not is_other_spec and self.platforms.get(failed_id, _platform(run)) == _platform(run)
+    def add(self, failures: Iterable[Failure]) -> None:
+        by_key = {failure.key: failure for failure in self.failures}
+        for failure in failures:
+            known = by_key.pop(failure.key, failure)
+            by_key[failure.key] = failure if failure.devices else known
+        self._keep(by_key.values())
 
-    def forget(self, ids: Iterable[str]) -> None:
-        gone = set(ids)
-        self.failed = [case_id for case_id in self.failed if case_id not in gone]
-        self.on_devices = [failure for failure in self.on_devices if failure.id not in gone]
-        self.spec_files = {case_id: path for case_id, path in self.spec_files.items() if case_id not in gone}
-        self.platforms = {case_id: label for case_id, label in self.platforms.items() if case_id not in gone}
+    def forget(self, failures: Iterable[Failure]) -> None:
+        gone = set(failures)
+        self._keep(failure for failure in self.failures if failure not in gone)
+
+    def forget_builds(self, ids: Iterable[str], platform: str) -> None:
+        built = set(ids)
+        self.forget(each for each in self.failures if each.id in built and each.platform in (None, platform))
+
+    def _keep(self, failures: Iterable[Failure]) -> None:
+        self.failures = list(failures)
+        self.failed = list(dict.fromkeys(failure.id for failure in self.failures))
 
 
-def _platform(run: RunInfo) -> str:
-    return f"{run.platform_label} {run.variant}"
+class _ReleasedFailures(Struct):
+    """How earlier releases stored failures, in the same file."""
+
+    failed: list[str] = []
+    spec_files: dict[str, str] = {}
+    platforms: dict[str, str] = {}  # The platform, a space, and the variant.
+    on_devices: list[Failure] = []
+
+    def upgraded(self) -> Iterator[Failure]:
+        placed = {failure.id for failure in self.on_devices}
+        for bare in (*self.on_devices, *(Failure(each) for each in self.failed if each not in placed)):
+            failure = structs.replace(bare, spec_file=self.spec_files.get(bare.id, ""))
+            platform, _, variant = self.platforms.get(bare.id, "").partition(" ")
+            yield structs.replace(failure, platform=platform, variant=variant) if platform else failure
+
+
+def _read_last_runs(path: str) -> LastRuns:
+    last_runs = read_state(path, LastRuns) or LastRuns()
+    if last_runs.failed and not last_runs.failures and (released := read_state(path, _ReleasedFailures)):
+        last_runs.add(released.upgraded())
+    return last_runs
 
 
 def _spec_file(case: CaseResult) -> str:
@@ -156,7 +211,7 @@ class OutputFolder:
     @cached_property
     def last_runs(self) -> LastRuns:
         """With what a killed run, or results that were copied here, have to add."""
-        last_runs = read_state(os.path.join(self.path, LAST_RUNS), LastRuns) or LastRuns()
+        last_runs = _read_last_runs(os.path.join(self.path, LAST_RUNS))
         results_stamp = stamp(self.results)
         if results_stamp is not None and results_stamp == last_runs.results_stamp:
             return last_runs

@@ -30,4 +30,8 @@ def devices_of(case: CaseResult, ordinals: tuple[int, ...], run: RunInfo) -> tup
 
 
 def identities(case: CaseResult, ordinals: tuple[int, ...], run: RunInfo) -> tuple[str, ...]:
-    return tuple(f"{device.uuid} at {device.pci.lower()}" for device in devices_of(case, ordinals, run))
+    return tuple(identity(device.uuid, device.pci) for device in devices_of(case, ordinals, run))
+
+
+def identity(uuid: str, pci: str) -> str:
+    return f"{uuid} at {pci.lower()}"

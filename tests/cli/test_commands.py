@@ -54,12 +54,12 @@ def test_selection(suite, options, names):
         (["--wrap", "env A=\udcff"], 2, "is not UTF-8"),
         (["--frobnicate"], 2, "unrecognized"),
         (["--min-devices", "5"], 3, "too few devices"),
-        (["--sim", "mi300x:0"], 3, "no device"),
+        ([], 3, "no device"),
     ],
 )
 def test_a_refusal_has_its_exit_code_and_leaves_no_old_report(suite, options, code, said):
     assert suite.run().code == 0
-    result = suite.run(*options)
+    result = suite.run(*options, sim="mi300x:4" if options else "mi300x:0")
     assert (result.code, said in result.stderr) == (code, True), result
     assert not [name for name in ("junit.xml", "results.json", "report.html") if (result.out / name).exists()]
 

@@ -260,13 +260,13 @@ class TestNoBuild:
     def test_a_moved_build_runs_with_no_compiler_but_not_once_it_is_stale(self, moved):
         bare = moved.without_tools()
 
-        def run(*more):
-            return moved.hitrun("specs", "--sim", "mi300x", "--no-build", *more, env=bare)
+        def run(*more, sim="mi300x"):
+            return moved.hitrun("specs", "--sim", sim, "--no-build", *more, env=bare)
 
         assert run().report["summary"]["passed"] == 4
         assert "MI300X" in moved.hitrun("devices", "--sim", "mi300x", "--no-build", env=bare).stdout
-        assert "built for sim-amd" in run("--sim", "h200", "--build-dir", "hitrun-out/build/sim-amd").stderr
-        assert "the build beside it is for sim-amd" in run("--sim", "h200").stderr
+        assert "built for sim-amd" in run("--build-dir", "hitrun-out/build/sim-amd", sim="h200").stderr
+        assert "the build beside it is for sim-amd" in run(sim="h200").stderr
         moved.write("specs/word.h", "")
         moved.spec(
             {"name": "two", "run": "p"}, build={"p": {"sources": "two.cpp"}, "q": {"sources": "two.cpp"}}, name="b"

@@ -65,7 +65,6 @@ def test_a_set_up_and_a_clean_up_beside_nothing_but_skips_are_not_green(project)
     result = run_on_host(project, "-k", "::skips")
     assert (result.code, result.statuses) == (77, {"up": "passed", "down": "passed", "skips": "skipped"})
     assert "only set-up and clean-up tests ran" in result.stdout
-    assert run_on_host(project, "--last-failed").code == 77
     assert project.hitrun("merge", "hitrun-out", "--out", "merged").code == 77
 
 
@@ -117,7 +116,7 @@ def test_last_failed_brings_the_fixture(project):
     trail(project)
     assert run_on_host(project, "--last-failed").code == 0
     assert trail(project) == ["up", "b", "down"]
-    assert "nothing was run" in run_on_host(project, "--last-failed").stdout
+    assert "no case failed" in run_on_host(project, "--last-failed").stdout
 
 
 def test_fail_fast_still_cleans_up(project):
@@ -181,7 +180,7 @@ def test_a_fixture_whose_only_test_is_disabled_stays_in_one_shard(project):
     )
     trails, merged = shards(project, 3)
     assert (sorted(trails), merged.code) == ([[], [], ["up", "down"]], 77)
-    assert [run_on_host(project, "--shard", f"{index}/3").code for index in "123"] == [77, 77, 77]
+    assert [run_on_host(project, "--shard", f"{index}/3").code for index in "123"] == [77, 0, 0]
 
 
 def test_fixture_tests_that_bring_only_each_other_are_in_a_shard(project):

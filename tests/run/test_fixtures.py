@@ -334,7 +334,7 @@ def test_last_failed_tries_a_failed_teardown_again(project):
     assert project.run("--last-failed").statuses == {"fails": "passed", "user": "passed", TEARDOWN: "error"}
     project.write("teardown-mended", "")
     assert project.run("--last-failed").statuses == {"user": "passed"}
-    assert "nothing was run" in project.run("--last-failed").stdout
+    assert "no case failed" in project.run("--last-failed").stdout
 
 
 def test_shards_at_once_have_a_fixture_each_and_merge_keeps_a_failed_teardown(project, diary):

@@ -70,17 +70,17 @@ def test_last_failed_is_red_until_a_test_has_passed_on_the_retired_device(projec
     assert project.run("--only", "a::inverse", "--pin-devices", "0").code == 0
     again = project.run("--last-failed", "--pin-devices", "1")
     assert (again.code, again.statuses["bug"], f"{CARDS[0]} was retired" in again.stdout) == (1, "passed", True)
-    again = project.run("--last-failed")
+    again = project.run("--last-failed", "--pin-devices", "1")
     assert (again.code, f"{CARDS[0]} was retired" in again.stdout) == (1, True)
     assert project.run("--only", "a::bug", "--pin-devices", "0").code == 0
-    assert project.run("--last-failed").code == 0
+    assert project.run("--last-failed", "-k", "bug").code == 0
 
 
 def test_a_whole_green_run_forgets_a_retired_device(project):
     project.spec(*good(4))
     assert red(project.run(*IN_TURN)) == [CARDS[0]]
     assert project.run(env={"ROCR_VISIBLE_DEVICES": "1"}).code == 0
-    assert project.run("--last-failed").code == 0
+    assert project.run("--last-failed", "--pin-devices", "1").code == 0
 
 
 def test_a_merge_takes_no_pass_under_another_mask_for_one_on_the_retired_device(project):

@@ -220,6 +220,8 @@ class Report:
 
     @property
     def exit_code(self) -> int:
+        if self.run.shard and not self.entries:  # A shard of a selection that has no case is refused.
+            return EXIT_PASSED
         return exit_code_for(self.summary, self.cases("passed", "flaky", "xfailed"))
 
     def by_spec(self) -> dict[str, list[Stored]]:

@@ -143,6 +143,7 @@ def with_evidence(result: CaseResult, attempt: Attempt) -> CaseResult:
 def with_devices(result: CaseResult, attempt: Attempt) -> CaseResult:
     """Where and when the attempt ran, and how it ended."""
     result.started, result.duration, result.exit_code = attempt.started, attempt.duration, attempt.exit_code
+    result.beside, result.gpu_memory, result.gpu_used = attempt.beside, attempt.gpu_memory, attempt.gpu_used
     result.held, result.devices, result.environment = attempt.held, attempt.devices, attempt.environment
     return result
 

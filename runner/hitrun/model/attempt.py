@@ -28,6 +28,9 @@ class Attempt(Struct, frozen=True, gc=False, omit_defaults=True):
     purpose: Purpose = "try"
     batched: bool = False  # Its process had other cases too.
     behind: tuple[str, ...] = ()  # Of a replay: the names of the cases that ran before it.
+    beside: tuple[str, ...] = ()  # What else ran on its devices meanwhile.
+    gpu_memory: int = 0  # The most bytes that its process was seen to hold on one device.
+    gpu_used: bool | None = None  # Whether its process had a GPU context. None where the machine cannot tell.
     started: float = 0.0
     duration: float = 0.0
     held: tuple[int, ...] = ()

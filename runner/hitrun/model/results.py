@@ -87,6 +87,10 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     source: str = ""  # Where a project adds this CTest test.
     shared: bool = False  # Several shards may have it.
     batched: bool = False  # It ran in one process with other cases.
+    beside: tuple[str, ...] = ()  # Some of what else ran on its devices meanwhile.
+    crowded: bool = False  # It passes alone, and failed beside others.
+    gpu_memory: int = 0  # The most bytes that its process was seen to hold on one device.
+    gpu_used: bool | None = None  # Whether its process had a GPU context. None where the machine cannot tell.
     disturbed: bool = False  # It passes alone, and fails behind certain others.
     used_by: str = ""  # For a fixture's failure: a case that `--last-failed` runs to try the fixture again.
     change: Change | None = None  # Against the history file.

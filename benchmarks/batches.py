@@ -6,6 +6,7 @@ They need GoogleTest. Where it is not installed, set GTEST_SOURCE to its folder 
 import os
 import random
 import shutil
+import statistics
 import sys
 
 from measuring import HITRUN, compare, results, run, show, write, write_spec
@@ -51,8 +52,8 @@ int main(int argc, char** argv) {
 """
 
 
-def build(folder, compiler, source):
-    write(folder / source, PROGRAM)
+def build(folder, compiler, source, text=PROGRAM):
+    write(folder / source, text)
     gtest = ["-lgtest"]
     if root := os.environ.get("GTEST_SOURCE"):
         root = os.path.abspath(root)
@@ -122,6 +123,11 @@ def kernel_cases(folder):
     costs = compare(folder, 5, spec=ours, folder_of_ctest=imported, bare=bare)
     more = costs["spec"].seconds - costs["bare"].seconds
     show(f"120 kernel cases, over the bare {costs['bare'].seconds:.2f} s / 0.5 s", more, 0.5, 1)
+    fast = [*("--fast" if word == "--batch" else word for word in ours[:-4]), "--build-dir", "build", "--out"]
+    firsts = statistics.median(run([*fast, f"fast-{number}"], folder).seconds for number in range(5))
+    seconds = statistics.median(run([*fast, f"fast-{number}"], folder).seconds for number in range(5))
+    for when, cost in (("first", firsts), ("second", seconds)):
+        show(f"120 kernel cases, what --fast adds on a {when} run / 0.3 s", cost - costs["spec"].seconds, 0.3, 1)
     for name, goal in (("spec", 1 / 20), ("folder_of_ctest", 1 / 20), ("bare", None)):
         show(f"120 kernel cases, {name.replace('_', ' ')} / CTest at {jobs} jobs", costs[name].seconds, best, goal)
 

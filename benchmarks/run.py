@@ -17,6 +17,7 @@ from health import watcher
 from history import long_history
 from measuring import HITRUN, LIT, compare, results, run, show, write, write_spec
 from page import page
+from sharing import shared_failures, shared_gpu, shared_suite
 
 SIM = ["--sim", "mi300x:8"]
 TRUE = shutil.which("true")
@@ -225,13 +226,14 @@ _ALL = (
     attribute_checks,
 )
 _BATCHES = (short_cases, uneven_batches, failing_batches, kernel_cases, many_kernel_cases)
-BENCHMARKS = {each.__name__: each for each in (*_ALL, *_BATCHES)}
+BENCHMARKS = {each.__name__: each for each in (*_ALL, *_BATCHES, shared_gpu, shared_failures, shared_suite)}
 ABSENT = {
     "watcher": not shutil.which("nvcc") and "nvcc",
+    "shared_suite": not os.environ.get("SUITE") and "the variable SUITE",
     "page": not shutil.which("chromium") and "chromium",
     "builds": not shutil.which("hipcc") and "hipcc",
     **dict.fromkeys(
-        ["attribute_checks", "kernel_cases", "many_kernel_cases"],
+        ["attribute_checks", "kernel_cases", "many_kernel_cases", "shared_gpu", "shared_failures"],
         not os.path.exists("/dev/nvidiactl") and "an NVIDIA GPU",
     ),
 }

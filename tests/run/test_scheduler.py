@@ -91,7 +91,7 @@ def test_retiring_a_device_gives_back_what_cannot_run_without_it(queue_of):
 class World:
     """Builds, listings and tries, of which chance decides the order and the outcome."""
 
-    build_dir, is_forced, provide = "/build", False, None
+    build_dir, is_forced, provide, now = "/build", False, None, 0
 
     def __init__(self, chance, stop_after, dead):
         self.dead = dead

@@ -10,7 +10,7 @@ from msgspec import structs
 from hitrun.kinds import Kind
 from hitrun.machine.leases import Lease
 from hitrun.model.attempt import Attempt
-from hitrun.model.events import CaseFinished, CaseReopened, CasesPlanned
+from hitrun.model.events import CaseFinished, CaseReopened, CasesPlanned, Notice
 from hitrun.model.options import ExecutionOptions
 from hitrun.process.tasks import Future
 from hitrun.run.discovery import Discovery
@@ -25,6 +25,9 @@ class SoleLeases:
     def take(self, count, candidates, _locks, _slots, **_):
         return Lease(tuple(sorted(candidates[:count])), [])
 
+    def taken_slots(self, _device):
+        return 0
+
     def claim(self, *_):
         pass
 
@@ -37,27 +40,28 @@ def devices_of(*arches):
     ]
 
 
-def run_in(world, plan, queue, devices, options, emit):
+def run_in(world, plan, queue, devices, options, emit, room=None):
     """`world` stands in for the supervisor, the builder and the launcher."""
-    scheduler = Scheduler(Loop(world, queue), world, world.provide, options, emit)
-    scheduler.policies = device_policies(scheduler, plan, devices, options)
+    scheduler = Scheduler(Loop(world, queue), world, world.provide, options, emit, lambda: world.now)
+    scheduler.policies = device_policies(scheduler, plan, devices, options, room or {})
     scheduler.loop.tasks.start(Discovery(plan, world, world.list_cases, scheduler).build())
     scheduler.run()
 
 
 class Run:
-    """`outcome(run, name, held)` gives a status, or "hangs"."""
+    """`outcome(run, name, held)` gives a status, or "hangs". `sizes` are the bytes that tests hold."""
 
     build_dir, is_forced, stop_signal, list_cases = "/build", False, 0, None
 
-    def __init__(self, plan, outcome, devices=None, seed=0, jobs=8, slots=1, **options):
+    def __init__(self, plan, outcome, devices=None, seed=0, jobs=8, slots=1, room=None, sizes=None, **options):
         self.outcome, self.chance = outcome, random.Random(seed)
         self.now, self.due, self.numbers = 0.0, [], itertools.count()
         self.runs, self.log, self.results, self.fixture_steps = Counter(), [], {}, []
+        self.sizes, self.on_devices, self.notices = sizes or {}, [], []
         self._retired, self.held_by_fixtures = [], {}
         devices = devices or devices_of(*["gfx942"] * 4)
         queue = Queue(Order(plan.cases, {}, len(devices), slots, jobs), SoleLeases(), self.emit)
-        run_in(self, plan, queue, devices, ExecutionOptions(**options), self.emit)
+        run_in(self, plan, queue, devices, ExecutionOptions(**options), self.emit, room)
 
     def emit(self, event):
         if isinstance(event, CaseFinished):
@@ -68,6 +72,8 @@ class Run:
         elif isinstance(event, CaseReopened):
             assert self.retired, "a result was taken back with no device's error"
             del self.results[event.unfinished.id]
+        elif isinstance(event, Notice):
+            self.notices.append(event.text)
         else:
             assert not isinstance(event, CasesPlanned) or event.instead_of not in self.results
 
@@ -78,6 +84,9 @@ class Run:
     @property
     def red(self):
         return sorted(result.name for result in self.results.values() if result.fails)
+
+    def beside(self, held):
+        return [name for name, devices in self.on_devices if set(devices) & set(held)]
 
     def poll(self, seconds):
         assert self.due or not seconds, "the run waits for nothing"
@@ -97,9 +106,19 @@ class Run:
         self.log.append((name, lease.devices, status))
         seconds = {"hangs": case.body.timeout, "failed": 0.01}.get(status) or self.chance.uniform(0.5, 1.5)
         heapq.heappush(self.due, (started + seconds, next(self.numbers), future := Future()))
+        self.on_devices.append((name, lease.devices))
         await future
+        self.on_devices.remove((name, lease.devices))
         outcome, kind = ("failed", Kind.TIMEOUT) if status == "hangs" else (status, Kind.OTHER)
-        return Attempt(outcome, "it is made up", kind, held=lease.devices, started=started, duration=seconds)
+        return Attempt(
+            outcome,
+            "it is made up",
+            kind,
+            held=lease.devices,
+            started=started,
+            duration=seconds,
+            gpu_memory=self.sizes.get(name, 0) * (status == "passed"),
+        )
 
     def provide(self, fixture, _user):
         return _Fixture(fixture.id, self.fixture_steps, self.held_by_fixtures)

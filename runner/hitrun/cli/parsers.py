@@ -15,6 +15,7 @@ from msgspec import structs
 from hitrun.cli.commands import COMMANDS, OwnOptions
 from hitrun.errors import UsageError
 from hitrun.model.options import (
+    AUTO_SLOTS,
     DECLARED,
     DEFAULT_OUT,
     DIAGNOSE_OUT,
@@ -58,6 +59,15 @@ def _parse_shard(text: str) -> tuple[int, int]:
     return int(found[1]), int(found[2])
 
 
+def _parse_slots(text: str) -> int:
+    if text.lower() == "auto":
+        return AUTO_SLOTS
+    try:
+        return shapes.whole_number(1, 1_000_000)(text)
+    except ValueError as wanted:
+        raise ValueError(f"auto or {wanted}") from None
+
+
 def _parse_words(text: str) -> list[str]:
     try:
         return shlex.split(text)
@@ -75,6 +85,7 @@ _READERS: dict[Form, Callable[[str], object]] = {
     Form.TIME: shapes.parse_duration,
     Form.SHARD: _parse_shard,
     Form.GPUS: parse_gpus,
+    Form.SLOTS: _parse_slots,
     Form.COMMAS: lambda text: text.lower().split(","),
     Form.WORDS: _parse_words,
 }

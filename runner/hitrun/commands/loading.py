@@ -20,6 +20,7 @@ from hitrun.model.options import Options, SelectionOptions
 from hitrun.plan import workload
 from hitrun.plan.plan import Plan, RepeatingPlanner
 from hitrun.plan.selection import Selection, devices_under_each
+from hitrun.plan.slots import choose_slots
 from hitrun.plan.targets import buildable, met_by_devices, needs_a_device
 from hitrun.plan.undeclared import need_any_output
 from hitrun.plan.workload import Workload
@@ -42,21 +43,23 @@ class Earlier(Struct, frozen=True):
     timings: Mapping[str, float] = {}  # For `--timings`.
     failed: Sequence[str] | None = None  # The ids that `--last-failed` selects; None if it runs every test.
     failed_on: Mapping[str, Sequence[str]] = {}  # The GPUs on which to repeat them.
+    room: Mapping[str, int] = {}  # From `--timings`.
 
 
 def recall(options: Options, folder: OutputFolder) -> tuple[Options, Earlier]:
     """With the options that `--last-failed` adds."""
-    chosen, seconds = options.selection, timings.read(options.selection.timings)
+    chosen = options.selection
+    seconds, room = timings.read(chosen.timings)
     if not (chosen.last_failed or chosen.failed_in):
-        return options, Earlier(seconds)
+        return options, Earlier(seconds, room=room)
     source = OutputFolder(chosen.failed_in) if chosen.failed_in else folder
     repeating, failures = last_failed.as_they_failed(options, source)
     failed_on = {each.id: each.devices for each in failures if each.devices and not each.check}
     if chosen.failed_in:  # The run that started this part has chosen its cases and options.
-        return options, Earlier(seconds, None, failed_on)
+        return options, Earlier(seconds, None, failed_on, room)
     if not failures or folder.last_runs.lacks_tests:
-        return structs.replace(repeating, selection=chosen), Earlier(seconds, None, failed_on)
-    return repeating, Earlier(seconds, [failure.id for failure in failures], failed_on)
+        return structs.replace(repeating, selection=chosen), Earlier(seconds, None, failed_on, room)
+    return repeating, Earlier(seconds, [failure.id for failure in failures], failed_on, room)
 
 
 def recall_failures(options: Options) -> tuple[Options, Earlier]:
@@ -207,9 +210,9 @@ class LoadedSuite(Struct, frozen=True):
 
     def plan(self, machine: Machine, devices: Devices) -> Plan:
         chosen, inventory, simulated = self.workload, devices.inventory, devices.simulated
-        tools = ToolNames(machine.tools)
+        tools, slots = ToolNames(machine.tools), choose_slots(self.options.execution, inventory)
         planner = RepeatingPlanner(
-            inventory, devices.space, chosen.selection, self.options.cases, tools, simulated=simulated
+            inventory, devices.space, chosen.selection, self.options.cases, tools, simulated=simulated, slots=slots
         )
         if not self.options.execution.pin_devices:
             names = [places.identity(device.uuid, device.pci) for device in inventory.devices]

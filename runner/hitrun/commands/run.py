@@ -59,4 +59,5 @@ def _run_here(session: Session, review: Review) -> int:
 def _remembered(session: Session, suite: LoadedSuite, recorder: Recorder) -> Remembered:
     last = session.folder.last_runs
     values = earlier_values(suite.options, recorder.run) if suite.tolerances else EarlierValues()
-    return Remembered(last.timings, last.disturbed, last.failed, values)
+    timings, room = {**session.earlier.timings, **last.timings}, {**session.earlier.room, **last.room}
+    return Remembered(timings, last.disturbed, last.failed, values, room)

@@ -40,7 +40,7 @@ def run_on_slurm(session: Session, review: Review) -> int:
     suite.check_history_is_given()
     terminal.say_progress(suite.heading)
     pinned = structs.replace(options, machine=suite.backend.pinned(options.machine))
-    cluster.plan(pinned, suite.workload, earlier.timings)
+    cluster.plan(pinned, suite.workload, earlier.timings, earlier.room)
     commit = ""
     try:
         commit = origin.Commit(options.selection, supervisor).name()

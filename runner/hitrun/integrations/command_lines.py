@@ -13,7 +13,7 @@ from typing import Any
 
 from hitrun.files import shown
 from hitrun.machine.machine import Devices
-from hitrun.model.options import DECLARED, Declared, Form, NotFor, Options, values_of
+from hitrun.model.options import AUTO_SLOTS, DECLARED, Declared, Form, NotFor, Options, values_of
 from hitrun.model.results import CaseResult, Host
 from hitrun.model.secrets import Secrets
 from hitrun.platforms.inventory import Device, Inventory
@@ -38,6 +38,8 @@ def _texts(form: Form, value: Any) -> list[str]:
             return [f"{value:f}".rstrip("0").rstrip(".")]
         case Form.GPUS if value == ALL_GPUS:
             return ["all"]
+        case Form.SLOTS if value == AUTO_SLOTS:
+            return ["auto"]
     return list(value) if isinstance(value, tuple) else [str(value)]
 
 

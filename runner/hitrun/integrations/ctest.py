@@ -84,7 +84,9 @@ def _fixture(options: Options) -> str:
 
 
 def _for_parts(options: Options, slots: Sequence[int]) -> Options:
-    execution = structs.replace(options.execution, slots_per_gpu=max([options.execution.slots_per_gpu, *slots]))
+    execution = structs.replace(
+        options.execution, slots_per_gpu=max([options.execution.slots_per_gpu, *(each for each in slots if each > 1)])
+    )
     build_dir = options.build.build_dir or os.path.join(options.output.out, "build")
     return structs.replace(options, execution=execution, build=structs.replace(options.build, build_dir=build_dir))
 

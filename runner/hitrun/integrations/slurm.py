@@ -90,7 +90,7 @@ class ClusterRun:
     def hostnames(self, node_list: str) -> tuple[str, ...]:
         return tuple(self._slurm.hostnames(node_list)) if node_list else ()
 
-    def plan(self, options: Options, whole: Workload, seconds: Mapping[str, float]) -> None:
+    def plan(self, options: Options, whole: Workload, seconds: Mapping[str, float], room: Mapping[str, int]) -> None:
         remove_tree(self.folder)
         self._spec_paths = {file.name: file.path_to_give for file in find_specs(options.selection.paths)}
         if options.selection.nodes:
@@ -104,7 +104,7 @@ class ClusterRun:
             self._add(f"shard {index}/{count}", str(index), split.shard(index)).only = options.selection.only
         if seconds:
             self._timings_file = os.path.join(self.folder, RESULTS)
-            timings.write(self._timings_file, seconds)
+            timings.write(self._timings_file, seconds, room)
 
     def _plan_node(self, node: str, options: Options, whole: Workload) -> None:
         """It gets no job if `--only` or `-k` choose only the cases of other nodes."""

@@ -27,6 +27,7 @@ class Try(Struct, frozen=True):
 
     attempt: Attempt  # The one that stands.
     disturbances: tuple[Attempt, ...] = ()  # It passed alone, and had these failures behind other cases.
+    crowded: Attempt | None = None  # It passed alone on its devices, and had this failure beside others.
 
 
 def decide(case: Case, attempts: Sequence[Attempt], facts: Facts) -> CaseResult:
@@ -54,6 +55,8 @@ def tries_of(attempts: Sequence[Attempt]) -> list[Try]:
 def _weigh(first: Attempt, *examinations: Attempt) -> Try:
     if not examinations:
         return Try(first)
+    if examinations[-1].purpose == "solo":
+        return _weigh_solo(_weigh(first, *examinations[:-1]), examinations[-1])
     alone = next((each for each in examinations if each.purpose == "alone"), None)
     again = next((each for each in examinations if each.purpose == "replay" and each.fails), None)
     if alone and (alone.fails or not (first.fails or again)):
@@ -62,6 +65,12 @@ def _weigh(first: Attempt, *examinations: Attempt) -> Try:
         return Try(alone, (first, again))
     failure = first if first.fails else again or first  # Not even a skip makes up for it.
     return Try(structs.replace(failure, warnings=(*failure.warnings, _COMES_AND_GOES)) if failure.fails else first)
+
+
+def _weigh_solo(in_company: Try, solo: Attempt) -> Try:
+    if solo.fails or not in_company.attempt.fails:
+        return Try(solo)
+    return Try(solo, crowded=in_company.attempt) if solo.outcome == "passed" else in_company
 
 
 def may_run_elsewhere(case: Case) -> bool:
@@ -108,12 +117,21 @@ def _of_attempt(case: Case, attempt: Attempt) -> CaseResult:
     result.unmet, result.warnings, result.metrics = attempt.unmet, attempt.warnings, attempt.metrics
     result.within_unchecked, result.has_findings = attempt.within_unchecked, kind is Kind.SANITIZER
     result.batched, result.unfinished, result.survivors = attempt.batched, attempt.cut_short, attempt.survivors
+    result.opens_batch = attempt.opens_batch
     return with_devices(result, attempt)
 
 
 def _of_try(case: Case, weighed: Try) -> CaseResult:
     result = _of_attempt(case, weighed.attempt)
-    if weighed.disturbances:
+    if failure := weighed.crowded:
+        result.tries, result.beside = (_of_attempt(case, failure),), failure.beside
+        company = ", ".join(failure.beside)
+        if weighed.attempt.needs_room:
+            result.message = f"it lacked GPU memory beside {company}, and passed alone"
+        else:
+            result.status, result.crowded = "flaky", True
+            result.message = f"it passes alone on its GPU, and failed beside {company}"
+    elif weighed.disturbances:
         names = weighed.disturbances[-1].behind
         company = names[0] if len(names) == 1 else f"{counted(len(names), 'case')}, from {names[0]} to {names[-1]}"
         result.status, result.disturbed = "flaky", True

@@ -219,6 +219,15 @@ class Leases:
         lease.devices = tuple(sorted(devices))
         return lease
 
+    def taken_slots(self, device: int) -> int:
+        """By all runs, this one too."""
+        taken = 0
+        for index in range(self._slots):
+            held = self._lock(f"{self._devices[device]}.{index}", fcntl.LOCK_SH)
+            taken += not held
+            Lease((), held).release()
+        return taken
+
     def claim(self, devices: Sequence[int] = (), locks: Iterable[str] = ()) -> None:
         """Replace this run's claims. It gets them in order, as far as no other run has them."""
         self._refused_cards &= {self._cards[device].name for device in devices if device in self._cards}

@@ -12,8 +12,8 @@ from hitrun.model.results import Metric, Unmet, UsedDevice
 # What became of this one run. A case's status also depends on its other attempts, on `xfail` and on the options.
 Outcome = Literal["passed", "skipped", "failed", "error"]
 # A try is a first run or a retry. The others examine the try before them, which had company: they run the case
-# alone, or again behind the same cases.
-Purpose = Literal["try", "alone", "replay"]
+# alone in a process, again behind the same cases, or solo: alone on its devices.
+Purpose = Literal["try", "alone", "replay", "solo"]
 
 
 class Attempt(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -28,7 +28,9 @@ class Attempt(Struct, frozen=True, gc=False, omit_defaults=True):
     purpose: Purpose = "try"
     batched: bool = False  # Its process had other cases too.
     behind: tuple[str, ...] = ()  # Of a replay: the names of the cases that ran before it.
-    beside: tuple[str, ...] = ()  # What else ran on its devices meanwhile.
+    beside: tuple[str, ...] = ()  # What else ran on its devices meanwhile, unless it passed.
+    needs_room: bool = False  # Of a solo run: the failure before it was for want of memory.
+    opens_batch: bool = False  # On a shared GPU, so its time includes a wait for its context.
     gpu_memory: int = 0  # The most bytes that its process was seen to hold on one device.
     gpu_used: bool | None = None  # Whether its process had a GPU context. None where the machine cannot tell.
     started: float = 0.0

@@ -14,7 +14,7 @@ from hitrun.platforms.catalogue import PLATFORMS
 
 DEFAULT_OUT = "hitrun-out"
 DIAGNOSE_OUT = "hitrun-diagnose"  # A diagnosis follows a red run, whose reports and logs must stay.
-_DEFAULT_SLOTS = 1
+AUTO_SLOTS = -1
 SANITIZERS = ("memcheck", "racecheck", "initcheck", "synccheck")
 
 # Which commands take an option. `ctest` serves hitrun_discover_tests.
@@ -40,6 +40,7 @@ class Form(enum.Enum):
     TIME = enum.auto()
     SHARD = enum.auto()
     GPUS = enum.auto()
+    SLOTS = enum.auto()
     COMMAS = enum.auto()  # A list.
     WORDS = enum.auto()  # A list, as a shell splits it.
     OPTION = enum.auto()  # Another program's option of the same name, kept whole as `--name=value`.
@@ -217,7 +218,6 @@ class CaseOptions(Struct, frozen=True):
     burn: Annotated[
         float | None, Option("--burn TIME", "how long tests with the tag `burn` load a device", Form.TIME)
     ] = None
-    slots_per_gpu: int = _DEFAULT_SLOTS  # That of `ExecutionOptions`.
 
 
 class ExecutionOptions(Struct, frozen=True):
@@ -231,9 +231,10 @@ class ExecutionOptions(Struct, frozen=True):
             NotFor.RERUN,
         ),
     ] = 0
-    slots_per_gpu: Annotated[int, Option("--slots-per-gpu N", "tests that may share a device", Form.COUNT)] = (
-        _DEFAULT_SLOTS
-    )
+    fast: Annotated[bool, Option("--fast", "the same as --batch --slots-per-gpu auto", not_for=NotFor.RERUN)] = False
+    slots_per_gpu: Annotated[
+        int, Option("--slots-per-gpu N|auto", "how many processes may share a GPU; default: 1", Form.SLOTS)
+    ] = 0
     fail_fast: Annotated[bool, Option("--fail-fast", "end the run at the first failure", not_for=NotFor.RERUN)] = False
     fail_on_skip: Annotated[bool, Option("--fail-on-skip", "count a skip as a failure")] = False
     wrap: Annotated[
@@ -284,6 +285,15 @@ class ExecutionOptions(Struct, frozen=True):
     ] = True
     # The socket of the process that holds the fixtures of CTest's run.
     holder: Annotated[str, Option("--holder SOCKET", "", not_for=NotFor.EITHER)] = ""
+
+    @property
+    def wants_batches(self) -> bool:
+        return self.batch or self.fast
+
+    @property
+    def slots(self) -> int:
+        """A number, or AUTO_SLOTS."""
+        return self.slots_per_gpu or (AUTO_SLOTS if self.fast else 1)
 
 
 class OutputOptions(Struct, frozen=True):

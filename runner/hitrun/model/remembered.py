@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 
+WHOLE_CARD = 1 << 62
+
 
 class EarlierValues(Struct, frozen=True):
     """For `within`: a metric's last passing values, by the case's id, the metric's name and its unit."""
@@ -19,3 +21,4 @@ class Remembered(Struct, frozen=True):
     disturbed: Sequence[str] = ()
     failed: Sequence[str] = ()
     values: EarlierValues = EarlierValues()
+    room: Mapping[str, int] = {}  # The bytes of GPU memory to set aside, or WHOLE_CARD.

@@ -88,6 +88,7 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     shared: bool = False  # Several shards may have it.
     batched: bool = False  # It ran in one process with other cases.
     beside: tuple[str, ...] = ()  # Some of what else ran on its devices meanwhile.
+    opens_batch: bool = False  # On a shared GPU, so its time includes a wait for its context.
     crowded: bool = False  # It passes alone, and failed beside others.
     gpu_memory: int = 0  # The most bytes that its process was seen to hold on one device.
     gpu_used: bool | None = None  # Whether its process had a GPU context. None where the machine cannot tell.

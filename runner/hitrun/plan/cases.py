@@ -63,6 +63,7 @@ class Case(Struct, frozen=True, eq=False, gc=False):
     skip: str = ""
     error: str = ""
     declared: Declared = Declared()
+    is_crowded: bool = False  # In an earlier run it passed only alone on its devices.
     turn: int | None = None  # Its place in the order in which its source runs cases one at a time.
 
     @classmethod
@@ -116,7 +117,7 @@ class Case(Struct, frozen=True, eq=False, gc=False):
         name = test.name + suffix or "(the list of tests)"
         result = CaseResult(test.id + suffix, name, test.spec.name, status, 0.0)
         result.order, result.location = (test.order, self.index), test.location
-        result.tags, result.message = self.body.tags, message
+        result.tags, result.message, result.crowded = self.body.tags, message, self.is_crowded
         # Every shard lists each program, and runs the set-up and clean-up tests that it needs.
         result.shared = self.is_program or self.links.is_fixture
         if suffix:

@@ -18,6 +18,7 @@ from hitrun.plan.declared import Pool, Resources
 from hitrun.plan.listed import Listed
 from hitrun.plan.rules import Rules
 from hitrun.plan.selection import Selection, ids_under_each
+from hitrun.plan.slots import Slots
 from hitrun.platforms.inventory import Inventory
 from hitrun.platforms.masks import DeviceSpace
 from hitrun.platforms.variables import UnsafeMaskError
@@ -52,6 +53,7 @@ class Planner:
         tools: Mapping[str, Any],
         *,
         simulated: bool,
+        slots: Slots | None = None,
     ) -> None:
         self._inventory = inventory
         self._space = space
@@ -60,7 +62,7 @@ class Planner:
         self._simulated = simulated
         self._repeat = options.repeat
         self._burn = options.burn
-        self._slots_per_gpu = options.slots_per_gpu
+        self.slots = slots or Slots(devices=inventory.devices)
         self.rules = Rules([device.arch for device in inventory.devices])
         given = {"timeout": options.timeout, "retries": options.retries}
         self._overrides = {name: value for name, value in given.items() if value is not None}
@@ -124,13 +126,20 @@ class Planner:
             return structs.replace(case, skip=str(reason))
         except resources.InsufficientError as error:
             return structs.replace(case, error=str(error))
-        if case.body.exclusive:
+        body = case.body
+        if body.exclusive or body.expect.metrics or body.expect.health:  # A neighbour would spoil their readings.
             demand = structs.replace(demand, slots=EVERYTHING)
+        elif body.gpu_memory and demand.count:
+            demand = structs.replace(demand, slots=max(demand.slots, self.slots.for_memory(demand, body.gpu_memory)))
         if asked.is_serial or asked.processors != 1:
             demand = structs.replace(demand, jobs=EVERYTHING if asked.is_serial else asked.processors)
         if beside := tuple(fixture.folder for fixture in case.test.fixtures if fixture.gpus):
             demand = structs.replace(demand, beside=beside)
         return structs.replace(case, demand=self._demands.setdefault(demand, demand), mask=mask)
+
+    def _slots_for_groups(self, asked: Resources, pool: Pool | None) -> int:
+        """Only the user or a resource file may say that two groups of one test fit on one GPU."""
+        return 1 if self.slots.is_auto and pool is None and not asked.awaits_pool else self.slots.count
 
     def repeats(self, case: Case) -> list[Case]:
         if self._repeat == 1 or not case.runs or case.links.is_fixture:
@@ -229,7 +238,7 @@ class Planner:
             usable = {n: self._inventory.devices[n] for n in own_devices or range(count) if n not in unfit}
             if unfit and not usable:
                 raise _CannotRunError(next(iter(unfit.values())))
-            return resources.demand(asked, usable, self._slots_per_gpu, pool)
+            return resources.demand(asked, usable, self._slots_for_groups(asked, pool), pool)
         wanted = 1 if body.gpus is None else body.gpus
         if wanted > count and not own_devices:
             raise _CannotRunError(requirements.too_few(wanted, count))
@@ -243,7 +252,9 @@ class Planner:
             mask = self._space.by_variable(body.mask)
             if asked.groups:
                 reached = {ordinal: self._inventory.devices[ordinal] for ordinal in self._space.reach(mask)}
-                resources.demand(asked, reached, self._slots_per_gpu, pool)  # They must be enough for its groups.
+                resources.demand(
+                    asked, reached, self._slots_for_groups(asked, pool), pool
+                )  # They must be enough for its groups.
             if reason := masked.shortfall(body, self._space, mask):
                 raise _CannotRunError(reason)
             if own_devices or body.gpus not in (None, ALL_GPUS):

@@ -273,7 +273,7 @@ class _Listing(Job):
             started=started,
             duration=seconds,
         )
-        scheduler.ledger.add(self.entry, attempt)
+        scheduler.ledger.add(self.entry, scheduler.neighbours.named_in(attempt, lease))
         if error.kind is Kind.SURVIVOR:
             scheduler.abandon(lease, self.case, attempt)
         if scheduler.wants_again(self.entry):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections import ChainMap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from hitrun.build.toolchain import ToolNames
 from hitrun.files import STATE_DIR
@@ -29,21 +29,27 @@ from hitrun.run.fixtures import Provider
 from hitrun.run.holding import HeldFixture
 from hitrun.run.jobs import Policy
 from hitrun.run.loop import Loop
-from hitrun.run.policies.batches import BatchAdvice, Batches
+from hitrun.run.policies.advice import Advice
+from hitrun.run.policies.batches import Batches
 from hitrun.run.policies.placement import Pins, ResourceFiles
 from hitrun.run.policies.retries import Retries
+from hitrun.run.policies.sharing import Sharing
 from hitrun.run.policies.sick_devices import SickDevices
 from hitrun.run.queue import Order, Queue
 from hitrun.run.scheduler import Scheduler
 from hitrun.spec.models import Fixture
 
+# The seconds that a GPU takes to make a context, as measured on an H100 and an H200; and what a simulated start takes.
+_CONTEXT, _SIMULATED_CONTEXT = 0.3, 0.05
+
 
 def device_policies(
-    scheduler: Scheduler, plan: Plan, devices: Sequence[Device], options: ExecutionOptions
+    scheduler: Scheduler, plan: Plan, devices: Sequence[Device], options: ExecutionOptions, room: Mapping[str, int]
 ) -> list[Policy]:
     """Those that decide whether and where a case runs again. They start no process themselves."""
-    pins = Pins(scheduler, options.pin_devices, devices)
-    policies = [ResourceFiles(plan.planner), pins, Retries(scheduler, devices)]
+    slots, pins = plan.planner.slots, Pins(scheduler, options.pin_devices, devices)
+    sharing = [Sharing(scheduler, slots, room, fail_fast=options.fail_fast)] if scheduler.queue.slots > 1 else []
+    policies = [ResourceFiles(plan.planner), pins, *sharing, Retries(scheduler, devices)]
     if options.cross_check and len(devices) > 1 and not pins.pinned:
         policies.append(SickDevices(scheduler, devices, fail_fast=options.fail_fast))
     return policies
@@ -86,7 +92,9 @@ class Engine:
             identities = [f"simulated {identity}" for identity in identities]
         if options.verbose and (names := machine.environments.held_back()):
             emit(Notice(f"held back from tests, unless `inherit_env` or --inherit-env names them: {' '.join(names)}"))
-        count, slots, cards = len(identities), options.slots_per_gpu, devices.cards
+        count, slots, cards = len(identities), plan.planner.slots.count, devices.cards
+        if options.slots != 1 and any(device.is_exclusive for device in devices.inventory.devices):
+            emit(Notice("no GPU is shared, since one is in exclusive-process mode", lasting=True))
         room = _room(plan, machine, count, len(set(cards.values())), slots)
         jobs = min(options.jobs or max(cpu_count(), count * slots), room)
         with contextlib.closing(Leases(identities, slots, cards)) as leases, contextlib.closing(self):
@@ -110,12 +118,13 @@ class Engine:
 
     def _policies(self, scheduler: Scheduler, plan: Plan) -> list[Policy]:
         devices, options = self._devices.inventory.devices, self._options
-        policies = device_policies(scheduler, plan, devices, options)
-        policies.append(Batches(scheduler, self._launcher, self._remembered, by_default=options.batch))
-        if not options.batch:
-            on_hardware = bool(devices) and not self._devices.simulated
-            policies.append(BatchAdvice(self._launcher, self._emit, on_hardware=on_hardware))
-        return policies
+        remembered, on_hardware = self._remembered, bool(devices) and not self._devices.simulated
+        context = (_CONTEXT if on_hardware else _SIMULATED_CONTEXT) if plan.planner.slots.is_auto else None
+        return [
+            *device_policies(scheduler, plan, devices, options, remembered.room),
+            Batches(scheduler, self._launcher, remembered, context, by_default=options.wants_batches),
+            Advice(self._launcher, options, len(devices), self._emit, on_hardware=on_hardware),
+        ]
 
     def local_fixture(self, fixture: Fixture) -> LocalFixture:
         self._fixtures.append(LocalFixture(fixture, self._launcher, self._late_names))

@@ -16,6 +16,7 @@ class Job:
 
     __slots__ = ("entry",)
     is_trial = False  # It comes before all else, and may use a device that is paused.
+    is_solo = False  # It repeats a try alone, on the same devices.
 
     def __init__(self, entry: Entry) -> None:
         self.entry = entry
@@ -23,6 +24,11 @@ class Job:
     @property
     def case(self) -> Case:
         return self.entry.case
+
+    @property
+    def label(self) -> str:
+        """What its neighbours' results call it."""
+        return str(self.case.id)
 
     @property
     def is_urgent(self) -> bool:

@@ -56,6 +56,8 @@ class Order:
     def rank(self, job: Job) -> Rank:
         if job.is_urgent:
             return ()
+        if job.is_solo:
+            return (math.inf,)  # Last, since its devices must come free for it.
         case_id, width = job.case.id, job.case.demand.count
         if self.runs_in_turn(job.case):
             return (-1, job.case.test.order, *case_id.devices, job.case.turn or 0, case_id.repeat)
@@ -106,6 +108,10 @@ class Queue:
         return self._waiter is not None
 
     @property
+    def slots(self) -> int:
+        return self._slots
+
+    @property
     def device_count(self) -> int:
         return self._order.device_count
 
@@ -113,6 +119,10 @@ class Queue:
     def devices(self) -> list[int]:
         """Those that are not retired."""
         return list(self._free)
+
+    def has_other_runs(self, device: int) -> bool:
+        """Whether another hitrun has slots of a device that this run has slots of."""
+        return self._leases.taken_slots(device) > self._slots - self._free.get(device, 0)
 
     def runs_in_turn(self, case: Case) -> bool:
         return self._order.runs_in_turn(case)

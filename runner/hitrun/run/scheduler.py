@@ -5,6 +5,7 @@ Every planned case ends with one result, or with none if the run is stopped firs
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -20,6 +21,7 @@ from hitrun.run.fixtures import Fixtures, Provider
 from hitrun.run.jobs import Gate, Job, Policy
 from hitrun.run.ledger import Entry, Ledger
 from hitrun.run.loop import Loop
+from hitrun.run.neighbours import Neighbours
 from hitrun.spec.models import Fixture
 
 
@@ -37,10 +39,12 @@ class Scheduler:
         provide: Callable[[Fixture, Case], Provider],
         options: ExecutionOptions,
         emit: Emit,
+        now: Callable[[], float] = time.time,
     ) -> None:
         self.loop, self.queue, self.emit = loop, loop.queue, emit
         self.ledger = Ledger(verdict.Facts(options.fail_on_skip), emit, self._on_failure)
         self.policies: Sequence[Policy] = ()
+        self.neighbours = Neighbours(self.queue, now)
         self._runner = runner
         self._fail_fast = options.fail_fast
         self._edges = Edges(self.ledger, self._submit_later)
@@ -147,14 +151,15 @@ class Scheduler:
         if obstacle := self._fixtures.obstacle(job.case):  # A service may have ended while the job was queued.
             job.give_up(obstacle)
         else:
-            await job.run(lease)
+            with self.neighbours.noting(job, lease):
+                await job.run(lease)
 
     async def attempt(self, case: Case, lease: Lease, earlier_tries: int = 0) -> Attempt:
         """Runs the case in a process of its own."""
         attempt = await self._runner.attempt(case, lease, earlier_tries)
         if attempt.survivors:
             self.abandon(lease, case, attempt)
-        return attempt
+        return self.neighbours.named_in(attempt, lease)
 
     def conclude(self, entry: Entry, *made: Attempt) -> None:
         """The end of a try, which these attempts make up. The case gets another try, or its result."""

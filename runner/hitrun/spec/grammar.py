@@ -83,6 +83,9 @@ _TEST_KEYS = {
         kinds=(RUN, CTEST),
     ),
     "exclusive": Key(BOOLEAN, "No other test shares its devices.", kinds=(RUN, CTEST)),
+    "gpu_memory": Key(
+        Scalar(shapes.parse_size), "How much of each GPU to set aside for it, such as 40GiB.", kinds=(RUN, CTEST)
+    ),
     "wrap": Key(values.Program("wrap"), "A command to start the program through.", kinds=(RUN, CALL, CTEST)),
     "batch": Key(BOOLEAN, "GoogleTest and Catch2 cases may share a process.", kinds=(RUN, CTEST)),
     "ctest": Key(PATH, "A CTest folder, each of whose tests is a case.", devices=False),

@@ -89,6 +89,7 @@ class Body(Struct, frozen=True, gc=False):
     ctest: InputPath | None = None
     cases: tuple[CaseRule, ...] = ()
     exclusive: bool = False
+    gpu_memory: int = 0
     wrap: Program | None = None
     batch: bool | None = None
     fixtures: tuple[Reference, ...] = ()

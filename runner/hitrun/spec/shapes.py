@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -139,6 +140,13 @@ def parse_number(text: str) -> int | float:
     digits, unit = match.groups()
     number = (int(digits) if digits.lstrip("+-").isdigit() else float(digits)) * _UNITS.get(unit, 1)
     return int(number) if number == int(number) else number
+
+
+def parse_size(text: str) -> int:
+    with contextlib.suppress(ValueError):
+        if (size := parse_number(text)) >= 1 << 20:  # A bare 40 was meant to have a unit.
+            return int(size)
+    raise ValueError("a size of at least 1MiB, such as 40GiB")
 
 
 def parse_duration(text: str) -> float:

@@ -275,6 +275,7 @@ _SELECTORS = {
 _SETTINGS = (
     "gpus",
     "exclusive",
+    "gpu_memory",
     "lock",
     "timeout",
     "retries",

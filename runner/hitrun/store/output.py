@@ -80,6 +80,7 @@ class LastRuns(Struct):
     """How long each case took, and which cases have not passed since they failed."""
 
     timings: dict[str, float] = {}
+    room: dict[str, int] = {}  # As in `Remembered`.
     failures: list[Failure] = []  # The latest come last.
     failed: list[str] = []  # Their ids.
     disturbed: list[str] = []  # These go first in a shared process.
@@ -98,6 +99,7 @@ class LastRuns(Struct):
         working: set[str] = set()
         for case in cases:
             timings.note(self.timings, case.base_id, case)
+            timings.note_room(self.room, case)
             if case.used_by:
                 new.append(Failure(case.used_by, "", run.platform_label, run.variant))
             if is_of_device(case):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import math
 import os
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Set
 
 from msgspec import Struct, structs
 
@@ -21,6 +22,8 @@ _GUESS = 0.1  # Seconds, for a case or a start of which nothing is known.
 _SHARE_IF_TIMED, _SHARE_IF_GUESSED = 0.9, 0.7
 # Each failure gives back the cases behind it. Once a pool's cases have come back this often, its batches get short.
 _RETURNS_ALLOWED = 4
+_SLACK = 1.02  # So that rounding leaves no case for a process of its own.
+_FEWEST_FOR_A_PILOT = 4
 _LARGE_POOL = 2000
 _GROUPS_PER_LANE = 16
 
@@ -93,6 +96,7 @@ class Pool:
         self.listed: dict[str, InnerCase] | None = None  # By name, once the program has been asked.
         self.is_queued = False
         self.can_share = True
+        self.has_pilot = self.awaits_pilot = False  # A pilot is a first batch that shows how long the cases take.
         self.start_up = _GUESS
         self.confirmed_skips: set[str] = set()  # The reasons for which a case has also skipped alone.
         self._waiting: list[tuple[int, int, Member]] = []  # A heap, in their source's order.
@@ -100,6 +104,7 @@ class Pool:
         self._added = 0
         self._timed_seconds, self._untimed = 0.0, 0  # Of those that wait.
         self._ended, self._seconds = 0, 0.0
+        self._remembered, self._remembered_seconds = 0, 0.0
         self._returns_left = 0
         self._longest = 0  # The most cases for a batch, once no returns are left.
 
@@ -124,6 +129,9 @@ class Pool:
 
     def add(self, member: Member) -> None:
         self._added += 1
+        if member.seconds is not None:
+            self._remembered += 1
+            self._remembered_seconds += member.seconds
         self._returns_left += _RETURNS_ALLOWED
         self._push([member])
 
@@ -154,7 +162,17 @@ class Pool:
 
     @property
     def _usual(self) -> float:
-        return self._seconds / self._ended if self._ended else _GUESS
+        if self._ended:
+            return self._seconds / self._ended
+        return self._remembered_seconds / self._remembered if self._remembered else _GUESS
+
+    @property
+    def measured_seconds(self) -> float:
+        return self._seconds
+
+    @property
+    def is_timed(self) -> bool:
+        return self.has_pilot or bool(self._ended) or 2 * self._remembered > self._added
 
     def _estimate(self, member: Member) -> float:
         return self._usual if member.seconds is None else member.seconds
@@ -166,15 +184,17 @@ class Pool:
     def waiting_seconds(self) -> float:
         return max(0.0, self._timed_seconds) + self._untimed * self._usual
 
-    def draw(self, lanes: int, horizon: float, firsts: Set[str], *, in_turn: bool) -> list[Member]:
-        """In the order in which they will run. `horizon` is the time in which `lanes` processes could do all work."""
+    def draw(
+        self, lanes: int, size: Callable[[Sequence[Member]], float], firsts: Set[str], *, in_turn: bool
+    ) -> list[Member]:
+        """In the order in which they will run. `size` gives the seconds to take of some cases."""
         most = len(self) if self._returns_left > 0 else max(1, self._longest)
         window = self._take_in_turn(most) if in_turn else self.take(most)
         window.sort(key=lambda member: member.address.place)
         rows = _cut_before(window, firsts)
         members = rows[0] if in_turn else max(rows, key=self.total)
         if lanes > 1:
-            members = self._within(members, self._budget(members, horizon), lanes)
+            members = self._within(members, size(members), lanes)
         # Two tests may run the same case of a program, and a process runs it once.
         members = list({member.inner.name: member for member in reversed(members)}.values())
         members.sort(key=lambda member: member.address.place)
@@ -184,7 +204,19 @@ class Pool:
         self._push(member for member in window if member not in drawn)
         return members
 
-    def _budget(self, members: Sequence[Member], horizon: float) -> float:
+    def pilot_size(self, members: Sequence[Member], lanes: int) -> float:
+        """One lane's share, which is right if the cases are slow, and costs one more start if they are quick."""
+        self.has_pilot = self.awaits_pilot = len(members) >= _FEWEST_FOR_A_PILOT
+        return self.total(members) * max(1 / lanes, 2 / len(members)) * _SLACK if self.has_pilot else math.inf
+
+    def even_size(self, members: Sequence[Member], longest: float) -> float:
+        """For equal batches of about `longest` seconds."""
+        total = self.total(members)
+        count = round(total / longest)
+        return total / count * _SLACK if count > 1 else math.inf
+
+    def size_for_lanes(self, members: Sequence[Member], horizon: float) -> float:
+        """`horizon` is the time in which all lanes could do all work."""
         timed = self.total(member for member in members if member.seconds is not None)
         share = _SHARE_IF_TIMED if timed >= _SHARE_IF_TIMED * self.total(members) else _SHARE_IF_GUESSED
         is_rest_worth_a_start = (1 - share) * horizon > 2 * self.start_up

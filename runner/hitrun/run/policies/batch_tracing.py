@@ -76,7 +76,10 @@ class Tracing:
 
     def _is_doubtful(self, attempt: Attempt) -> bool:
         """A case may skip because of an earlier one, which has used up the memory, say."""
-        return attempt.outcome == "skipped" and attempt.message not in self._pool.confirmed_skips
+        is_left_to_sharing = bool(attempt.beside)
+        return attempt.outcome == "skipped" and not (
+            is_left_to_sharing or attempt.message in self._pool.confirmed_skips
+        )
 
     def _on_pass(self, judged: Judged) -> None:
         case, attempt = judged
@@ -147,8 +150,8 @@ class Tracing:
         self._give_back(list(self._unstarted))
         attempts = await self._examine(case, failure, passed)
         (weighed,) = verdict.tries_of(attempts)
-        stays_red = weighed.attempt.fails and not case.body.retries
-        is_left_open = not stays_red and not (weighed.disturbances and shared.has_ended)
+        stays_red = weighed.attempt.fails and not (case.body.retries or weighed.attempt.beside)
+        is_left_open = not stays_red and not ((weighed.disturbances or failure.beside) and shared.has_ended)
         has_found_fault = bool(passed) and (shared.hides_ending or is_left_open) and await self._check(passed)
         fails_alone = weighed.attempt.fails and not (weighed.attempt.batched and passed)
         if shared.has_other_fault and not (has_found_fault or stays_red or fails_alone):
@@ -212,6 +215,8 @@ class Tracing:
 
     async def _examine(self, case: Case, failure: Attempt, before: Sequence[Case]) -> Attempts:
         """`failure` may also be a skip with which the case left its process."""
+        if failure.beside:  # The sharing policy runs it alone on its devices, which shows more.
+            return (failure,)
         lost_output = self._pool.framework.loses_output_in_crash and (failure.exit_code or 0) <= 0
         needs_own_process = before or lost_output or not failure.fails
         alone = await self._alone(case) if needs_own_process and not failure.cut_short else None

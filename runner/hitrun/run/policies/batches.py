@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
+import math
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 
 from msgspec import structs
 
@@ -15,7 +16,7 @@ from hitrun.launch.launcher import Launcher
 from hitrun.launch.reading import Judged, SeveralCases, Shared
 from hitrun.machine.leases import Lease
 from hitrun.model.attempt import Attempt
-from hitrun.model.events import Emit, Notice
+from hitrun.model.events import Notice
 from hitrun.model.remembered import Remembered
 from hitrun.plan.cases import Case
 from hitrun.process.supervisor import StoppedError
@@ -25,16 +26,27 @@ from hitrun.run.policies.batch_pools import Member, Pool, as_member, by_sole_tit
 from hitrun.run.policies.batch_tracing import Tracing
 from hitrun.run.scheduler import Scheduler, Try
 
-_ADVICE = "most of the time went into starting a process for each case; --batch lets cases share one"
-_LONGEST_CONTEXT = 1.0  # A case makes its GPU context in its own time, so its framework counts that as the case's.
-_FEWEST_CASES = 10
-_LEAST_SECONDS = 2.0
+_LONGEST_WAIT_FOR_CONTEXT = 10.0
+_ENOUGH_OF_A_PILOT = 0.4  # Seconds of its cases.
 
 
 class Batches(Policy):
-    """`by_default` holds for the cases whose keys do not say whether to batch them."""
+    """`by_default` holds for the cases whose keys do not say whether to batch them.
 
-    def __init__(self, scheduler: Scheduler, launcher: Launcher, remembered: Remembered, *, by_default: bool) -> None:
+    With `context`, the seconds that a GPU takes to make one, it chooses how many processes to start. Without, it
+    starts one for each lane.
+    """
+
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        launcher: Launcher,
+        remembered: Remembered,
+        context: float | None,
+        *,
+        by_default: bool,
+    ) -> None:
+        self.context = context
         self.scheduler, self.launcher = scheduler, launcher
         self.numbers = itertools.count(1)
         self.running: dict[SeveralCases, _Batch] = {}
@@ -82,7 +94,7 @@ class Batches(Policy):
             else:
                 self.dissolve(pool)
 
-        if len(pool) and not pool.is_queued:
+        if len(pool) and not (pool.is_queued or pool.awaits_pilot):
             pool.is_queued = True
             self.scheduler.loop.tasks.start(enqueue())
 
@@ -101,13 +113,29 @@ class Batches(Policy):
             if not self._add(pool, member):
                 self.scheduler.enqueue(Try(member.entry, self.scheduler))
 
+    def end_pilot(self, pool: Pool) -> None:
+        pool.awaits_pilot = False
+        self.queue(pool)
+
     def draw(self, pool: Pool) -> list[Member]:
-        lanes = self.scheduler.queue.lanes(pool.first.case)
-        work = 0.0
-        if lanes > 1:
-            work += sum(each.waiting_seconds for each in self._pools.values())
-            work += sum(batch.seconds_left(reader) for reader, batch in self.running.items())
-        return pool.draw(lanes, work / lanes, self._firsts, in_turn=self.scheduler.queue.runs_in_turn(pool.first.case))
+        case, queue = pool.first.case, self.scheduler.queue
+        lanes = queue.lanes(case)
+        return pool.draw(lanes, partial(self._size, pool, case, lanes), self._firsts, in_turn=queue.runs_in_turn(case))
+
+    def _size(self, pool: Pool, case: Case, lanes: int, members: Sequence[Member]) -> float:
+        """The seconds of work for the next process. `members` have left the pool for now."""
+        pools = [each for each in self._pools.values() if len(each)]
+        work = pool.total(members) + sum(each.waiting_seconds for each in pools)
+        work += sum(batch.seconds_left(reader) for reader, batch in self.running.items())
+        if self.context is None or not case.demand.count:
+            return pool.size_for_lanes(members, work / lanes)
+        if not pool.is_timed:
+            # Among many programs, each gets one process, and those keep the lanes busy.
+            stands_out = 2 * len(members) > sum(map(len, pools))
+            return pool.pilot_size(members, lanes) if stands_out else math.inf
+        # A GPU makes one context at a time. So P processes take work / P + P * context, which is least at this length.
+        context = self.context * case.demand.count / len(case.demand.among)
+        return pool.even_size(members, max(math.sqrt(work * context), work / lanes, len(pools) * context))
 
 
 class _Batch(Job):
@@ -124,8 +152,14 @@ class _Batch(Job):
     def seconds(self) -> float:
         return self._seconds
 
+    @property
+    def label(self) -> str:
+        readers = (reader for reader, batch in self._batches.running.items() if batch is self)
+        running = next((case for reader in readers for case in reader.left.values()), None)
+        return str(running.id) if running else f"cases of {self._pool.name}"
+
     def seconds_left(self, reader: SeveralCases) -> float:
-        starting = self._pool.start_up if reader.start_up is None else 0.0
+        starting = self._pool.start_up if reader.start_up is None and self._batches.context is None else 0.0
         return starting + self._pool.total(self._members[case] for case in reader.left.values())
 
     def give_up(self, obstacle: Attempt | None) -> None:
@@ -139,8 +173,14 @@ class _Batch(Job):
         self._members = {member.case: member for member in members}
         pool.is_queued = False
         batches.queue(pool)
-        if self.is_over or not members:
-            return
+        is_pilot = pool.awaits_pilot
+        if members and not self.is_over:
+            await self._run(members)
+        if is_pilot:
+            batches.end_pilot(pool)
+
+    async def _run(self, members: Sequence[Member]) -> None:
+        batches, pool = self._batches, self._pool
         if len(members) == 1:
             attempt = await self.alone(members[0].entry.case)
             pool.note_process(passes=not attempt.fails)
@@ -155,10 +195,20 @@ class _Batch(Job):
     async def share(self, cases: Sequence[Case], on_pass: Callable[[Judged], None]) -> Shared:
         batches, pool, launcher = self._batches, self._pool, self._batches.launcher
 
+        def placed(judged: Judged) -> Judged:
+            case, attempt = judged
+            if case is cases[0] and self._scheduler.queue.slots > 1:
+                attempt = structs.replace(attempt, opens_batch=True)
+            return case, self._scheduler.neighbours.named_in(attempt, self._lease)
+
         def note_pass(judged: Judged) -> None:
-            pool.note_time(judged[1].duration)
+            case, attempt = placed(judged)
+            if not attempt.opens_batch or attempt.duration > _LONGEST_WAIT_FOR_CONTEXT:
+                pool.note_time(attempt.duration)
             pool.start_up = reader.start_up or pool.start_up
-            on_pass(judged)
+            if pool.awaits_pilot and pool.measured_seconds > _ENOUGH_OF_A_PILOT:
+                batches.end_pilot(pool)
+            on_pass((case, attempt))
 
         reader = SeveralCases(launcher.starter, pool.framework, cases, self._lease, next(batches.numbers), note_pass)
         batches.running[reader] = self
@@ -166,6 +216,9 @@ class _Batch(Job):
             shared = await launcher.share(reader, self._lease)
         finally:
             del batches.running[reader]
+        shared.passed[-1:] = map(placed, shared.passed[-1:])
+        shared.stopper = shared.stopper and placed(shared.stopper)
+        shared.ending = shared.ending and self._scheduler.neighbours.named_in(shared.ending, self._lease)
         if shared.survivor:
             self._has_survivors = True
             self._scheduler.abandon(self._lease, cases[0], shared.survivor)
@@ -184,31 +237,3 @@ class _Batch(Job):
         if self._pool.can_share and not self.is_over:
             self._scheduler.emit(Notice(f"the cases of {self._pool.name} get a process each: {why}"))
         self._pool.can_share = False
-
-
-class BatchAdvice(Policy):
-    """Notices that a run without batches spends most of its time on starting processes."""
-
-    def __init__(self, launcher: Launcher, emit: Emit, *, on_hardware: bool) -> None:
-        self._launcher = launcher
-        self._emit = emit
-        self._context = _LONGEST_CONTEXT if on_hardware else 0.0
-        self._total = 0.0
-        self._at_most: dict[object, list[float]] = defaultdict(list)  # By program: how long each case took to start.
-
-    def note(self, entry: Entry) -> None:
-        case, attempt = entry.case, entry.last
-        self._total += attempt.duration
-        if attempt.outcome != "passed" or case.body.batch is not None or not (member := as_member(case)):
-            return
-        if not self._launcher.needs_own_process(case):
-            own = FRAMEWORKS[member.body.framework].own_seconds(attempt.stdout)
-            at_most = _LONGEST_CONTEXT if own is None else attempt.duration - own + self._context
-            self._at_most[case.command.words[0] if case.command else case.test].append(min(attempt.duration, at_most))
-
-    def close(self) -> None:
-        """What even the quick cases of a program take is the price of its start."""
-        programs = [sorted(times) for times in self._at_most.values() if len(times) >= _FEWEST_CASES]
-        spent = sum(times[len(times) // 4] * len(times) for times in programs)
-        if spent > max(self._total / 2, _LEAST_SECONDS):
-            self._emit(Notice(_ADVICE, lasting=True, at_once=False))

@@ -41,7 +41,7 @@ class Retries(Policy):
     def narrow(self, job: Job, demand: Demand) -> Demand:
         if not (failed := job.entry.failures):
             return demand
-        stays = not job.case.is_program and retry_stays(job.case, failed[-1])
+        stays = job.is_solo or (not job.case.is_program and retry_stays(job.case, failed[-1]))
         return _for_retry(demand, failed, self._scheduler.queue.devices, self._devices, stays=stays)
 
 

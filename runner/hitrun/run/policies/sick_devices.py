@@ -118,7 +118,7 @@ class SickDevices(Policy):
         return any(others.intersection(self._siblings(device)) for device in failure.held)
 
     def note_listed(self, entry: Entry) -> None:
-        if entry.attempts:
+        if entry.attempts and not entry.last.beside:
             failure = with_warning(entry.last, "its cases were listed on another device, and have their own results")
             self._unlisted.append(Entry(entry.case, (failure,)))
             self._count(entry.case, failure)
@@ -132,7 +132,7 @@ class SickDevices(Policy):
         if failures and may_run_elsewhere(case) and not self._is_closed:
             if entry.status:
                 self._remember(entry)
-            elif len(failures) == 1 and not retry_stays(case, last):
+            elif len(failures) == 1 and not (last.beside or retry_stays(case, last)):
                 self._moving[entry] = None
         if self._has_failures:
             self._look()
@@ -140,7 +140,8 @@ class SickDevices(Policy):
     def _count(self, case: Case, attempt: Attempt) -> None:
         """An attempt on several devices says nothing of any: the link between them may be the cause."""
         has_passed = attempt.outcome == "passed"
-        is_telling = has_passed or (may_be_due_to_device(attempt) and attempt.kind is not Kind.FIXTURE)
+        is_excused = attempt.kind is Kind.FIXTURE or attempt.beside
+        is_telling = has_passed or (may_be_due_to_device(attempt) and not is_excused)
         # A case that expects a failure does best on a dead device.
         if len(attempt.held) != 1 or not is_telling or not has_choice_of_devices(case) or expects_failure(case):
             return

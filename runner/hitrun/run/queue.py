@@ -91,6 +91,7 @@ class Queue:
         self._free = dict.fromkeys(range(order.device_count), order.slots)
         self._of_fixtures: dict[str, Lease] = {}  # Their devices take only the fixtures' own tests.
         self.paused: list[int] = []  # These devices take only trials.
+        self._running: dict[Job, Demand] = {}  # A policy may change what a case demands while its job runs.
         self._held_locks: set[str] = set()
         self._foreign_locks: set[str] = set()
         self._ready: dict[Demand, list[_Item]] = defaultdict(list)
@@ -225,12 +226,13 @@ class Queue:
         heapq.heappop(self._ready[demand])
         self._size -= 1
         self._held_locks.update(job.case.body.lock)
-        self._count(job, lease, -1)
+        self._running[job] = demand
+        self._count(demand, lease, -1)
         if demand.for_fixture:
             self._of_fixtures[demand.for_fixture] = lease
 
-    def _count(self, job: Job, lease: Lease, sign: int) -> None:
-        jobs, slots = self._share(job.case.demand)
+    def _count(self, demand: Demand, lease: Lease, sign: int) -> None:
+        jobs, slots = self._share(demand)
         self._free_jobs += sign * jobs
         for device in lease.devices:
             if device in self._free:
@@ -263,10 +265,11 @@ class Queue:
                 self._emit(Notice(f"waiting for {what} that another hitrun holds, to run {wait.job.case.id}"))
 
     def finish(self, job: Job, lease: Lease) -> None:
-        if not job.case.demand.for_fixture:
+        demand = self._running.pop(job)
+        if not demand.for_fixture:
             lease.release()
         self.changes += 1
-        self._count(job, lease, 1)
+        self._count(demand, lease, 1)
         if locks := job.case.body.lock:
             self._held_locks.difference_update(locks)
             self._wake(locks)

@@ -54,11 +54,14 @@ class Sharing(Policy):
         self._awaiting: set[Entry] = set()  # Their next run is solo.
         self._confirmed: set[tuple[str, str]] = set()  # By test, the reasons for which a case has skipped alone.
         self._uses: deque[_Use] = deque(maxlen=_USES_KEPT)
+        self._in_a_row: Counter[int] = Counter()  # Failures, by device.
         self._solos: Counter[str] = Counter()  # By how they ended.
 
     def takes(self, entry: Entry) -> bool:
         if entry in self._awaiting:
-            is_urgent = self._fail_fast or len(self._awaiting) > _MOST_DEFERRED
+            # Only failures alone can show that a card is dead, and until then it would fail case after case.
+            may_be_dead = any(self._in_a_row[device] > self._slots.count for device in entry.last.held)
+            is_urgent = may_be_dead or self._fail_fast or len(self._awaiting) > _MOST_DEFERRED
             self.scheduler.enqueue(_Solo(entry, self, is_urgent=is_urgent))
             return True
         if entry.case.demand.count:
@@ -95,6 +98,8 @@ class Sharing(Policy):
         last, demand = entry.last, entry.case.demand
         if last.outcome == "skipped" and not (last.beside or last.batched):
             self._confirmed.add((entry.case.test.id, last.message))
+        for device in last.held:
+            self._in_a_row[device] = self._in_a_row[device] + 1 if last.fails else 0
         if last.gpu_memory and self._slots.for_memory(demand, last.gpu_memory) > 1:
             self._uses.append(_Use(last.held, last.started, last.started + last.duration, last.gpu_memory))
 
@@ -111,6 +116,8 @@ class Sharing(Policy):
         self._awaiting.discard(entry)
 
     def as_solo(self, entry: Entry, attempt: Attempt) -> Attempt:
+        if not self.scheduler.ledger.own_tries(entry):  # Its card has been retired since, so this is a new try.
+            return attempt
         earlier = entry.last
         has_recovered = earlier.fails and attempt.outcome == "passed"
         needs_room = has_recovered and self._lacked_memory(entry.case, earlier, attempt)

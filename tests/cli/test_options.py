@@ -24,6 +24,7 @@ SAMPLES = {
     Form.TIME: [0.25, 100.0],
     Form.SHARD: [(2, 3)],
     Form.GPUS: [0, 2, ALL_GPUS],
+    Form.SLOTS: [-1, 4],
     Form.COMMAS: [("gfx90a", "gfx942:xnack-")],
     Form.WORDS: [("--name", "a 'b", "")],
 }

@@ -14,6 +14,9 @@ int& current_device();
 // Frees what hipDeviceReset frees on AMD.
 void free_memory_of(int device);
 
+// Makes this process's context on the device, unless it has one.
+hipError_t make_context(int device);
+
 }  // namespace sim
 
 // Every call first refuses a process with no devices, then a null pointer, then a bad ordinal.
@@ -23,6 +26,12 @@ void free_memory_of(int device);
     if (const int error = sim::machine().visible.error) return sim::fail(error);            \
     if (!(arguments_valid)) return sim::fail(sim::kInvalidValue);                           \
     if (const int error = sim::machine().refuses(device)) return sim::fail(error);          \
+  } while (false)
+
+// For the calls that need a context on the current device.
+#define SIM_NEED_CONTEXT()                                                                  \
+  do {                                                                                      \
+    if (const hipError_t error = sim::make_context(sim::current_device())) return error;    \
   } while (false)
 
 // Some of AMD's calls look at the ordinal before the pointer.

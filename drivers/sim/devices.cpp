@@ -101,6 +101,7 @@ hipError_t hipGetDevice(int* device) {
 hipError_t hipSetDevice(int device) {
   SIM_ENTER(true, device);
   sim::current_device() = device;
+  if (!machine().amd) SIM_NEED_CONTEXT();  // As from CUDA 12 on.
   return hipSuccess;
 }
 
@@ -122,6 +123,7 @@ hipError_t hipSetDeviceFlags(unsigned int flags) {
 
 hipError_t hipDeviceSynchronize() {
   SIM_ENTER(true, 0);
+  SIM_NEED_CONTEXT();
   return hipSuccess;
 }
 

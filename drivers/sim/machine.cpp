@@ -45,6 +45,7 @@ Machine* load() {
     std::abort();
   }
   Machine* machine = new Machine;
+  machine->path = path;
   for (char line[1024]; std::fgets(line, sizeof line, file);) read_record(*machine, line);
   std::fclose(file);
   machine->visible = apply_masks(*machine);

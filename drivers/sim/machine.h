@@ -30,6 +30,7 @@ struct Visible {
 struct Machine {
   bool amd = true, ignores_masks = false, hangs = false, hangs_when_masked = false;
   int runtime = 0, driver = 0;
+  std::string path;  // Of the file that describes it.
   std::vector<Device> devices;
   Visible visible;
 

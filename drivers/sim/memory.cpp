@@ -2,15 +2,20 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <cstring>
 #include <mutex>
 
 #include "calls.h"
+#include "shared_cards.h"
 
 using sim::fail;
 
 namespace {
+
+constexpr size_t kContextSize = size_t{512} << 20;
+constexpr int kExclusiveProcess = 3, kDevicesUnavailable = 46;  // CUDA's compute mode, and its error.
 
 // Address ranges of one sort: device memory, pinned host memory or registered host memory.
 class Ranges {
@@ -79,6 +84,7 @@ class Ranges {
 
 struct Memory {
   Ranges device[sim::kMaxDevices], pinned, registered;
+  std::atomic<size_t> context[sim::kMaxDevices] = {};  // Its size, once it is made.
 };
 
 Memory& memory() {
@@ -96,16 +102,40 @@ bool is_amd() { return sim::machine().amd; }
 
 size_t capacity() { return sim::machine().at(sim::current_device()).number("totalGlobalMem"); }
 
-hipError_t allocate(Ranges& ranges, void** pointer, size_t size) {
+int card_of(int device) { return sim::machine().visible.physical[device]; }
+
+size_t held_on(int device) { return memory().context[device] + memory().device[device].total(); }
+
+size_t free_on(int device, const sim::SharedCards& cards) {
+  const size_t total = sim::machine().at(device).number("totalGlobalMem");
+  return total - std::min(total, held_on(device) + cards.held_by_others(card_of(device)));
+}
+
+void tell_others(int device) {
+  if (memory().context[device]) sim::SharedCards().hold(card_of(device), held_on(device));
+}
+
+bool takes_one_process(int device) {
+  const auto& attributes = sim::machine().at(device).attributes;
+  const auto mode = attributes.find(hipDeviceAttributeComputeMode);
+  return !is_amd() && mode != attributes.end() && mode->second == kExclusiveProcess;
+}
+
+hipError_t allocate(Ranges& ranges, void** pointer, size_t size, size_t room) {
   *pointer = nullptr;
   if (size == 0) return hipSuccess;
-  if (size > capacity() - ranges.total()) return fail(hipErrorOutOfMemory);
+  if (size > room) return fail(hipErrorOutOfMemory);
   // Untouched pages cost nothing, so a test may ask for more than the host has.
   void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (start == MAP_FAILED) return fail(hipErrorOutOfMemory);
   ranges.add(start, size);
   *pointer = start;
   return hipSuccess;
+}
+
+hipError_t allocate_pinned(void** pointer, size_t size) {
+  SIM_NEED_CONTEXT();
+  return allocate(memory().pinned, pointer, size, capacity() - memory().pinned.total());
 }
 
 bool release(Ranges& ranges, void* pointer) {
@@ -119,8 +149,12 @@ void release_all(Ranges& ranges) {
 }
 
 bool release_device_memory(void* pointer) {
-  return std::any_of(std::begin(memory().device), std::end(memory().device),
-                     [&](Ranges& ranges) { return release(ranges, pointer); });
+  for (int device = 0; device < sim::kMaxDevices; ++device) {
+    if (!release(memory().device[device], pointer)) continue;
+    tell_others(device);
+    return true;
+  }
+  return false;
 }
 
 // Each of AMD's calls that end an allocation takes either sort.
@@ -153,6 +187,7 @@ void flip_a_bit(void* data, size_t size) {
 hipError_t copy(void* destination, const void* source, size_t size, bool broken) {
   if (broken) return fail(hipErrorUnknown);
   if (size == 0) return hipSuccess;
+  SIM_NEED_CONTEXT();
   std::memmove(destination, source, size);
   if (is_on_corrupting_device(destination) || is_on_corrupting_device(source)) flip_a_bit(destination, size);
   return hipSuccess;
@@ -160,8 +195,22 @@ hipError_t copy(void* destination, const void* source, size_t size, bool broken)
 
 }  // namespace
 
+hipError_t sim::make_context(int device) {
+  if (memory().context[device]) return hipSuccess;
+  SharedCards::let_hitrun_catch_up();
+  SharedCards cards;
+  if (takes_one_process(device) && cards.held_by_others(card_of(device))) return fail(kDevicesUnavailable);
+  // A machine file may describe a tiny card.
+  const size_t size = std::min<size_t>(kContextSize, machine().at(device).number("totalGlobalMem") / 64);
+  if (size > free_on(device, cards)) return fail(hipErrorOutOfMemory);
+  memory().context[device] = size;
+  cards.hold(card_of(device), held_on(device));
+  return hipSuccess;
+}
+
 void sim::free_memory_of(int device) {
   release_all(memory().device[device]);
+  tell_others(device);
   // Host memory belongs to all visible devices together.
   if (machine().visible.physical.size() > 1) return;
   release_all(memory().pinned);
@@ -170,7 +219,8 @@ void sim::free_memory_of(int device) {
 
 hipError_t hipMemGetInfo(size_t* available, size_t* total) {
   SIM_ENTER(true, 0);
-  if (available) *available = capacity() - memory().device[sim::current_device()].total();
+  if (!is_amd()) SIM_NEED_CONTEXT();
+  if (available) *available = free_on(sim::current_device(), sim::SharedCards());
   if (total) *total = capacity();
   return hipSuccess;
 }
@@ -180,11 +230,18 @@ hipError_t hipMalloc(void** pointer, size_t size) {
   if (is_amd() && size > capacity()) return fail(hipErrorOutOfMemory);  // And leaves the pointer as it was.
   *pointer = nullptr;
   if (is_broken(sim::current_device())) return fail(hipErrorUnknown);
-  return allocate(memory().device[sim::current_device()], pointer, size);
+  SIM_NEED_CONTEXT();
+  const int device = sim::current_device();
+  sim::SharedCards::let_hitrun_catch_up();
+  sim::SharedCards cards;
+  const hipError_t error = allocate(memory().device[device], pointer, size, free_on(device, cards));
+  cards.hold(card_of(device), held_on(device));
+  return error;
 }
 
 hipError_t hipFree(void* pointer) {
   SIM_ENTER(!pointer || (is_amd() ? release_any(pointer) : release_device_memory(pointer)), 0);
+  SIM_NEED_CONTEXT();  // Programs free a null pointer to get one.
   return hipSuccess;
 }
 
@@ -210,7 +267,7 @@ hipError_t hipMemcpyPeer(void* destination, int dst, const void* source, int src
 
 hipError_t hipHostAlloc(void** pointer, size_t size, unsigned int flags) {
   SIM_ENTER(pointer && (!is_amd() || flags <= 0x7), 0);
-  return allocate(memory().pinned, pointer, size);
+  return allocate_pinned(pointer, size);
 }
 
 #ifndef HITRUN_BARE_CUDA
@@ -219,7 +276,7 @@ hipError_t hipHostMalloc(void** pointer, size_t size, unsigned int flags) {
   SIM_ENTER(pointer, 0);
   *pointer = nullptr;
   if (size && (flags & kCoherentAndNot) == kCoherentAndNot) return fail(hipErrorInvalidValue);
-  return allocate(memory().pinned, pointer, size);
+  return allocate_pinned(pointer, size);
 }
 #endif
 
@@ -232,6 +289,7 @@ hipError_t hipHostRegister(void* pointer, size_t size, unsigned int flags) {
   SIM_ENTER(pointer && size, 0);
   if (is_amd() && (flags > 0xf || device_room(pointer) || memory().pinned.room(pointer)))
     return fail(hipErrorInvalidValue);
+  SIM_NEED_CONTEXT();
   const bool is_added = memory().registered.add(pointer, size, /*may_overlap=*/is_amd());
   return is_added ? hipSuccess : fail(hipErrorHostMemoryAlreadyRegistered);
 }

@@ -15,7 +15,8 @@ from hitrun.commands.failed_devices import FailedDevices
 from hitrun.commands.loading import LoadedSuite
 from hitrun.errors import HitrunError
 from hitrun.integrations import command_lines
-from hitrun.machine.machine import Devices
+from hitrun.machine.gpu_use import DriverMeter, Meter, SimulatedMeter
+from hitrun.machine.machine import Devices, Machine
 from hitrun.machine.watcher import Watcher
 from hitrun.model.events import CaseFinished, CaseReopened, CasesPlanned, CasesSplit, Event, Notice, RunEnding
 from hitrun.model.options import Options
@@ -23,6 +24,7 @@ from hitrun.model.results import FAILING, CaseResult, Host, Report, RunInfo, new
 from hitrun.model.secrets import Secrets
 from hitrun.plan.cases import Case
 from hitrun.plan.plan import Plan
+from hitrun.platforms.health import Address
 from hitrun.process.supervisor import StoppedError, Supervisor
 from hitrun.report.terminal import Terminal
 from hitrun.store.journal import Journal, Line
@@ -31,6 +33,10 @@ from hitrun.words import counted, joined
 NO_WATCH_VARIABLE = "HITRUN_NO_WATCH"
 # Seconds that a run with a failure waits for the watcher's last readings.
 _WATCHER_WAIT = 5.0
+_NO_GPU_USED = (
+    "--gpus-per-test gave each test a GPU, and no test used one. Check that the project was built with GPU support. "
+    "If these tests need no GPU, give --gpus-per-test 0"
+)
 
 
 def describe_stop(supervisor: Supervisor, terminal: Terminal) -> str:
@@ -54,6 +60,7 @@ class Recorder:
         self._devices: Devices | None = None
         self._watcher: Watcher | None = None
         self._failed_devices: FailedDevices | None = None
+        self._meter = Meter()
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, CaseFinished):
@@ -93,11 +100,11 @@ class Recorder:
                 self._failed_devices = FailedDevices(self._suite.backend, self._host.inventory, self._watcher)
             self._failed_devices.name(result)
 
-    def _start_watcher(self, platform: str) -> None:
+    def _start_watcher(self, platform: str, supervisor: Supervisor) -> None:
         """Before the probe, so that it listens by the time of the first test. The run can do without it."""
         if not os.environ.get(NO_WATCH_VARIABLE):
             with contextlib.suppress(OSError):
-                self._watcher = Watcher(platform)
+                self._watcher = Watcher(platform, supervisor)
 
     def _expect(self, cases: Iterable[Case]) -> None:
         """From here on, these are errors until their results come."""
@@ -113,7 +120,7 @@ class Recorder:
     def loaded(self, suite: LoadedSuite, supervisor: Supervisor) -> None:
         self._suite = suite
         if suite.needs_a_device and not suite.backend.simulated:
-            self._start_watcher(suite.backend.platform)
+            self._start_watcher(suite.backend.platform, supervisor)
         if not suite.options.output.part:
             self._commit = origin.Commit(suite.options.selection, supervisor)
         self.run.paths = origin.whole_paths(suite)
@@ -121,6 +128,14 @@ class Recorder:
         self.run.shard, self.run.narrowed_to = suite.workload.shard, suite.workload.selection.narrowed_to
         self._terminal.say_progress(suite.heading)
         self._expect(map(Case.for_test, suite.workload.tests))
+
+    def meter_for(self, machine: Machine, devices: Devices) -> Meter:
+        if machine.simulator_file:
+            self._meter = SimulatedMeter(machine.simulator_file)
+        elif self._watcher:
+            self._meter = meter = DriverMeter([Address.of(device) for device in devices.inventory.devices])
+            self._watcher.on_memory = meter.add
+        return self._meter
 
     def planned(self, plan: Plan, devices: Devices) -> None:
         self._devices = devices
@@ -173,12 +188,22 @@ class Recorder:
             if self._watcher:
                 self._watcher.kill()
 
+    def _left_its_gpus_unused(self) -> bool:
+        """That is how a build without GPU support looks. Some of a sound suite's tests may well use no GPU."""
+        run, options = self.run, self._options
+        is_whole = run.paths is not None and not (run.shard or options.output.part or run.ending)
+        if run.simulated or not (is_whole and options.selection.gpus_per_test and self._meter.knows_none_used):
+            return False
+        return any(entry.status == "passed" for entry in self._journal.entries.values())
+
     def report(self) -> Report:
         run, journal = self.run, self._journal
         run.duration = round(time.time() - run.started, 3)
         # Every case may have passed while a build was still going.
         if run.ending and not any(entry.status in FAILING for entry in journal.entries.values()):
             journal.write(Line(result=problem("unfinished run", run.ending)))
+        if self._left_its_gpus_unused():
+            journal.write(Line(result=problem("no GPU used", _NO_GPU_USED)))
         stored = journal.report(run)
         if failed := self._failed_devices:
             return stored.amended(failed.with_health)

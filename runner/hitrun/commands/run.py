@@ -46,6 +46,7 @@ def _run_here(session: Session, review: Review) -> int:
             with Machine(suite.backend, options.machine, options.build, supervisor, recorder) as machine:
                 devices = machine.find_devices(are_needed=suite.needs_a_device)
                 plan = suite.plan(machine, devices)
+                machine.meter = recorder.meter_for(machine, devices)
                 recorder.planned(plan, devices)
                 remembered = _remembered(session, suite, recorder)
                 Engine(machine, devices, options.execution, remembered, session.folder.path, recorder).run(plan)

@@ -13,7 +13,9 @@ from hitrun.judge.programs import CALL_ANSWER, judge_program
 from hitrun.judge.ranks import judge_ranks
 from hitrun.judge.seen import Seen
 from hitrun.kinds import Kind
+from hitrun.machine.gpu_use import Use
 from hitrun.model.attempt import Attempt, FailedStep
+from hitrun.model.results import Unmet
 from hitrun.plan.cases import Case
 from hitrun.platforms.inventory import Inventory, attribute_report
 
@@ -31,6 +33,7 @@ class Observed(Struct):
     batched: bool = False
     visible: Inventory | None = None  # What the probe saw, if the case asks about the devices.
     program: Seen | None = None
+    use: Use = Use()
     error: str = ""  # What kept it from starting, or from being judged.
     error_kind: Kind = Kind.OTHER
     cut_short: bool = False  # The run ended before it did.
@@ -48,6 +51,16 @@ def _judge_run(case: Case, seen: Seen, found: Findings) -> None:
         found.set_error("")
 
 
+def _judge_gpu_use(wanted: bool | None, used: bool | None, found: Findings) -> None:
+    if wanted is None or found.gravest()[0] != "passed":
+        return
+    if used is None:
+        found.skip = "`expect.gpu_used` was not checked: this machine could not tell whether the test used a GPU"
+    elif used != wanted:
+        said = {True: "a GPU context", False: "no GPU context"}
+        found.unmet.append(Unmet("gpu_used", said[wanted], said[used]))
+
+
 def _judge_leftovers(seen: Seen, held: tuple[int, ...], found: Findings) -> None:
     if seen.outlived_by:
         found.warnings.append(f"it left processes running, which were ended: {', '.join(seen.outlived_by[:10])}")
@@ -62,6 +75,7 @@ def _findings(case: Case, observed: Observed, inventory: Inventory) -> Findings:
         judge_devices(case, observed.visible, inventory, found)
     if observed.program:
         _judge_run(case, observed.program, found)
+        _judge_gpu_use(body.expect.gpu_used, observed.use.used, found)
     if observed.cut_short:
         found.set_error("the run ended before it did")
         found.unmet.clear()
@@ -88,6 +102,8 @@ def of_run(case: Case, observed: Observed, inventory: Inventory) -> Attempt:
         metrics=found.metrics,
         within_unchecked=found.within_unchecked,
         batched=observed.batched,
+        gpu_memory=observed.use.memory,
+        gpu_used=observed.use.used,
         started=observed.started,
         duration=observed.duration,
         held=observed.held,

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from hitrun.errors import MachineError
 from hitrun.files import shown
-from hitrun.frameworks.base import Launch, LaunchError, Layer
+from hitrun.frameworks.base import Launch, LaunchError, Layer, NewFolder
 from hitrun.frameworks.registry import FRAMEWORKS, Consoles, Sources
 from hitrun.judge import attempts
 from hitrun.judge.attempts import Observed
@@ -33,13 +33,23 @@ from hitrun.process.limits import ShortageError
 from hitrun.process.supervisor import Process, discard
 
 
+class _GpuUse(Layer):
+    """A context is its whole process's, so in a batch an earlier case may have made it."""
+
+    def needs_own_process(self, case: Case) -> bool:
+        return case.body.expect.gpu_used is not None
+
+    def around(self, launch: Launch, new_folder: NewFolder) -> Launch:
+        return launch
+
+
 class Launcher:
     def __init__(self, starter: Starter, machine: Machine, options: ExecutionOptions, earlier: EarlierValues) -> None:
         sources = Sources(options)
         sanitizer = [Sanitizer(options.sanitize, machine.tools)] if options.sanitize else []
         self._wrappers = Wrappers(starter)
         # From the program outwards.
-        self._layers: list[Layer] = [sources, *sanitizer, self._wrappers, Consoles(), Mpi()]
+        self._layers: list[Layer] = [sources, *sanitizer, self._wrappers, Consoles(), Mpi(), _GpuUse()]
         self.starter = starter
         self.lister = Lister(starter, sources)
         self._earlier = earlier
@@ -71,12 +81,14 @@ class Launcher:
                 case, lease, launch.command, launch.environment, reader, cwd, case.body.timeout, launch.shown, streams
             )
             process.is_spared, process.awaits_output = case.is_clean_up, launch.awaits_output
+            starter.meter.follow(process, lease.devices)
             if case.may_leave_processes:
                 await process.let_leftovers_live()
                 self._left_running[case] = process
             else:
                 await process
             reader.end()
+            starter.meter.forget(process)
             process.sink = discard  # The two refer to each other, and would keep the output in memory.
 
     async def share(self, reader: SeveralCases, lease: Lease) -> Shared:
@@ -103,7 +115,9 @@ class Launcher:
         """Runs the case in a process of its own, if it has a program, and makes the checks of its devices."""
         body, starter = case.body, self.starter
         folder = starter.scratch.take() if (body.run or body.call) and not body.cwd else ""
-        reader = OneCase(FRAMEWORKS.get(body.framework), partial(starter.log_path, case.id, earlier_tries))
+        reader = OneCase(
+            FRAMEWORKS.get(body.framework), partial(starter.log_path, case.id, earlier_tries), starter.meter
+        )
         observed = await self._observe(case, lease, earlier_tries, folder, reader)
         self._add_earlier_values(case, observed)
         attempt = self._leave_folder(folder, case, attempts.of_run(case, observed, starter.inventory))
@@ -126,6 +140,7 @@ class Launcher:
             if (body.run or body.call) and not (observed.visible and count_fault(body, observed.visible)):
                 await self._run([case], lease, around, folder, reader)
                 observed.program, observed.cut_short = reader.seen, reader.process.cut_short
+                observed.use = reader.use
                 observed.environment = reader.launch.own_variables
             visible = None if observed.cut_short else observed.visible
             if visible and (body.expect.health or body.expect.asks_for_lost_cards(len(visible.devices))):

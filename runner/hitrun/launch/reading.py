@@ -16,6 +16,7 @@ from hitrun.judge.attempts import Observed
 from hitrun.judge.seen import HIP_SKIP, CaseReport, Seen
 from hitrun.launch.capture import Capture
 from hitrun.launch.starter import Starter, printable
+from hitrun.machine.gpu_use import Meter, Use
 from hitrun.machine.leases import Lease
 from hitrun.model.attempt import Attempt
 from hitrun.model.results import Unmet
@@ -55,9 +56,11 @@ class Reader(ABC):
 class OneCase(Reader):
     """All of the output is the case's, but for that of other cases which its framework could not leave out."""
 
-    def __init__(self, framework: Framework | None, log_path: Callable[[], str]) -> None:
+    def __init__(self, framework: Framework | None, log_path: Callable[[], str], meter: Meter) -> None:
         self._framework = framework
         self._log_path = log_path
+        self._meter = meter
+        self.use = Use()
         self.shown: tuple[str, ...] = ()
         self.capture: Capture | None = None
         self.seen: Seen | None = None
@@ -80,6 +83,7 @@ class OneCase(Reader):
                 self._capture(event.stream, event.data)
 
     def end(self) -> None:
+        self.use = self._meter.take(self.process)
         follower = self.launch.follower
         if follower:
             self._pass_on(follower.finish())
@@ -259,6 +263,7 @@ class SeveralCases(Reader):
             self.launch.own_variables,
             batched=True,
             program=seen,
+            use=self._starter.meter.take(self.process),
             error=self._capture.search_fault,
             cut_short=cut_short,
         )

@@ -42,6 +42,7 @@ class Starter:
         self, machine: Machine, devices: Devices, options: ExecutionOptions, scratch: Scratch, logs: str, emit: Emit
     ) -> None:
         self.supervisor = machine.supervisor
+        self.meter = machine.meter
         self.inventory = devices.inventory
         self.commands = Commands(machine.build_dir, options.wrap)
         self.probes = Probes(machine, devices, self.announce)

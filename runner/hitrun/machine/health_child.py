@@ -1,4 +1,4 @@
-"""The child that asks the driver about health. Each device has a thread, so that one which hangs holds up no other."""
+"""The child that asks the driver about health and memory. Each device has threads, so a hang holds up no other."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from hitrun.platforms.health import (
     Lost,
     LostCards,
     LostError,
+    MemorySample,
     Message,
     Question,
     Reader,
@@ -29,10 +30,11 @@ from hitrun.platforms.health import (
     UnreadableError,
     Xid,
 )
-from hitrun.process.aside import REQUESTS
+from hitrun.process.aside import NEWS, REQUESTS
 
 _LAST_XIDS = 0.05  # For those that the driver still has to deliver.
-_writing = threading.Lock()
+_MEMORY_PERIOD = 0.05
+_writing, _telling_news = threading.Lock(), threading.Lock()
 
 
 def _say(message: Message) -> None:
@@ -55,6 +57,14 @@ def _thread(work: Callable[..., None], *arguments: object) -> threading.Thread:
     thread = threading.Thread(target=work, args=arguments, daemon=True)
     thread.start()
     return thread
+
+
+def _by_owner(held: dict[int, int | None], owners: dict[int, int]) -> dict[int, int | None]:
+    sums: dict[int, int | None] = dict.fromkeys(owners.values())
+    for pid, memory in held.items():
+        if memory is not None:
+            sums[owners[pid]] = (sums[owners[pid]] or 0) + memory
+    return sums
 
 
 class _Driver:
@@ -101,6 +111,28 @@ class _Driver:
             health = Health(fault=str(error), fault_kind=Kind.RUNTIME_FAULT)
         _say(Sample(began, device, health))
 
+    def follow_memory(self, device: Address) -> None:
+        if isinstance(reader := self._opened, Exception):
+            return
+        owners: dict[int, int] = {}
+        with open(NEWS, "wb", closefd=False) as news:
+            while True:
+                began, used, sessions = time.monotonic(), None, None
+                with contextlib.suppress(UnreadableError, LostError):
+                    used = reader.memory_used(device)
+                with contextlib.suppress(UnreadableError, LostError):
+                    held = reader.memory_by_process(device)
+                    # A process's memory may outlast it, so its owner is kept for as long as the driver lists it.
+                    owners = {pid: owners.get(pid) or self._owner(pid) for pid in held}
+                    sessions = _by_owner(held, owners)
+                with _telling_news:
+                    news.write(msgspec.json.encode(MemorySample(began, device, used, sessions)) + b"\n")
+                    news.flush()
+                time.sleep(max(0.0, began + _MEMORY_PERIOD - time.monotonic()))
+
+    def _owner(self, pid: int) -> int:
+        return other_processes.session_under(pid, self._question.hitrun) or -pid
+
     def lost(self) -> LostCards:
         question = self._question
         try:
@@ -132,7 +164,7 @@ class _Driver:
 
 
 def _watch(driver: _Driver) -> None:
-    """Each line of the requests names a device to read now."""
+    """Each line of the requests names a device to read now. Its memory is followed from the first."""
     driver.listen()
     queues: dict[Address, SimpleQueue[bool]] = {}
     threads = []
@@ -141,6 +173,7 @@ def _watch(driver: _Driver) -> None:
             device = msgspec.json.decode(line, type=Address)
             if device not in queues:
                 queues[device] = SimpleQueue()
+                _thread(driver.follow_memory, device)
                 threads.append(_thread(driver.serve, device, queues[device]))
             queues[device].put(True)
     for queue in queues.values():

@@ -21,6 +21,7 @@ from hitrun.kinds import Kind
 from hitrun.machine import detection, display
 from hitrun.machine.backend import Backend
 from hitrun.machine.environment import Environments
+from hitrun.machine.gpu_use import Meter
 from hitrun.machine.probe import HIP_PYTHON_COMMAND, Probe, ctest_devices, probe_timeout
 from hitrun.model.events import Emit
 from hitrun.model.options import BuildOptions, MachineOptions, cpu_count
@@ -73,6 +74,7 @@ class Machine:
     ) -> None:
         self.backend = backend
         self.supervisor = supervisor
+        self.meter = Meter()  # A run puts one here that can tell, if the machine has one.
         self.build_dir = build.folder(backend.label)
         self._options = options
         self._build = build
@@ -91,6 +93,7 @@ class Machine:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.meter.close()
         self._folder.close()
 
     async def build(self, targets: Sequence[Target], on_outcome: Callable[[Target], None]) -> None:
@@ -120,13 +123,18 @@ class Machine:
         return [target.case_id for target, outcome in self.builder.outcomes.items() if outcome.status == "built"]
 
     @cached_property
+    def simulator_file(self) -> str:
+        """The path of the machine's description that the simulator reads. Empty on hardware."""
+        if not (simulator := self.backend.simulator):
+            return ""
+        path = os.path.abspath(f"{self._build.out}/{STATE_DIR}/machine-{digest(simulator.records)}.txt")
+        if not os.path.exists(path):
+            write_atomically(path, simulator.records)
+        return path
+
+    @cached_property
     def environments(self) -> Environments:
-        path = ""
-        if simulator := self.backend.simulator:
-            path = os.path.abspath(f"{self._build.out}/{STATE_DIR}/machine-{digest(simulator.records)}.txt")
-            if not os.path.exists(path):
-                write_atomically(path, simulator.records)
-        return Environments(self.build_dir, path, self._options.inherit_env)
+        return Environments(self.build_dir, self.simulator_file, self._options.inherit_env)
 
     @cached_property
     def probe_command(self) -> Sequence[str]:

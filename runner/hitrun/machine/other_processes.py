@@ -17,12 +17,22 @@ _HOST_NAMESPACE = "pid:[4026531836]"  # The kernel's constant for the first one.
 _SETTLING = 0.25  # For the driver to forget a process that has just ended.
 
 
+def session_under(pid: int, hitrun: int) -> int | None:
+    """The session of the child of hitrun that the process comes from. An MPI rank may have a session of its own.
+
+    hitrun adopts its tests' orphans, so whatever they start stays below it.
+    """
+    with contextlib.suppress(psutil.Error, OSError):
+        while pid:
+            parent = psutil.Process(pid).ppid()
+            if parent == hitrun:
+                return os.getsid(pid)
+            pid = parent
+    return None
+
+
 def _descends(pid: int, hitrun: int) -> bool:
-    """hitrun adopts its tests' orphans, so whatever they start stays below it."""
-    with contextlib.suppress(psutil.Error):
-        while pid and pid != hitrun:
-            pid = psutil.Process(pid).ppid()
-    return pid == hitrun
+    return pid == hitrun or session_under(pid, hitrun) is not None
 
 
 def _exists(pid: int) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+from functools import cached_property
 from glob import escape as plain
 from glob import glob
 
@@ -102,17 +103,22 @@ def _gpu_ids_by_address() -> dict[str, set[int]]:
     return ids
 
 
-def _uses(process: str, gpu_ids: set[int]) -> bool:
+def _held_by(process: str, gpu_ids: set[int]) -> int | None:
     """A process has files for every GPU that it may use, so only memory or a queue shows that it does."""
-    if any(sysfs.number_or_none(f"{process}/vram_{gpu_id}") for gpu_id in gpu_ids):
-        return True
-    return any(sysfs.number_or_none(path) in gpu_ids for path in glob(f"{plain(process)}/queues/*/gpuid"))
+    if memory := sum(sysfs.number_or_none(f"{process}/vram_{gpu_id}") or 0 for gpu_id in gpu_ids):
+        return memory
+    has_queue = any(sysfs.number_or_none(path) in gpu_ids for path in glob(f"{plain(process)}/queues/*/gpuid"))
+    return 0 if has_queue else None
 
 
 class Amdgpu(Reader):
     pci_vendor = _VENDOR
     pci_driver = "amdgpu"
     compute_file = "/dev/kfd"
+
+    @cached_property
+    def _gpu_ids(self) -> dict[str, set[int]]:
+        return _gpu_ids_by_address()
 
     def card_of(self, pci: str) -> str:
         """A partition has its number in place of the PCI function."""
@@ -136,15 +142,18 @@ class Amdgpu(Reader):
             "pcie_replays": lambda: sysfs.number(f"{folder}/pcie_replay_count"),
             "temperature": lambda: _temperature(folder),
             "throttled": _throttled,
-            "memory_used": lambda: sysfs.number(f"{folder}/mem_info_vram_used"),
+            "memory_used": lambda: self.memory_used(device),
         }
 
-    def processes(self, device: Address) -> set[int]:
-        gpu_ids = _gpu_ids_by_address().get(sysfs.pci_name(device.pci))
+    def memory_used(self, device: Address) -> int:
+        return sysfs.number(f"{self._folder(device.pci)}/mem_info_vram_used")
+
+    def memory_by_process(self, device: Address) -> dict[int, int | None]:
+        gpu_ids = self._gpu_ids.get(sysfs.pci_name(device.pci))
         if not gpu_ids:
             raise UnreadableError("the driver's topology has no GPU at this address")
         folder = sysfs.rooted(f"{_KFD}/proc")
-        return {int(pid) for pid in sysfs.names(folder) if pid.isdigit() and _uses(f"{folder}/{pid}", gpu_ids)}
+        return {int(pid): _held_by(f"{folder}/{pid}", gpu_ids) for pid in sysfs.names(folder) if pid.isdigit()}
 
     def device_file(self, card: str) -> str:
         for name in sysfs.names(f"{self._folder(card)}/drm"):

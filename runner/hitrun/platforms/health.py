@@ -76,8 +76,18 @@ class Reader(ABC):
         """All but `other_processes`."""
 
     @abstractmethod
+    def memory_by_process(self, device: Address) -> dict[int, int | None]:
+        """The bytes of each process that computes on it, by the id that the driver has for the process.
+
+        None is for a process that has the driver open, and holds nothing on this device just now.
+        """
+
+    @abstractmethod
+    def memory_used(self, device: Address) -> int:
+        """By all processes together."""
+
     def processes(self, device: Address) -> set[int]:
-        """Those that compute on it, by the ids that the driver has for them."""
+        return {pid for pid, memory in self.memory_by_process(device).items() if memory is not None}
 
     @abstractmethod
     def card_of(self, pci: str) -> str:
@@ -116,6 +126,16 @@ class Sample(Struct, frozen=True, tag=True):
     time: float  # When the reading began.
     device: Address
     health: Health
+
+
+class MemorySample(Struct, frozen=True):
+    """None stands for what could not be read."""
+
+    time: float  # When the reading began, by the monotonic clock.
+    device: Address
+    used: int | None
+    # As `memory_by_process`, summed for each command of hitrun. Any other process has its id, made negative.
+    sessions: dict[int, int | None] | None
 
 
 class Xid(Struct, frozen=True, tag=True):

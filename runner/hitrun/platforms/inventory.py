@@ -7,6 +7,8 @@ from msgspec import Struct, structs
 from hitrun.platforms import catalogue
 from hitrun.platforms.catalogue import Version as Version
 
+_EXCLUSIVE_PROCESS = 3  # The compute mode's number in both runtimes.
+
 
 class Device(Struct, frozen=True):
     """An attribute in neither `attributes` nor `refused` is one that the runtime's headers lack."""
@@ -40,6 +42,11 @@ class Device(Struct, frozen=True):
     def identity(self) -> str:
         """NVIDIA's partitions of a card share its PCI address, and AMD's its UUID, so it takes both."""
         return f"{self.uuid} at {self.pci.lower()}"
+
+    @property
+    def is_exclusive(self) -> bool:
+        """Only one process at a time can have a context on it. CUDA 13 has the attribute, and no such property."""
+        return self.attributes.get("ComputeMode") == _EXCLUSIVE_PROCESS
 
     def is_meaningless(self, attribute: str) -> bool:
         """For a device without images, HIP gives left-over memory as some of their limits."""

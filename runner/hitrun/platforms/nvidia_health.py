@@ -106,9 +106,10 @@ class Nvml(Reader):
 
     def __init__(self) -> None:
         _ask(nvml.nvmlInit)
+        self._handles: dict[Address, Handle] = {}
 
     def readings(self, device: Address) -> dict[str, Reading]:
-        own, card = _find(device)
+        _, card = _find(device)
 
         def errors(kind: int) -> Reading:
             return lambda: _ask(nvml.nvmlDeviceGetTotalEccErrors, card, kind, nvml.NVML_VOLATILE_ECC)
@@ -122,13 +123,21 @@ class Nvml(Reader):
             "pcie_replays": lambda: _ask(nvml.nvmlDeviceGetPcieReplayCounter, card),
             "temperature": lambda: _ask(nvml.nvmlDeviceGetTemperature, card, nvml.NVML_TEMPERATURE_GPU),
             "throttled": lambda: _throttled(card),
-            # The first version counts what the driver reserves too, which nvidia-smi does not.
-            "memory_used": lambda: _ask(nvml.nvmlDeviceGetMemoryInfo, own, nvml.nvmlMemory_v2).used,
+            "memory_used": lambda: self.memory_used(device),
         }
 
-    def processes(self, device: Address) -> set[int]:
-        own, _ = _find(device)
-        return {process.pid for process in _ask(nvml.nvmlDeviceGetComputeRunningProcesses_v3, own)}
+    def _handle(self, device: Address) -> Handle:
+        if device not in self._handles:
+            self._handles[device], _ = _find(device)
+        return self._handles[device]
+
+    def memory_used(self, device: Address) -> int:
+        """The first version of the call counts what the driver reserves too, which nvidia-smi does not."""
+        return int(_ask(nvml.nvmlDeviceGetMemoryInfo, self._handle(device), nvml.nvmlMemory_v2).used)
+
+    def memory_by_process(self, device: Address) -> dict[int, int | None]:
+        listed = _ask(nvml.nvmlDeviceGetComputeRunningProcesses_v3, self._handle(device))
+        return {process.pid: process.usedGpuMemory or 0 for process in listed}
 
     def card_of(self, pci: str) -> str:
         return sysfs.pci_name(pci)

@@ -15,6 +15,7 @@ from hitrun.process.spawn import Descriptors, memory_file, spawn
 from hitrun.process.supervisor import is_stopping
 
 REQUESTS = 3  # Where the helper reads them.
+NEWS = 5  # Where it writes what hitrun is to hear at once.
 _F_SETSIG = 10
 _TICK = 0.5  # All the time that a helper gets after a stop signal.
 
@@ -27,10 +28,13 @@ def _kill_when_closed(reader: int, group: int) -> None:
 
 
 class Aside:
-    """Start it within a supervisor, while no command runs. Its output is kept in memory, so it never blocks."""
+    """Start it within a supervisor, while no command runs. Its output is kept in memory, so it never blocks.
+
+    The caller reads `news`, and closes it.
+    """
 
     def __init__(self, command: Sequence[str]) -> None:
-        with contextlib.ExitStack() as ours, contextlib.ExitStack() as its:
+        with contextlib.ExitStack() as ours, contextlib.ExitStack() as its, contextlib.ExitStack() as callers:
             # In this order, since they are passed on in the order of their numbers.
             requests, writer = os.pipe()
             its.callback(os.close, requests)
@@ -39,15 +43,20 @@ class Aside:
             lifeline, held = os.pipe()
             its.callback(os.close, lifeline)
             ours.callback(os.close, held)
+            self.news, news = os.pipe()
+            its.callback(os.close, news)
+            callers.callback(os.close, self.news)
+            os.set_blocking(self.news, False)
             self._stderr, stderr = os.pipe()
             its.callback(os.close, stderr)
             ours.callback(os.close, self._stderr)
             self._output = memory_file("hitrun-aside")
             ours.callback(os.close, self._output)
             self._start(
-                command, Descriptors(os.devnull, self._output, stderr, (requests, lifeline), REQUESTS), lifeline
+                command, Descriptors(os.devnull, self._output, stderr, (requests, lifeline, news), REQUESTS), lifeline
             )
             self._undo = ours.pop_all()
+            callers.pop_all()
 
     def _start(self, command: Sequence[str], descriptors: Descriptors, lifeline: int) -> None:
         """As an orphan that we do not adopt, or the supervisor would take it for something that a test left."""

@@ -130,12 +130,22 @@ class _Closing:
         yield from self._some([f"flaky: {case.id}: {case.message}" for case in report.cases("flaky")], "")
         yield from self._some([f"fixed: {case_id}" for case_id in found.fixed], "")
         yield from self._some([f"drifting: {each.case}: {drift_of(each)}" for each in found.drifting], "")
+        if not self._terminal.quiet:
+            yield from self._gpu_use()
         if found.pass_rates:
             yield "pass rates:"
             yield from self._some([f"{rate}  {rate.id}" for rate in found.pass_rates])
         if table := nodes.disagreements(report):
             yield "The nodes disagree on:"
             yield from self._first_if_quiet(display.table(table), "case", _QUIET_NOTES)
+
+    def _gpu_use(self) -> Iterator[str]:
+        report = self._report
+        answers = Counter(case.gpu_used for case in report.cases() if case.started and case.command)
+        if answers[True] or answers[False]:
+            gpu = "a simulated GPU" if report.run.simulated else "a GPU"
+            unknown = f"; for {answers[None]} more it is not known" if answers[None] else ""
+            yield f"{answers[True]} of {counted(answers[True] + answers[False], 'case')} used {gpu}{unknown}"
 
     def _warnings(self, cases: Iterable[CaseResult]) -> Iterator[str]:
         alike: dict[str, list[str]] = {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import shlex
 from collections.abc import Mapping
@@ -67,6 +68,12 @@ def measured(case: CaseResult) -> list[str]:
     return [f"{name} = {metric.value:.12g} {metric.unit}".rstrip() for name, metric in case.metrics.items()]
 
 
+def gpu_memory(case: CaseResult) -> str:
+    if case.gpu_memory >= 1 << 30:
+        return f"{case.gpu_memory / 2**30:.1f} GiB"
+    return f"{math.ceil(case.gpu_memory / 2**20)} MiB" if case.gpu_memory else ""
+
+
 def _device(device: UsedDevice) -> str:
     return f"{device.ordinal} ({', '.join(filter(None, (device.pci, device.uuid)))})"
 
@@ -92,6 +99,8 @@ def circumstances(case: CaseResult) -> dict[str, str]:
         "source": case.source,
         "host": case.host,
         "devices": _devices(case),
+        "memory": f"{gpu_memory(case)} on the GPU" if case.gpu_memory else "",
+        "beside": ", ".join(case.beside),
         "health": _health(case),
         "earlier": _earlier_tries(case),
         "set": shlex.join(f"{name}={value}" for name, value in case.environment.items()),

@@ -152,6 +152,7 @@ class Expect(Struct, frozen=True):
             Merge.BY_KEY,
         ),
     ] = {}
+    gpu_used: Annotated[bool | None, _of_program(shapes.BOOLEAN, "Whether the program makes a GPU context.")] = None
     error: Annotated[
         Matcher | None,
         Key(

@@ -17,6 +17,7 @@ typedef struct { Device device; Count type, data; unsigned gpu_instance, compute
 
 static const int devices[MOST] = {0, 1, 2, 3, 4, 5, 6, 7};
 static int is_registered[MOST];
+static __thread int reads_health;  // Another thread only follows the memory.
 
 static char *path_of(char *path, int device, const char *name) {
   if (device == SYSTEM) snprintf(path, 4096, "%s/%s", getenv("NV_STAND_IN"), name);
@@ -120,7 +121,10 @@ int nvmlDeviceGetRetiredPagesPendingStatus(Device device, unsigned *out) { retur
 int nvmlDeviceGetCurrPcieLinkWidth(Device device, unsigned *out) { return narrow(*device, "width", out); }
 int nvmlDeviceGetMaxPcieLinkWidth(Device device, unsigned *out) { return narrow(*device, "max_width", out); }
 int nvmlDeviceGetPcieReplayCounter(Device device, unsigned *out) { return narrow(*device, "replays", out); }
-int nvmlDeviceGetTemperature(Device device, int sensor, unsigned *out) { return narrow(*device, "celsius", out); }
+int nvmlDeviceGetTemperature(Device device, int sensor, unsigned *out) {
+  reads_health = 1;
+  return narrow(*device, "celsius", out);
+}
 int nvmlDeviceGetCurrentClocksEventReasons(Device device, Count *out) { return wide(*device, "reasons", out); }
 int nvmlDeviceGetCurrentClocksThrottleReasons(Device device, Count *out) { return wide(*device, "old_reasons", out); }
 
@@ -129,14 +133,17 @@ int nvmlDeviceGetMemoryInfo_v2(Device device, Memory *memory) {
   return memory->version == (sizeof(Memory) | 2 << 24) ? wide(*device, "used", &memory->used) : NOT_SUPPORTED;
 }
 
+// The file `processes` has a word for each: its id, or ID:BYTES.
 int nvmlDeviceGetComputeRunningProcesses_v3(Device device, unsigned *count, Process *processes) {
   char said[TEXT], *rest = said;
   int error = text(*device, "processes", said);
   unsigned room = *count;
   *count = 0;
-  for (unsigned pid; !error && (pid = strtoul(rest, &rest, 10)); ++*count)
-    if (*count < room) processes[*count] = (Process){pid, 1 << 20, -1u, -1u};
-  note(*device, "was_read");  // This is the last of a device's readings.
+  for (unsigned pid; !error && (pid = strtoul(rest, &rest, 10)); ++*count) {
+    const Count memory = *rest == ':' ? strtoull(rest + 1, &rest, 10) : 1 << 20;
+    if (*count < room) processes[*count] = (Process){pid, memory, -1u, -1u};
+  }
+  note(*device, reads_health ? "was_read" : "was_sampled");  // This is the last of a device's readings.
   return error ? error : *count > room ? INSUFFICIENT_SIZE : OK;
 }
 

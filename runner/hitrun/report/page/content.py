@@ -89,12 +89,14 @@ class Page:
         self.skips: dict[str, list[str]] = {}
         self.expected_failures: dict[str, list[str]] = {}
         self.failed_tries = 0
+        self.has_gpu_memory = False
         self._retried: list[Stored] = []
         for entry in report.entries:
             self._survey(entry)
 
     def _survey(self, entry: Stored) -> None:
         case = self._report.read(entry)
+        self.has_gpu_memory |= bool(case.gpu_memory)
         for attempt in (*case.tries, case):
             self.timeline.add(case.host, attempt)
             self.cards.add(case.host, attempt)

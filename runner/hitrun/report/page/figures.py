@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import heapq
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 from msgspec import Struct
 
 from hitrun.model.past import Point, Series
 from hitrun.model.results import FAILING, CaseResult, RunInfo
+from hitrun.report import text
 from hitrun.store.results_file import is_of_device
 
 _MOST_SYMPTOMS = 8
 _MOST_LANES = 64
 _MOST_BARS = 1200  # Of one status.
 _GAP, _LEAST_WIDTH, _LEAST_OF_A_FAILURE = 0.04, 0.08, 0.25  # In percent.
+_MOST_ROWS = 32  # Of one lane.
+_LEAST_OVERLAP = 0.002  # In seconds. A case's start and its duration come from two clocks.
 _MOST_POINTS = 60
 # The axis spans at least this share of the values, so that the noise of a steady metric does not look like a drift.
 _LEAST_RANGE = 0.1
@@ -104,6 +109,7 @@ class _Span(Struct, frozen=True, gc=False):
     status: str
     started: float
     duration: float
+    remarks: str
 
 
 class _Bar(Struct, gc=False):
@@ -113,7 +119,29 @@ class _Bar(Struct, gc=False):
     status: str
     start: float
     end: float
+    remarks: str
+    row: int
     others: int = 0  # The cases that are drawn as one with it.
+
+
+def _remarks(attempt: CaseResult) -> str:
+    memory = f", {text.gpu_memory(attempt)}" if attempt.gpu_memory else ""
+    if not attempt.crowded:
+        return memory
+    neighbours = dict.fromkeys(name for each in (*attempt.tries, attempt) for name in each.beside)
+    return f"{memory}, failed beside {', '.join(neighbours) or 'other cases'}"
+
+
+def _in_rows(spans: Iterable[_Span]) -> Iterator[tuple[_Span, int]]:
+    """In the order of their starts, each with the first row that is free then."""
+    free = list(range(_MOST_ROWS))
+    busy: list[tuple[float, int]] = []
+    for span in sorted(spans, key=lambda each: each.started):
+        while busy and (busy[0][0] - span.started < _LEAST_OVERLAP or not free):
+            heapq.heappush(free, heapq.heappop(busy)[1])
+        row = heapq.heappop(free)
+        heapq.heappush(busy, (span.started + span.duration, row))
+        yield span, row
 
 
 class Timeline:
@@ -127,7 +155,7 @@ class Timeline:
     def add(self, host: str, attempt: CaseResult) -> None:
         if not attempt.held:
             return
-        span = _Span(attempt.id, attempt.status, attempt.started, attempt.duration)
+        span = _Span(attempt.id, attempt.status, attempt.started, attempt.duration, _remarks(attempt))
         for device in attempt.held:
             self._spans[host, device].append(span)
         self._counts[attempt.status] += len(attempt.held)
@@ -151,29 +179,38 @@ class Timeline:
         worst_first = sorted(self._spans, key=lambda lane: -sum(span.status in FAILING for span in self._spans[lane]))
         return sorted(worst_first[:_MOST_LANES])
 
-    def bars(self, lane: tuple[str, int]) -> Iterator[tuple[str, float, float, str]]:
-        """Each one's status, its left edge and width in percent, and its title. Failures come last, to be on top."""
+    def rows(self, lane: tuple[str, int]) -> int:
+        return 1 + max(row for _, row in _in_rows(self._spans[lane]))
+
+    @cached_property
+    def _rows_in_all(self) -> int:
+        return sum(map(self.rows, self.lanes()))
+
+    def bars(self, lane: tuple[str, int]) -> Iterator[tuple[str, int, float, float, str]]:
+        """Each one's status, row, left edge and width in percent, and title. Failures come last, to be on top."""
         seconds = self.seconds
         for bar in sorted(self._joined(self._spans[lane]), key=lambda bar: bar.status in FAILING):
             duration = bar.end - bar.start
             width = max(100 * duration / seconds - _GAP, _LEAST_OF_A_FAILURE if bar.status in FAILING else _LEAST_WIDTH)
             left = min(100 * bar.start / seconds, 100 - width)
             others = f" and {bar.others} more" if bar.others else ""
-            yield bar.status, round(left, 2), round(width, 2), f"{bar.id}{others}: {bar.status}, {duration:.2f} s"
+            title = f"{bar.id}{others}: {bar.status}, {duration:.2f} s{'' if bar.others else bar.remarks}"
+            yield bar.status, bar.row, round(left, 2), round(width, 2), title
 
     def _joined(self, spans: list[_Span]) -> Iterator[_Bar]:
         """Where a status has too many bars to draw quickly, those that start close together become one."""
-        closest = self.seconds * min(self.devices, _MOST_LANES) / _MOST_BARS
-        latest: dict[str, _Bar] = {}
-        for span in sorted(spans, key=lambda each: each.started):
+        closest = self.seconds * self._rows_in_all / _MOST_BARS
+        latest: dict[tuple[str, int], _Bar] = {}
+        for span, row in _in_rows(spans):
             start = span.started - self._start
-            bar = latest.get(span.status)
+            bar = latest.get((span.status, row))
             if bar and self._counts[span.status] > _MOST_BARS and start - bar.start < closest:
                 bar.end = max(bar.end, start + span.duration)
                 bar.others += 1
             else:
-                latest[span.status] = _Bar(span.id, span.status, start, start + span.duration)
-                yield latest[span.status]
+                bar = _Bar(span.id, span.status, start, start + span.duration, span.remarks, row)
+                latest[span.status, row] = bar
+                yield bar
 
 
 class Dot(Struct, frozen=True):

@@ -92,7 +92,7 @@ def test_a_finding_fails_its_case_whatever_else_it_does(stand_in):
         shell("child", "sh -c overrun & wait"),
         shell("xfail", "overrun; exit 1", xfail="a wrong sum"),
         shell("retry", f"cd {stand_in.path}; test -e tried || overrun; touch tried", retries=2),
-        shell("wrapped", "overrun", wrap=["sh", "-c", '"$@"; true', "sh"]),
+        shell("wrapped", "overrun", wrap=["sh", "-c", '"$@"; test "$1" != /bin/false', "sh"]),
     )
     assert outcomes(result) == dict.fromkeys(result.cases, ("failed", FROM_XML)), result
     assert (result.code, len(result.cases)) == (1, 10)
@@ -133,7 +133,7 @@ def test_a_check_that_broke_off_is_never_green(stand_in):
         shell("cut finding", "overrun; echo cut > $MISHAP"),
         shell("cut", "echo cut > $MISHAP"),
         shell("mute", "echo mute > $MISHAP; exit 77"),
-        shell("bypassed", "true", wrap=["true"]),
+        shell("bypassed", "true", wrap=["sh", "-c", 'test "$1" != /bin/false', "sh"]),
         {"name": "absent", "run": "no-such-program", "wrap": ["env"], "expect": {"exit_code": "any"}},
         shell("hang", "overrun; sleep 60", timeout=3, xfail="it hangs"),
     )

@@ -152,3 +152,9 @@ def test_a_report_that_cannot_be_written_is_an_error(project, shared_builds, bat
     project.spec({"name": "t", "run": run, "framework": "gtest", "env": variables})
     result = project.run(*batch, sim="mi300x:1")
     assert (set(result.statuses.values()), "report could not be written" in result.text) == ({"error"}, True)
+
+
+def test_a_specs_test_inherits_gtest_output(project, shared_builds):
+    project.spec({"name": "t", "run": [built("gtest", shared_builds), "--gtest_filter=A.Passes"], "gpus": 0})
+    project.hitrun("specs", env={"GTEST_OUTPUT": f"xml:{project.path}/r.xml"})
+    assert reported(project.path / "r.xml") == [("Passes", False)]

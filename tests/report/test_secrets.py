@@ -5,7 +5,9 @@ import shlex
 import pytest
 
 from harness import need, shell
+from hitrun.model.results import RunInfo, problem
 from hitrun.model.secrets import Secrets, looks_secret
+from hitrun.store.results_file import ResultsFile, write_part
 
 
 @pytest.mark.parametrize(
@@ -53,3 +55,33 @@ def test_of_a_ctest_folder(project):
     project.write("b/CTestTestfile.cmake", tests + "set_tests_properties(t PROPERTIES ENVIRONMENT HF_TOKEN=made-up-1)")
     result = project.hitrun("--ctest", "b", "--gpus-per-test", "0", "-v")
     assert (result.cases["t"]["stdout"], leaks(result)) == ("<hidden>\n", [])
+
+
+def test_of_a_ctest_environment_modification(project):
+    need("ctest")
+    changes = '"A_TOKEN=set:made-up-1;B_TOKEN=string_append:made-up-2"'
+    tests = 'add_test(t sh -c "printenv A_TOKEN B_TOKEN; false")\n'
+    project.write(
+        "b/CTestTestfile.cmake", f"{tests}set_tests_properties(t PROPERTIES ENVIRONMENT_MODIFICATION {changes})"
+    )
+    result = project.hitrun("--ctest", "b", "--gpus-per-test", "0", "-v")
+    assert (result.cases["t"]["stdout"], leaks(result)) == ("<hidden>\n<hidden>\n", [])
+
+
+def test_of_a_fixture(project):
+    fails, stays = ["sh", "-c", "echo got $MY_TOKEN; false"], ["sh", "-c", "echo got $MY_TOKEN; sleep 60"]
+    steps = {"setup": {"setup": fails}, "teardown": {"teardown": fails}, "dies": {"service": fails, "ready": "never"}}
+    steps["stays"] = {"service": stays, "ready": "got"}
+    fixtures = {name: keys | {"env": {"MY_TOKEN": "made-up-1"}} for name, keys in steps.items()}
+    project.spec(*(shell(name, "true", fixtures=name, gpus=0) for name in fixtures), fixtures=fixtures)
+    result = project.hitrun("specs", "-v")
+    assert [log.read_text() for log in (result.out / "logs").iterdir()] == ["got <hidden>\n"] * 4
+    assert leaks(result) == []
+
+
+def test_of_a_part_that_waits_for_a_merge(tmp_path):
+    failure = problem("fixture", "it printed made-up-1")
+    failure.command = ("login", "--token=made-up-1")
+    write_part(str(tmp_path), RunInfo("amd"), [failure])
+    (stored,) = ResultsFile(str(tmp_path / "results.json")).cases()
+    assert (stored.message, stored.command) == ("it printed <hidden>", ("login", "--token=<hidden>"))

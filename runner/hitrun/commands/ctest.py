@@ -28,7 +28,7 @@ from hitrun.judge.attempts import of_builds
 from hitrun.judge.verdict import Facts, decide
 from hitrun.machine.machine import Machine
 from hitrun.model.options import Options
-from hitrun.model.results import CaseResult, Report, RunInfo, count_statuses
+from hitrun.model.results import CaseResult, Report, RunInfo
 from hitrun.plan.cases import Case
 from hitrun.plan.selection import Selection
 from hitrun.plan.workload import Workload, needed_by
@@ -112,11 +112,6 @@ def _claim(out: str, runner: psutil.Process) -> bool:
     return True
 
 
-def _write_part(folder: str, run: RunInfo, results: list[CaseResult]) -> None:
-    document = results_file.document(run, count_statuses(results), results)
-    write_atomically(os.path.join(folder, results_file.RESULTS), document)
-
-
 def _build(suite: LoadedSuite, machine: Machine) -> list[CaseResult]:
     """Gives a result for each failed build that no test reports, and for each build that was asked for by its id."""
     plan = suite.plan(machine, machine.find_devices(are_needed=suite.needs_a_device))
@@ -167,7 +162,7 @@ def set_up(options: Options, terminal: Terminal, *, bare_names: bool) -> int:
         results += unmatched_errors(selection)
     run = RunInfo(suite.backend.name, suite.backend.simulated, started=time.time(), shard=suite.workload.shard)
     run.commit, run.variant = commit, joined([options.execution.ctest_config, options.execution.sanitize])
-    _write_part(os.path.join(parts, _BUILDS), run, results)
+    results_file.write_part(os.path.join(parts, _BUILDS), run, results)
     # If nobody reads our output, CTest is gone, and `runner` may be whoever adopted us.
     if any(test.fixtures for test in suite.workload.tests) and not terminal.failure:
         ctest_fixtures.start_holder(suite, runner)
@@ -189,7 +184,7 @@ def _add_unstarted(root: str, expected: _Expected, runner: psutil.Process) -> bo
         if part.partition("-")[2] in present:
             continue
         if name in tried:
-            _write_part(os.path.join(root, part), expected.run, [error])
+            results_file.write_part(os.path.join(root, part), expected.run, [error])
         else:
             is_whole = False
     return is_whole

@@ -14,11 +14,11 @@ from msgspec import structs
 
 from hitrun.commands.loading import LoadedSuite
 from hitrun.errors import MachineError
-from hitrun.files import remove, shown, try_lock, write_atomically
+from hitrun.files import remove, shown, try_lock
 from hitrun.integrations import ctest
 from hitrun.machine.machine import Machine
 from hitrun.model.remembered import Remembered
-from hitrun.model.results import CaseResult, RunInfo, count_statuses, problem
+from hitrun.model.results import CaseResult, RunInfo, problem
 from hitrun.process.detached import detach
 from hitrun.process.supervisor import Supervisor
 from hitrun.report.terminal import Terminal
@@ -63,8 +63,7 @@ def wait_for_earlier(out: str, terminal: Terminal) -> None:
 
 def _write_results(suite: LoadedSuite, results: list[CaseResult]) -> None:
     run = RunInfo(suite.backend.name, suite.backend.simulated, started=time.time(), shard=suite.workload.shard)
-    path = os.path.join(_part(suite.options.output.out), results_file.RESULTS)
-    write_atomically(path, results_file.document(run, count_statuses(results), results))
+    results_file.write_part(_part(suite.options.output.out), run, results)
 
 
 def _hold(suite: LoadedSuite, listener: socket.socket, runner: psutil.Process) -> None:

@@ -20,6 +20,7 @@ from hitrun.launch.launcher import Launcher
 from hitrun.launch.starter import Starter, printable
 from hitrun.machine.leases import Lease
 from hitrun.model.attempt import Attempt, FailedStep
+from hitrun.model.secrets import Secrets
 from hitrun.plan.cases import Case
 from hitrun.process import family, patterns
 from hitrun.process.limits import ShortageError
@@ -40,6 +41,13 @@ def _remove_folder(folder: str) -> None:
                 with contextlib.suppress(OSError):
                     os.chmod(path, 0o700)
     remove_tree(folder)
+
+
+def _without_secrets(attempt: Attempt) -> Attempt:
+    """The test that reports a fixture's failure has other variables, so the journal would not know these secrets."""
+    secrets = Secrets()
+    secrets.hide_in_log(attempt)
+    return secrets.hide_in_try(attempt)
 
 
 class LocalFixture:
@@ -67,7 +75,7 @@ class LocalFixture:
         self._steps = steps
 
     async def _run(self, step: Case) -> FailedStep | None:
-        attempt = await self._launcher.attempt(step, self._lease, 0)
+        attempt = _without_secrets(await self._launcher.attempt(step, self._lease, 0))
         return None if attempt.outcome == "passed" else FailedStep(str(step.id), attempt)
 
     async def bring_up(self, lease: Lease, is_wanted: Callable[[], bool]) -> None:
@@ -126,12 +134,14 @@ class Service:
         self._is_ready = not ready
         self._error = ""
         self._command: list[str] = []
+        self._variables: dict[str, str] = {}
         self._process: Process | None = None
         self._failure: FailedStep | None = None
 
     async def start(self, lease: Lease) -> None:
         case, starter = self._case, self._starter
-        environment = starter.surroundings(case, lease).environment
+        around = starter.surroundings(case, lease)
+        environment, self._variables = around.environment, around.own_variables
         try:
             await starter.probes.confirm(case, lease.devices)
             self._command = starter.commands.program(case, environment)
@@ -173,10 +183,13 @@ class Service:
 
     def _result(self, message: str, kind: Kind = Kind.OTHER) -> FailedStep:
         seen = self._capture.finish(None)
-        attempt = Attempt(
-            "error", message, kind, command=printable(self._command), stdout=seen.stdout, stderr=seen.stderr
-        )
-        return FailedStep(str(self._case.id), self._capture.with_log(attempt, is_wanted=bool(self._process)))
+        attempt = self._with_evidence(Attempt("error", message, kind, stdout=seen.stdout, stderr=seen.stderr))
+        return FailedStep(str(self._case.id), attempt)
+
+    def _with_evidence(self, attempt: Attempt) -> Attempt:
+        """Also saves its log."""
+        attempt = structs.replace(attempt, command=printable(self._command), environment=self._variables)
+        return _without_secrets(self._capture.with_log(attempt, is_wanted=bool(self._process)))
 
     def _ending(self) -> str:
         process = self._process
@@ -208,7 +221,7 @@ class Service:
         self.failure()  # From here on, an exit is its answer to SIGTERM.
         self.end()
         await self._process
-        self._capture.save_log()
+        self._with_evidence(Attempt("passed"))  # The log is kept even if nothing went wrong.
         if self._process.unkillable:
             return self._result(f"{', '.join(self._process.unkillable)} survived SIGKILL", Kind.SURVIVOR)
         # Whoever stops the run may signal all of its processes, as Slurm does.

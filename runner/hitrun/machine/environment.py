@@ -23,6 +23,7 @@ _USUAL_GLOBS = (
     "OMP_* GOMP_* KMP_* LIBOMP* OFFLOAD_* ACC_*",
     "OMPI_* OPAL_* PRTE_* PMIX_* PMI_* MPI_* MPICH_* MPIR_* HYDRA_* I_MPI_* UCX_* UCC_* FI_* SLURM_*",
     "GPU_* OCL_* OPENCL_* KOKKOS_*",
+    "GTEST_OUTPUT",  # It asks for a report. GoogleTest's other variables would change what runs.
     *(platform.settings for platform in BY_NAME.values()),
     MACHINE_VARIABLE,
 )
@@ -89,8 +90,12 @@ class Environments:
                 whole.pop(name, None)
             else:
                 whole[name] = own[name] = value
-        if changes:
-            variable_changes.apply((each for each in changes if each[0] not in masks.VARIABLES.values()), whole)
+        changes = [each for each in changes if each[0] not in masks.VARIABLES.values()]
+        variable_changes.apply(changes, whole)
+        for name, operation, _ in changes:
+            # Other operations keep an inherited part, which reports must not show. They show no secret, and hide it.
+            if name in whole and (operation == "set" or looks_secret(name)):
+                own[name] = whole[name]
         whole.update(visibility)
         whole.update(self._simulator)
         if folders := self._library_dirs(needs) if needs else self._own_library_dirs:

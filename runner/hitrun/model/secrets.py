@@ -6,11 +6,15 @@ import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 from msgspec import structs
 
 from hitrun.files import read_bytes, write_atomically
+from hitrun.model.attempt import Attempt
 from hitrun.model.results import CaseResult
+
+Evidence = TypeVar("Evidence", Attempt, CaseResult)
 
 HIDDEN, INHERITED = "<hidden>", "<inherited>"
 # These are settings: NCCL_IB_PKEY, GPU_BYPASS, TOKENIZERS_PARALLELISM, --max-tokens and PWD.
@@ -100,6 +104,11 @@ class Secrets:
 
     def hide_in_result(self, result: CaseResult) -> CaseResult:
         """Its id stays as it is, since commands and files name the case by its id."""
+        hidden = self.hide_in_try(result)
+        hidden.tries = tuple(map(self.hide_in_result, result.tries))
+        return hidden
+
+    def hide_in_try(self, result: Evidence) -> Evidence:
         search = _Search(self._inherited)
         command, variables = search.in_command(result.command), search.in_variables(result.environment)
         hide = search.in_text
@@ -114,10 +123,11 @@ class Secrets:
             warnings=tuple(map(hide, result.warnings)),
             stdout=hide(result.stdout),
             stderr=hide(result.stderr),
-            tries=tuple(map(self.hide_in_result, result.tries)),
         )
 
-    def hide_in_log(self, result: CaseResult) -> None:
+    def hide_in_log(self, result: Attempt | CaseResult) -> None:
+        if not os.path.isfile(result.log):  # It has none, or a full disk kept the log from being written.
+            return
         search = _Search(self._inherited)
         search.in_command(result.command)
         search.in_variables(result.environment)

@@ -7,6 +7,7 @@ phrases here are frozen, and no other code reads a message.
 from __future__ import annotations
 
 import codecs
+import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -16,10 +17,11 @@ import msgspec
 from msgspec import structs
 
 from hitrun.errors import UsageError
-from hitrun.files import digest, shown
+from hitrun.files import digest, shown, write_atomically
 from hitrun.kinds import Kind
 from hitrun.model.ids import node_suffix
-from hitrun.model.results import FORMAT_VERSION, CaseResult, RunInfo, new_run_id
+from hitrun.model.results import FORMAT_VERSION, CaseResult, RunInfo, count_statuses, new_run_id
+from hitrun.model.secrets import Secrets
 from hitrun.version import __version__
 
 RESULTS = "results.json"
@@ -48,6 +50,12 @@ def document(run: RunInfo, summary: dict[str, int], cases: Iterable[CaseResult])
         yield separator + msgspec.json.encode(case)
         separator = b",\n"
     yield b"]}\n"
+
+
+def write_part(folder: str, run: RunInfo, results: list[CaseResult]) -> None:
+    """For results that a merge will take in. No journal has hidden their secrets."""
+    hidden = map(Secrets().hide_in_result, results)
+    write_atomically(os.path.join(folder, RESULTS), document(run, count_statuses(results), hidden))
 
 
 class ResultsFile:

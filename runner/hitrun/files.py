@@ -19,6 +19,8 @@ State = TypeVar("State")
 
 # Output and build folders keep their state here.
 STATE_DIR = ".hitrun"
+# Marks a build folder that already held the user's files when hitrun first built in it.
+BORROWED_MARK = os.path.join(STATE_DIR, "borrowed")
 
 _START_SIZE = 1024
 _PACKAGE = os.path.dirname(os.path.abspath(__file__))
@@ -115,8 +117,9 @@ def write_atomically(path: str, content: str | bytes | Iterable[bytes]) -> None:
 
 
 def is_build_folder(path: str) -> bool:
-    """An output folder is not, and may be any folder of the user's."""
-    return os.path.exists(os.path.join(path, STATE_DIR, "building"))
+    """Whether it holds only hitrun's builds, so that a search may leave it out. An output folder may hold anything."""
+    has_builds = os.path.exists(os.path.join(path, STATE_DIR, "building"))
+    return has_builds and not os.path.exists(os.path.join(path, BORROWED_MARK))
 
 
 def _start_of(path: str) -> bytes | None:

@@ -174,3 +174,12 @@ def test_an_old_output_in_use_holds_up_only_a_run_that_may_read_it(project):
     waits(project, "reader")
     assert printed(project, "first", first) == "1"
     assert project.finish(reader).statuses == {"reads": "error"}
+
+
+def test_building_in_a_folder_of_specs_does_not_hide_them(project):
+    project.write("specs/more/b.yaml", "tests: [{name: u, run: 'false', gpus: 0}]")
+    project.spec(shell("t", "true", gpus=0, needs="data"), build={"data": {"command": "touch x", "outputs": ["x"]}})
+    for folder in ("specs/more", "specs/new"):
+        assert project.hitrun("specs", "--build-dir", folder).code == 1
+    project.write("specs/new/output.yaml", "no spec")
+    assert project.hitrun("list", "specs").stdout.split() == ["a::t", "more/b::u"]

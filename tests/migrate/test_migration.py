@@ -177,3 +177,11 @@ def test_exit_code_0_is_asked_for_also_below_a_suite_file_of_an_earlier_release(
     assert project.hitrun("migrate", "src", "--to", "specs").code == 0
     written = yaml.safe_load((project.path / "specs" / ("a.yaml" if kept else "hitrun.yaml")).read_text())
     assert written["defaults"]["expect"]["exit_code"] == 0
+
+
+def test_an_output_folder_is_searched_and_a_build_folder_is_not(project):
+    for folder, state in (("out", "run"), ("built", "building")):
+        project.write(f"src/{folder}/.hitrun/{state}", "")
+        project.write(f"src/{folder}/a.cpp", "/* HIT_START\n * BUILD: %t %s\n * TEST: %t\n * HIT_END\n */")
+    project.hitrun("migrate", "src", "--to", "specs")
+    assert [path.parent.name for path in project.path.glob("specs/*/a.yaml")] == ["out"]

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 
 from hitrun import platforms
 from hitrun.errors import MachineError
-from hitrun.files import STATE_DIR, NoLocksError, read_bytes, shown, stamp, try_lock
+from hitrun.files import BORROWED_MARK, STATE_DIR, NoLocksError, read_bytes, shown, stamp, try_lock, write_atomically
 from hitrun.model.events import Emit, Notice
 from hitrun.process.supervisor import Supervisor
 
@@ -89,6 +89,14 @@ def _discard(path: str) -> None:
         os.unlink(path)
 
 
+def _prepare(path: str) -> None:
+    os.makedirs(os.path.join(path, STATE_DIR), exist_ok=True)
+    # In this order, so that the first outputs of another run are not taken for the user's files.
+    has_files = any(not name.startswith(".") for name in os.listdir(path))
+    if has_files and not os.path.exists(os.path.join(path, STATE_DIR, "building")):
+        write_atomically(os.path.join(path, BORROWED_MARK), "")
+
+
 class BuildFolder:
     """Builds take turns through the lock `building`. Every run shares the lock `using`, whose file has the label."""
 
@@ -104,7 +112,7 @@ class BuildFolder:
         self._unguarded: dict[str, object] = {}  # Where there are no locks, the stamp of each output in use.
         try:
             if not read_only:
-                os.makedirs(os.path.join(path, STATE_DIR), exist_ok=True)
+                _prepare(path)
             mode = os.O_RDONLY if read_only else os.O_RDWR | os.O_CREAT
             self._building, self._using = (
                 os.open(f"{path}/{STATE_DIR}/{name}", mode, 0o666) for name in ("building", "using")
@@ -141,7 +149,7 @@ class BuildFolder:
             os.ftruncate(self._using, 0)
             os.pwrite(self._using, label.encode(), 0)
         if self._has_locks:
-            fcntl.flock(self._using, fcntl.LOCK_SH)
+            fcntl.flock(self._using, fcntl.LOCK_SH)  # It never waits, as `building` keeps other claims out.
 
     @contextmanager
     def locked(self) -> Iterator[int]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from hitrun.errors import UsageError
-from hitrun.files import STATE_DIR, read_bytes, read_text, shown, write_atomically
+from hitrun.files import STATE_DIR, is_build_folder, read_bytes, read_text, shown, write_atomically
 from hitrun.migrate.builds import Source, drop_repeats, read_build
 from hitrun.migrate.convert import Converter
 from hitrun.migrate.directives import Notes, read_directives
@@ -44,7 +44,11 @@ def _files(root: str) -> Iterator[str]:
     for folder, subfolders, names in os.walk(root, onerror=refuse, followlinks=True):
         seen.add(os.path.realpath(folder))
         unseen = (name for name in subfolders if os.path.realpath(os.path.join(folder, name)) not in seen)
-        subfolders[:] = [] if STATE_DIR in subfolders else sorted(name for name in unseen if name != ".git")
+        subfolders[:] = sorted(
+            name
+            for name in unseen
+            if name not in (".git", STATE_DIR) and not is_build_folder(os.path.join(folder, name))
+        )
         yield from filter(os.path.isfile, (os.path.join(folder, name) for name in sorted(names)))
 
 

@@ -262,3 +262,17 @@ def test_a_file_that_a_command_names_and_writes_does_not_rebuild_it(project):
     project.spec({"name": "t", "run": "true", "needs": "m"}, build={"m": {"command": command, "outputs": "m"}})
     assert [project.run(*words).code for words in ([], ["--no-build"], [])] == [0, 0, 0]
     assert len((project.path / "specs/log").read_text().splitlines()) == 1
+
+
+def test_a_file_that_incbin_embeds(project):
+    embed = f'asm(".data\\nblob: .incbin \\"{project.path}/blob\\"\\n.text"); extern char blob[];'
+    program(project, embed, "blob[0] - '0'")
+    assert_follows(project, lambda value: project.write("blob", str(value)))
+
+
+def test_a_new_assembler(project):
+    def install(value):
+        script(project, "bin/as", f'exec {shutil.which("as")} --defsym NUMBER={value} "$@"')
+
+    program(project, 'asm(".data\\nnumber: .long NUMBER\\n.text"); extern int number;', "number")
+    assert_follows(project, install, env={"PATH": f"{project.path}/bin:{os.environ['PATH']}"}, no_build=False)

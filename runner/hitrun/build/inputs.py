@@ -27,6 +27,8 @@ _SYSTEM_FOLDERS = (
 )
 _PARTS_OF_AN_INSTALL = ("bin", "include", "lib", "lib64", "libexec", "llvm", "targets")
 _WORD = re.compile(r"(?:\\[ \t]|[^ \t])+")
+# In a C string the quotes are escaped.
+_INCBIN = re.compile(r'\.incbin\s+\\?"([^"\\\n\0]+)')
 # gold and lld print `ARCHIVE(MEMBER)`. GNU ld before 2.32 prints `(ARCHIVE)MEMBER` and `-lNAME (FILE)`.
 _TRACED_FORMS = [re.compile(form) for form in (r"(.+)", r"(.+)\([^/]*\)", r"\((.+)\)[^/]*", r"-l\S+ \((.+)\)")]
 
@@ -82,6 +84,13 @@ def read_trace(path: str, folder: str) -> tuple[list[str], list[str]]:
     return files, others
 
 
+def _embedded(sources: Iterable[str], folders: Sequence[str]) -> list[str]:
+    """The files that `.incbin` names. The assembler reads them, so the compiler does not report them."""
+    own = (path for path in set(sources) if not path.startswith(_SYSTEM_FOLDERS))
+    names = [name for path in own for name in _INCBIN.findall(_text(path))]
+    return [path for name in names for folder in folders if os.path.isfile(path := os.path.join(folder, name))]
+
+
 def files_read(step: Step, workspace: Workspace) -> tuple[list[str], bool]:
     """For a step that has ended: the files, and whether all that its compiler reported were found."""
     folder = workspace.build_dir
@@ -92,6 +101,9 @@ def files_read(step: Step, workspace: Workspace) -> tuple[list[str], bool]:
     read += [path for earlier in step.after for path in earlier.outputs]
     reported = read_depfile(workspace.absolute(step.depfile), folder) if step.depfile else []
     read += filter(None, reported)
+    if step.depfile:
+        compiled = map(workspace.absolute, [*step.inputs, *filter(None, reported)])
+        read += _embedded(compiled, [folder, *arguments.folders("-I")])
     if step.trace:
         read += read_trace(workspace.absolute(step.trace), folder)[0]
     # hipcc reports the headers of only one of its passes, and GCC resolves the links in a system header's path.

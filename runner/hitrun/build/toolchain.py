@@ -27,6 +27,8 @@ _AFFECTS_BUILDS = re.compile(
     r"|(OMPI|MPICH)_(CC|CXX|\w+FLAGS|LIBS)$"
 )
 _COMPILER_NAMES = ("hipcc", "nvcc", "cc", "cxx")
+# Compilers start these from PATH, and may stay the same when these are replaced.
+_ASSEMBLER_AND_LINKERS = ("as", "ld", "ld.bfd", "ld.gold", "ld.lld", "ld.mold")
 # These give the compiler's own result, and may stand on PATH under a compiler's name.
 CACHES = ("ccache", "sccache", "distcc", "icecc")
 
@@ -216,7 +218,8 @@ class Toolchain:
         # A script may be the user's own, and lie among their headers.
         installed = [path for path in programs if not is_script(path)]
         self._compiler_folders.update(dict.fromkeys(map(os.path.dirname, installed)))
-        return Compiler(family, command, version, digest(answer.stamps, version), tuple(programs))
+        _, helpers = self.launcher(_ASSEMBLER_AND_LINKERS)
+        return Compiler(family, command, version, digest(answer.stamps, version, helpers), tuple(programs))
 
     @cached_property
     def cxx(self) -> Compiler:

@@ -220,3 +220,15 @@ def test_a_discovery_that_fails_when_ctest_runs_it_is_an_error(project):
     result = run_on_host(project)
     assert result.code == 1 and list(result.statuses.values()) == ["error"]
     assert "could not list the tests of b" in result.stdout and "Error running test executable" in result.stdout
+
+
+@pytest.mark.parametrize("version", ["system", "current"])
+def test_a_list_of_cases_made_with_other_variables_is_not_kept_for_ctest(project, shared_builds, version):
+    use_ctest(project, version)
+    program = f'env GTEST_FILTER="${{WANTED:-A.Fails}}" {built("gtest", shared_builds)}'
+    discover(project, program, "include(GoogleTest)\ngtest_discover_tests(unit DISCOVERY_MODE PRE_TEST)")
+    project.spec({"name": "t", "ctest": "../b", "gpus": 0, "env": {"WANTED": "A.Passes"}})
+    assert project.hitrun("specs").statuses == {"t[case=A.Passes]": "passed"}
+    assert run_on_host(project).statuses == {"A.Fails": "failed"}
+    (kept,) = (project.path / "b").rglob("*_tests.cmake")
+    assert kept.stat().st_mtime > 0  # This list is the one that plain ctest would make, so it serves again.

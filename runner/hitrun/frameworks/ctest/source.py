@@ -13,7 +13,7 @@ from msgspec import Struct, structs
 
 from hitrun.files import read_text, shown
 from hitrun.frameworks.base import Ask, Launch, LaunchError, ListingError, NewFolder, Program, Source, without
-from hitrun.frameworks.ctest import listing
+from hitrun.frameworks.ctest import in_turn, listing
 from hitrun.judge.seen import Seen
 from hitrun.plan.cases import InnerCase
 from hitrun.plan.declared import Command, Pool, Resources
@@ -39,7 +39,8 @@ class CTest(Source):
         # plain ctest would. It does not wait for them, as plain ctest would not.
         masks = {name: os.environ[name] for name in VISIBILITY_VARIABLES if name in os.environ}
         environment = without(program.environment, VISIBILITY_VARIABLES) | masks
-        answer = await ask([*program.arguments, *query.arguments], environment)
+        provisional = [] if environment == dict(os.environ) else [in_turn.PROVISIONAL]
+        answer = await ask([*program.arguments, *provisional, *query.arguments], environment)
         try:
             return query.cases(answer)
         except ListingError as error:

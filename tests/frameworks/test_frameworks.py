@@ -216,7 +216,7 @@ def test_catch2_settings_change_no_verdict(project, catch2):
         "or": ([both], {}),
         "and": (["prints,fails,[stream]", "~[twins]"], {}),
         "file": (["-f", str(names)], {}),
-        "reporter": (["-r", "junit", "-o", "report.xml", both, "--order=rand", "-sd", "no"], {}),
+        "reporter": (["-r", "junit", both, "--order=rand", "-sd", "no"], {}),
         "listing": ([both, "--list-tests", "-v", "quiet"], {}),
     }
     if catch2.endswith("3"):
@@ -228,6 +228,12 @@ def test_catch2_settings_change_no_verdict(project, catch2):
     result = project.run()
     for name in [*settings, "started"]:
         assert statuses(result, name) == {"prints": "passed", "fails": "failed", "sections": "passed"}, name
+
+
+def test_a_catch2_report_file_that_would_not_be_written_is_refused(project, catch2):
+    project.spec(running(catch2, "prints", "-r", "junit", "-o", "report.xml"))
+    (case,) = project.run().cases.values()
+    assert (case["status"], "write the report report.xml" in case["message"]) == ("error", True)
 
 
 def test_a_catch2_case_keeps_its_output(project, catch2):

@@ -85,6 +85,11 @@ def reporters(arguments: Sequence[str]) -> list[Reporter]:
     return found
 
 
+def report_files(program: Program) -> list[str]:
+    own = reporters(program.arguments[_after_program(program) :])
+    return [each.path for each in own if each.path and not each.path.startswith("/dev/")]
+
+
 def options_in(arguments: Sequence[str]) -> set[str]:
     return {option for option, _ in _grouped(arguments)}
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hitrun.frameworks.base import Ask, Choice, Console, Framework, ListingError, Named, NoCasesError, Program, without
 from hitrun.frameworks.catch2 import amd_suite
-from hitrun.frameworks.catch2.arguments import has_only_options, reporters, sort_arguments
+from hitrun.frameworks.catch2.arguments import has_only_options, report_files, reporters, sort_arguments
 from hitrun.frameworks.catch2.choosing import Catalogue, ListedAddress, filter_lines
 from hitrun.frameworks.catch2.console import SKIP_CODE, Catch2Console, names_a_case
 from hitrun.frameworks.catch2.following import ConsoleFollower, XmlFollower
@@ -45,6 +45,11 @@ class Catch2(Framework):
     chooses_by_prefix = True
 
     async def list_cases(self, program: Program, ask: Ask, folder: str) -> list[InnerCase]:
+        if files := report_files(program):
+            raise ListingError(
+                f"its command asks Catch2 to write the report {files[0]}, which cannot be done when the cases run one "
+                "by one. Remove that option and use hitrun's junit.xml, or remove `framework: catch2`"
+            )
         arguments, plain = sort_arguments(program), without(program.environment, _BAZEL)
         answer = await ask([*arguments.for_listing(), "--libidentify", "*"], plain | amd_suite.LOGGING)
         identity = answer.stdout.decode(errors="replace")

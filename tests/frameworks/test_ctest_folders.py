@@ -228,3 +228,8 @@ def test_a_test_lasts_for_as_long_as_any_of_its_processes_can_print(project):
     case = run_on_host(project).cases["lets go"]
     assert case["status"] == "passed" and "left processes running" in case["warnings"][0]
     assert not is_running(*read_pids(folder / "pid"))
+
+
+def test_a_list_spells_out_the_control_characters_of_a_name(project):
+    write_folder(project, add_test("two\nlines\x1b[31m", "true"))
+    assert project.hitrun("list", "--ctest", "b").stdout == "ctest::two\\nlines\\x1b[31m\n"

@@ -19,6 +19,7 @@ from hitrun.platforms.catalogue import PLATFORMS
 from hitrun.report.terminal import Terminal
 from hitrun.spec.loader import Loaded
 from hitrun.spec.models import Target, Test
+from hitrun.words import spelt_out
 
 
 def _backends(options: MachineOptions) -> list[Backend]:
@@ -71,11 +72,12 @@ def _description_of_case(case: CaseResult) -> dict[str, Any]:
 
 
 def _line(test: dict[str, Any]) -> str:
+    name = spelt_out(test["id"])
     if "error" in test:
-        return f"{test['id']}  (error: {test['error']})"
+        return f"{name}  (error: {test['error']})"
     if test["skip"]:
-        return f"{test['id']}  (skip: {test['skip']})"
-    return f"{test['id']}  (those of its cases that are selected, if any)" if test.get("undecided") else str(test["id"])
+        return f"{name}  (skip: {test['skip']})"
+    return f"{name}  (those of its cases that are selected, if any)" if test.get("undecided") else name
 
 
 def _show(tests: list[dict[str, Any]], workload: Workload, terminal: Terminal, *, as_json: bool) -> None:

@@ -7,6 +7,8 @@ import pytest
 
 from cmake_tools import configure, ctest, merged, verdicts_of
 from harness import SHOW_DEVICES, need, shell
+from hitrun.integrations.ctest_resources import resource_groups
+from planning import plan_of
 
 
 def write_resources(project, slots=(1, 1), name="gpus.json"):
@@ -107,3 +109,9 @@ def test_a_file_without_gpus_gives_none(project):
     configure(project)
     resources = project.write("cpus.json", '{"version": {"major": 1, "minor": 0}, "local": [{"cpus": [{"id": "0"}]}]}')
     assert ctest(project, "--resource-spec-file", resources) == (8, {"a::one": "Not Run"})
+
+
+@pytest.mark.parametrize("gpus", [0, 1])
+def test_a_mask_in_a_command_asks_for_all_gpus(tmp_path, gpus):
+    (case,) = plan_of(tmp_path, [{"name": "t", "run": "env HIP_VISIBLE_DEVICES=1 true", "gpus": gpus}], 2).cases
+    assert resource_groups(case.test, [1, 1]) == "gpus:1;gpus:1"

@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from hitrun.files import read_text
 from hitrun.integrations.ctest_presets import Presets
+from hitrun.plan.masked import with_mask_of_command
 from hitrun.spec.models import ALL_GPUS, Test, with_needs
 
 _CACHE = "CMakeCache.txt"
@@ -91,14 +92,14 @@ def _rules_choose_devices(test: Test) -> bool:
 
 
 def needs_gpus(test: Test) -> bool:
-    body = test.body
+    body = with_mask_of_command(test.body)
     sees_none = body.holds_devices and body.gpus == 0 and body.mask is None and not body.each
     return not (test.skip or (sees_none and not _rules_choose_devices(test)))
 
 
 def _count_wanted(test: Test) -> int | None:
     """None for all that there are."""
-    body = test.body
+    body = with_mask_of_command(test.body)
     if not body.run or body.each or body.mask is not None or body.gpus == ALL_GPUS or test.uses_device_count:
         return None
     if _rules_choose_devices(test):

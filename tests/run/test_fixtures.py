@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,6 +12,7 @@ from fixture_tools import Diary, sh
 from framework_programs import built
 from harness import SHOW_DEVICES, shell, wait_until
 from hitrun.machine.leases import Leases
+from hitrun.run import holding
 from made_up_runs import Run
 from planning import plan_of
 
@@ -381,3 +383,10 @@ def test_a_mistake_is_a_fault_with_its_place(project, fixtures, test, fault):
     result = project.hitrun("check", "specs")
     assert result.code == 2
     assert f"specs/a.yaml:{fault}" in result.text
+
+
+def test_a_stopped_run_does_not_wait_for_a_holder_that_is_silent(tmp_path):
+    fixture, path = SimpleNamespace(id="a::f", gpus=0, folder="f"), str(tmp_path / "socket")
+    with holding.listen(path):
+        failure = holding.HeldFixture(fixture, "a::t", path, SimpleNamespace(stop_signal=signal.SIGINT)).failure()
+    assert failure.attempt.message == "the run was stopped while it waited for this fixture"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import socket
+import time
 from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
@@ -26,6 +27,7 @@ _GONE = (
     "the process that holds the fixtures of this CTest run is not there: it was ended, "
     "or CTest left out hitrun's build test, which starts it"
 )
+_STOPPED = "the run was stopped while it waited for this fixture"
 _NO_GPUS = (
     "a fixture with `gpus` cannot run under hitrun_discover_tests, because CTest's other tests would wait for its "
     "devices for ever. Leave this spec out of PATHS, and run it with add_test(NAME ... COMMAND hitrun SPEC)"
@@ -77,10 +79,18 @@ def _asking(path: str, request: _Request) -> Iterator[socket.socket]:
         yield connection
 
 
-def _receive(connection: socket.socket) -> bytes:
-    connection.settimeout(_PATIENCE)
-    with connection.makefile("rb") as stream:
-        return stream.read()
+def _receive(connection: socket.socket, supervisor: Supervisor) -> bytes:
+    """Raises TimeoutError. After a stop signal, a second of silence is enough for that."""
+    connection.settimeout(1)
+    received, deadline = b"", time.monotonic() + _PATIENCE
+    while True:
+        try:
+            if not (data := connection.recv(1 << 16)):
+                return received
+            received += data
+        except TimeoutError:
+            if supervisor.stop_signal or time.monotonic() > deadline:
+                raise
 
 
 def dismiss(path: str) -> None:
@@ -112,9 +122,9 @@ class HeldFixture:
             return FailedStep(self._id, Attempt("error", _NO_GPUS))
         try:
             with _asking(self._path, self._request) as connection:
-                return msgspec.json.decode(_receive(connection), type=_Answer).failure
+                return msgspec.json.decode(_receive(connection, self._supervisor), type=_Answer).failure
         except (OSError, msgspec.MsgspecError):
-            return FailedStep(self._id, Attempt("error", _GONE))
+            return FailedStep(self._id, Attempt("error", _STOPPED if self._supervisor.stop_signal else _GONE))
 
     async def take_down(self) -> list[FailedStep]:
         return []
@@ -168,7 +178,7 @@ class Holder:
     async def _answer(self, connection: socket.socket) -> None:
         # The run that asks may have been killed since.
         with connection, contextlib.suppress(ConnectionError, TimeoutError, msgspec.MsgspecError):
-            request = msgspec.json.decode(_receive(connection), type=_Request)
+            request = msgspec.json.decode(_receive(connection, self._supervisor), type=_Request)
             if not request.fixture:
                 self._is_ending = True
                 connection.detach()  # It closes with this process, which is what the other waits for.

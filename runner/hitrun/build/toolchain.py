@@ -166,7 +166,8 @@ class Toolchain:
 
     def stamp_of(self, programs: Iterable[str]) -> str:
         """Changes with these compilers, and with the variables that choose or steer any. It starts none of them."""
-        return digest(self._settings, os.environ.get("CC"), os.environ.get("CXX"), *map(state_of, programs))
+        _, helpers = self.launcher(_ASSEMBLER_AND_LINKERS)
+        return digest(self._settings, os.environ.get("CC"), os.environ.get("CXX"), helpers, *map(state_of, programs))
 
     def launcher(self, command: tuple[str, ...]) -> tuple[list[str], str]:
         """The programs that these words may start, and a digest that changes with them and the files they name."""

@@ -141,8 +141,8 @@ def test_leases_work_on_nfs_and_any_user_can_take_them(project, network):
 )
 def test_a_folder_without_locks_is_refused_with_the_way_out(project, network, folder, way_out):
     project.spec(shell("t", f"touch {project.path}/ran", gpus=1))
-    words = ["--build-dir", "build"] if folder == "build" else []
-    result = project.run(*words, env=network | {"REFUSED_FOLDER": str(project.path / folder)})
+    words = ["--sim", "mi300x:1", "--build-dir", "build"] if folder == "build" else project.on_simulator()
+    result = project.hitrun("specs", *words, env=network | {"REFUSED_FOLDER": str(project.path / folder)})
     assert (result.code, (project.path / "ran").exists()) == (3, False)
     assert all(each in result.text for each in (f"cannot lock {folder}/", "Function not implemented", way_out)), result
 

@@ -81,14 +81,14 @@ def test_a_failed_teardown_fails_ctest_until_it_is_mended(project):
     assert ctest(project) == (0, {"a::t": "Passed"})
 
 
-def test_its_commands_see_all_devices_under_a_resource_file(project, diary):
+def test_its_commands_see_no_device_under_a_resource_file(project, diary):
     fixture = {"setup": sh(f"{SHOW_DEVICES} >> {diary.path}")}
     project.spec(shell("t", f"{SHOW_DEVICES} >> {diary.path}", fixtures="f"), fixtures={"f": fixture})
     resources = {"version": {"major": 1, "minor": 0}, "local": [{"gpus": [{"id": "1"}]}]}
     configure(project)
     project.env["ROCR_VISIBLE_DEVICES"] = "1,3"
     assert ctest(project, "--resource-spec-file", project.write("gpus.json", json.dumps(resources)))[0] == 0
-    assert diary.words == ["devices=1,3", "devices=3"]
+    assert diary.words == ["devices=-1", "devices=3"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])

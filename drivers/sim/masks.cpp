@@ -1,4 +1,4 @@
-// Each vendor's reading of the visibility variables. docs/masks.md has the rules as a table.
+// Each vendor's reading of the visibility variables. docs/devices.md has the rules as a table.
 #include <algorithm>
 #include <cctype>
 #include <cstdlib>

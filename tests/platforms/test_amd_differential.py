@@ -16,7 +16,7 @@ from hitrun.platforms import catalogue
 from hitrun.platforms.variables import HIP
 
 SEED = 14
-# The differences that are meant. docs/simulator.md has the same table.
+# The differences that are meant. docs/amd-runtime.md lists them too.
 EXCEPTIONS = (
     # On a card with no image support the runtime leaves these unset, and they change from one process to the next.
     r"hipDeviceGetAttribute\(int, MaxTexture(2DHeight|3DHeight|3DDepth), .*, simulated \[0, 0\]",

@@ -1,5 +1,5 @@
 # AMD Instinct MI300X, as AMD's runtime 6.3 reports it over the tests' stand-in for the kernel driver.
-# No value was read from a card here. docs/simulator.md lists where this differs from that runtime.
+# No value was read from a card here. docs/amd-runtime.md lists where this differs from that runtime.
 version: 1
 platform: amd
 runtime: "6.3.42134"

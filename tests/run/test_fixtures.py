@@ -37,6 +37,8 @@ def test_it_starts_once_before_its_tests_and_ends_after_the_last(project, diary)
     assert not diary.survivors()
     assert not list((result.out / ".hitrun/fixtures").iterdir())
     assert [log.read_text() for log in (result.out / "logs").glob("*service*")] == ["listening\n"]
+    project.spec(shell("plain", "true"))
+    assert not list((project.run().out / "logs").iterdir())
 
 
 def test_it_does_not_start_for_a_test_that_does_not_run(project, diary):

@@ -280,7 +280,7 @@ class ExecutionOptions(Struct, frozen=True):
         ),
     ] = ()
     cross_check: Annotated[
-        bool, Option("--no-cross-check", "never test or retire a device on which failures gather", not_for=NotFor.RERUN)
+        bool, Option("--no-cross-check", "never test or retire a GPU on which many tests fail", not_for=NotFor.RERUN)
     ] = True
     # The socket of the process that holds the fixtures of CTest's run.
     holder: Annotated[str, Option("--holder SOCKET", "", not_for=NotFor.EITHER)] = ""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
@@ -245,7 +246,9 @@ class OutputFolder:
             attempts = (attempt for case in part.cases() for attempt in (*case.tries, case))
             stems = {os.path.basename(each.log).partition(".")[0] or slug(each.id) for each in attempts}
             for name in names:
-                if name.endswith(".log") and name.partition(".")[0] in stems:
+                # A service that did not fail has a log, and is in no journal.
+                is_of_service = re.search(r"-service-[0-9a-f]{10}\.log$", name)
+                if is_of_service or (name.endswith(".log") and name.partition(".")[0] in stems):
                     remove(os.path.join(self.logs, name))
         remove(os.path.join(self.path, JOURNAL))
 

@@ -141,8 +141,8 @@ def test_leases_work_on_nfs_and_any_user_can_take_them(project, network):
 )
 def test_a_folder_without_locks_is_refused_with_the_way_out(project, network, folder, way_out):
     project.spec(shell("t", f"touch {project.path}/ran", gpus=1))
-    words = ["--build-dir", "build"] if folder == "build" else []
-    result = project.run(*words, env=network | {"REFUSED_FOLDER": str(project.path / folder)})
+    words = ["--sim", "mi300x:1", "--build-dir", "build"] if folder == "build" else project.on_simulator()
+    result = project.hitrun("specs", *words, env=network | {"REFUSED_FOLDER": str(project.path / folder)})
     assert (result.code, (project.path / "ran").exists()) == (3, False)
     assert all(each in result.text for each in (f"cannot lock {folder}/", "Function not implemented", way_out)), result
 
@@ -174,3 +174,12 @@ def test_an_old_output_in_use_holds_up_only_a_run_that_may_read_it(project):
     waits(project, "reader")
     assert printed(project, "first", first) == "1"
     assert project.finish(reader).statuses == {"reads": "error"}
+
+
+def test_building_in_a_folder_of_specs_does_not_hide_them(project):
+    project.write("specs/more/b.yaml", "tests: [{name: u, run: 'false', gpus: 0}]")
+    project.spec(shell("t", "true", gpus=0, needs="data"), build={"data": {"command": "touch x", "outputs": ["x"]}})
+    for folder in ("specs/more", "specs/new"):
+        assert project.hitrun("specs", "--build-dir", folder).code == 1
+    project.write("specs/new/output.yaml", "no spec")
+    assert project.hitrun("list", "specs").stdout.split() == ["a::t", "more/b::u"]

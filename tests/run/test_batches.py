@@ -108,8 +108,8 @@ def test_a_failure_costs_only_its_own_case(any_suite, action):
 
 
 def test_a_case_that_failed_last_time_spoils_no_batch(suite):
-    suite.write("pass fail pass").run()
-    assert (statuses(suite.run()), sorted(suite.processes())) == ("passed failed passed", [[0, 2], [1]])
+    suite.write("pass pass fail").run()
+    assert (statuses(suite.run()), sorted(suite.processes())) == ("passed passed failed", [[0, 1], [2]])
 
 
 def test_a_first_case_that_fails_is_not_run_again(suite):
@@ -150,7 +150,7 @@ def test_a_listener_that_prints_no_passes_fails_no_passing_case(project, from_ct
 
 
 def test_one_at_a_time_a_batch_passes_no_other_test_of_a_ctest_folder(project):
-    rules = [{"match": "S.2", "batch": False}, {"match": "S.4", "skip": "off"}]
+    rules = [{"match": "S.2", "batch": False}, {"match": "S.4", "skip": "off today"}]
     suite = made(project, "gtest", True).write("pass " * 6, cases=rules)
     assert (suite.run().code, suite.processes()) == (0, [[0, 1], [2], [3, 5]])
 
@@ -270,10 +270,10 @@ def test_batched_and_unbatched_runs_agree(any_suite, seed):
 
 
 def test_the_key_and_rules_decide_over_the_option(suite):
-    rules = [{"match": "S.1", "batch": False}, {"match": "S.2", "skip": "off today"}, {"match": "S.[34]", "gpus": 0}]
+    rules = [{"match": "S.0", "batch": False}, {"match": "S.2", "skip": "off today"}, {"match": "S.[45]", "gpus": 0}]
     # With more jobs, whether the cases that need no device spread out depends on how fast a process starts.
     result = suite.write("pass " * 6, batch=True, cases=rules).run("-j", 1, batch=False)
-    assert (case(result, 2)["status"], sorted(suite.processes())) == ("skipped", [[0, 5], [1], [3, 4]])
+    assert (case(result, 2)["status"], sorted(suite.processes())) == ("skipped", [[0], [1, 3], [4, 5]])
     suite.write("pass pass", batch=False).run()
     assert sorted(suite.processes()) == [[0], [1]]
 
@@ -289,8 +289,8 @@ def test_what_amds_list_disables_never_runs(project, from_ctest):
     suite = made(project, "catch2-2", from_ctest)
     listed = project.write("list.json", json.dumps({"DisabledTests": ["S.1"]}))
     variables = {"SCRIPT": str(project.path / "script"), "LIST": str(listed)}
-    assert statuses(suite.write("pass hang pass", env=variables).run()) == "passed skipped passed"
-    assert suite.processes() == [[0, 2]]
+    assert statuses(suite.write("pass hang pass pass", env=variables).run()) == "passed skipped passed passed"
+    assert suite.processes() == ([[0], [2, 3]] if from_ctest else [[0, 2, 3]])  # A CTest folder keeps its order.
 
 
 def test_batches_spread_over_the_devices_and_each_case_runs_once(suite):

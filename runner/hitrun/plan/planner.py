@@ -252,9 +252,8 @@ class Planner:
             mask = self._space.by_variable(body.mask)
             if asked.groups:
                 reached = {ordinal: self._inventory.devices[ordinal] for ordinal in self._space.reach(mask)}
-                resources.demand(
-                    asked, reached, self._slots_for_groups(asked, pool), pool
-                )  # They must be enough for its groups.
+                # They must be enough for its groups.
+                resources.demand(asked, reached, self._slots_for_groups(asked, pool), pool)
             if reason := masked.shortfall(body, self._space, mask):
                 raise _CannotRunError(reason)
             if own_devices or body.gpus not in (None, ALL_GPUS):

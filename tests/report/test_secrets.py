@@ -1,9 +1,12 @@
 """A value whose name looks like a secret reaches the test, and nothing that hitrun shows or stores."""
 
+import html
+import json
 import shlex
 
 import pytest
 
+from framework_programs import built
 from harness import need, shell
 from hitrun.model.results import RunInfo, problem
 from hitrun.model.secrets import Secrets, looks_secret
@@ -85,3 +88,36 @@ def test_of_a_part_that_waits_for_a_merge(tmp_path):
     write_part(str(tmp_path), RunInfo("amd"), [failure])
     (stored,) = ResultsFile(str(tmp_path / "results.json")).cases()
     assert (stored.message, stored.command) == ("it printed <hidden>", ("login", "--token=<hidden>"))
+
+
+@pytest.mark.parametrize(
+    "value", ['{"key":"made-up"}', "made-up\\'<\"", "-----BEGIN-----\nmade-up-base64\n-----END-----\n"]
+)
+def test_in_the_forms_that_frameworks_print(value):
+    hide = Secrets().hider([], {"MY_TOKEN": value})
+    in_xml, as_diff = html.escape(value, quote=False), "\n+".join(value.splitlines())
+    for printed in (json.dumps(value), repr(value), repr(json.dumps(value)), in_xml, as_diff):
+        assert "made-up" in printed
+        assert "made-up" not in hide(printed)
+
+
+def test_of_a_failed_build(project):
+    project.write("specs/p.cpp", "int main() { return API_TOKEN; }")
+    target = {"sources": ["p.cpp"], "compiler": "cxx", "defines": {"API_TOKEN": "made-up-1"}}
+    project.spec({"name": "t", "run": "p"}, build={"p": target})
+    result = project.run("-v")
+    assert (result.statuses, leaks(result)) == ({"t": "error"}, [])
+    assert "-DAPI_TOKEN=<hidden>" in result.cases["t"]["stderr"]
+
+
+@pytest.mark.parametrize("kind", ["xml", "json"])
+def test_of_the_googletest_report_that_hitrun_writes(project, kind):
+    report = project.path / "report"
+    run = [built("gtest", project.shared_builds), "--gtest_filter=A.Fails", f"--gtest_output={kind}:{report}"]
+    test = {"name": "t", "run": list(map(str, run)), "framework": "gtest"}
+    project.spec(test)
+    project.run()
+    assert "Expected equality" in report.read_text()
+    project.spec(test | {"env": {"MY_TOKEN": "Expected equality"}})
+    project.run()
+    assert ("Expected equality" in report.read_text(), "hidden" in report.read_text()) == (False, True)

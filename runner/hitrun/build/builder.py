@@ -16,8 +16,9 @@ from hitrun.build.steps import Step, StepPlanner
 from hitrun.build.toolchain import MissingToolError, Toolchain, is_script
 from hitrun.build.workspace import PlanError, Workspace
 from hitrun.errors import MachineError
-from hitrun.files import digest, read_text, slug, stamp
+from hitrun.files import digest, read_text, slug, stamp, write_atomically
 from hitrun.model.events import Emit
+from hitrun.model.secrets import Secrets, shell_words
 from hitrun.process.supervisor import Supervisor
 from hitrun.spec.includes import C_FAMILY
 from hitrun.spec.models import Target, with_needs
@@ -341,13 +342,17 @@ class _Pass:
         while cause := next((each for each in step.after if each in self._failed), None):
             step = cause
         absolute, log = self._workspace.absolute, ninja.log_of(step)
-        output = read_text(absolute(log)) if os.path.exists(absolute(log)) else ""
+        secrets = Secrets()
+        hide = secrets.hider([*shell_words(step.command), *step.arguments], {})
+        logged = read_text(absolute(log)) if os.path.exists(absolute(log)) else ""
+        if (output := hide(logged)) != logged:
+            write_atomically(absolute(log), output)
         if step.trace:
             _, printed = read_trace(absolute(step.trace), self._workspace.build_dir)
-            output += "\n".join(printed).encode(errors="replace").decode()
+            output += hide("\n".join(printed)).encode(errors="replace").decode()
         what = runtime.title_of(target)
         where = "" if step.title in (what, f"{what} (link)") else f" at {step.title}"
-        detail = f"{output[:_DETAIL_LIMIT]}\n$ {step.command}\n"
+        detail = f"{output[:_DETAIL_LIMIT]}\n$ {secrets.hide_in_shell_line(step.command)}\n"
         return Outcome("failed", f"the build of {what} failed{where}", detail, log)
 
     def _own_sources(self, target: Target) -> set[str]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import html
+import json
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from msgspec import structs
@@ -34,10 +36,31 @@ PASSWORD_IN_URL = re.compile(r"(://)([^/@\s]+)(?=@)")
 _SHELL_WORD = re.compile(r"""(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|[^\s'"\\])+""", re.DOTALL)
 # A shorter value, such as 1 or true, is hidden only beside its name, since output has it by chance.
 _SHORTEST_SOUGHT = 6
+_SHORTEST_LINE = 12  # Of a value with several lines, which a diff prints one by one.
 
 
 def looks_secret(name: str) -> bool:
     return bool(_SECRET_NAME.search(name))
+
+
+def shell_words(line: str) -> list[str]:
+    return ["".join(shlex.split(quoted)) for quoted in _SHELL_WORD.findall(line)]
+
+
+def _escaped(text: str) -> set[str]:
+    """As in a string of C, JSON or Python, and as in XML."""
+    in_python = repr(text)[1:-1], repr(text + '"')[1:-2]  # The second has each ' escaped.
+    in_xml = html.escape(text, quote=False)
+    in_json = json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]
+    return {text, *in_python, *in_json, in_xml, in_xml.replace('"', "&quot;")}
+
+
+def _printed_forms(value: str) -> set[str]:
+    """Escaped up to twice, since a message may quote output that has quoted the value."""
+    lines = [line.strip() for line in value.splitlines() if len(line.strip()) >= _SHORTEST_LINE]
+    parts = {value, value.strip().strip("'\""), *lines}
+    once = {form for part in parts if len(part) >= _SHORTEST_SOUGHT for form in _escaped(part)}
+    return {form for each in once for form in _escaped(each)}
 
 
 class _Search:
@@ -48,7 +71,7 @@ class _Search:
 
     def _hide(self, value: str) -> str:
         if len(value) >= _SHORTEST_SOUGHT and value not in (HIDDEN, INHERITED):
-            self.values.add(value)
+            self.values |= _printed_forms(value)
         return HIDDEN
 
     def _in_script(self, script: str) -> str:
@@ -93,7 +116,7 @@ class Secrets:
 
     def hide_in_shell_line(self, line: str) -> str:
         """Words without a secret keep their quoting, so that `&&` stays an operator."""
-        words = ["".join(shlex.split(quoted)) for quoted in _SHELL_WORD.findall(line)]
+        words = shell_words(line)
         pairs = zip(words, self.hide_in_command(words), strict=True)
 
         def next_word(quoted: re.Match[str]) -> str:
@@ -101,6 +124,13 @@ class Secrets:
             return quoted[0] if hidden == word else shlex.quote(hidden)
 
         return _SHELL_WORD.sub(next_word, line)
+
+    def hider(self, command: Sequence[str], variables: Mapping[str, str]) -> Callable[[str], str]:
+        """For the output of a process with this command and these variables."""
+        search = _Search(self._inherited)
+        search.in_command(command)
+        search.in_variables(variables)
+        return search.in_text
 
     def hide_in_result(self, result: CaseResult) -> CaseResult:
         """Its id stays as it is, since commands and files name the case by its id."""

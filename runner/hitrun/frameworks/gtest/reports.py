@@ -27,6 +27,7 @@ from hitrun.frameworks.following import Ended, Ending
 from hitrun.frameworks.gtest.flags import flags_of
 from hitrun.frameworks.gtest.following import GtestFollower, has_started
 from hitrun.judge.seen import Seen
+from hitrun.model.secrets import Secrets
 
 _HEAD_SIZE = 256  # The totals at the start of a report are padded to this, so that they can change in place.
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -83,6 +84,13 @@ def _entries(follower: GtestFollower) -> Iterator[tuple[str, Element]]:
         entry = Element("testcase", name="", status="run", result="completed", time="0", classname="")
         SubElement(entry, "failure", message=_as_xml(follower.stray_failure), type="")
         yield "NonTestSuiteFailure", entry
+
+
+def _hide_in(entry: Element, hide: Callable[[str], str]) -> None:
+    """The entry's own attributes name the case, and ids are never hidden."""
+    for part in entry.iterfind(".//*"):
+        part.text = part.text and hide(part.text)
+        part.attrib = {name: hide(value) for name, value in part.attrib.items()}
 
 
 def _as_xml(text: str) -> str:
@@ -162,7 +170,7 @@ class _JoinedReport:
             head = json.dumps(said).removesuffix("}") + ', "testsuites": ['
         return head.encode().ljust(_HEAD_SIZE)
 
-    def add(self, program: tuple[str, ...], entries: Iterator[tuple[str, Element]]) -> None:
+    def add(self, program: tuple[str, ...], entries: Sequence[tuple[str, Element]]) -> None:
         suites: dict[str, list[Element]] = defaultdict(list)
         for suite, entry in entries:
             result = (program, suite, entry.get("name"), entry.get("result"), entry.find("failure") is None)
@@ -186,6 +194,7 @@ class _JoinedReport:
 class Reports(Layer):
     def __init__(self) -> None:
         self._joined: dict[tuple[Destination, str], _JoinedReport] = {}  # In a folder, each program has its own.
+        self._secrets = Secrets()
         self._numbers: Counter[str] = Counter()  # Of the names that were tried, by the first of them.
         self._own_folders = (f".hitrun-{os.urandom(4).hex()}-{number}" for number in itertools.count())
 
@@ -193,7 +202,7 @@ class Reports(Layer):
         flag = flags_of(Program("", launch.own_command[1:], {}, launch.cwd)).get("output")
         asked = destination(launch.environment.get("GTEST_OUTPUT", "") if flag is None else flag, launch.cwd)
         if asked and isinstance(launch.follower, GtestFollower):
-            return _then(launch, asked, partial(self._join, asked, tuple(launch.own_command), launch.follower))
+            return _then(launch, asked, partial(self._join, asked, launch, launch.follower))
         if not asked or not asked.is_folder or launch.follower:
             return launch
         # Inside the user's folder, which a container must be able to reach. GoogleTest makes it.
@@ -222,14 +231,18 @@ class Reports(Layer):
                 report.replace(self._free_path(folder.parent / report.name))
             folder.rmdir()
 
-    def _join(self, asked: Destination, program: tuple[str, ...], follower: GtestFollower) -> None:
+    def _join(self, asked: Destination, launch: Launch, follower: GtestFollower) -> None:
+        program, entries = tuple(launch.own_command), list(_entries(follower))
+        hide = self._secrets.hider(launch.command, launch.own_variables)
+        for _, entry in entries:
+            _hide_in(entry, hide)
         name = f"{os.path.basename(program[0])}.{asked.format}" if asked.is_folder else ""
         report = self._joined.get((asked, name))
         if not (report and report.is_as_left):
             os.makedirs(os.path.dirname(asked.path), exist_ok=True)
             path = str(self._free_path(Path(asked.path, name))) if name else asked.path
             report = self._joined[asked, name] = _JoinedReport(asked.format, path)
-        report.add(program, _entries(follower))
+        report.add(program, entries)
 
 
 def _then(launch: Launch, asked: Destination, write: Callable[[], None]) -> Launch:

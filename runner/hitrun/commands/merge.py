@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from hitrun.commands import conclusion
 from hitrun.commands.destination import Destination
+from hitrun.errors import UsageError
 from hitrun.files import shown
 from hitrun.model.options import OutputOptions
 from hitrun.model.results import Report
@@ -55,5 +56,10 @@ def merged(
 
 
 def merge(folders: Sequence[str], options: OutputOptions, terminal: Terminal) -> int:
+    inputs = set(map(os.path.realpath, folders))
+    if len(inputs) > 1 and os.path.realpath(options.out) in inputs:
+        raise UsageError(
+            f"the merge would replace the results in {options.out}, one of its inputs; give --out another folder"
+        )
     with merged(folders, options, terminal) as report:
         return report.exit_code

@@ -30,7 +30,7 @@ from hitrun.store import timings
 from hitrun.store.journal import JournalFollower
 from hitrun.store.merge import Parts
 from hitrun.store.output import OutputFolder
-from hitrun.store.parts import KILLED, Part, read_part
+from hitrun.store.parts import KILLED, REPORTS_GONE, Part, read_part
 from hitrun.store.results_file import RESULTS
 
 _TICK = 0.25
@@ -233,7 +233,7 @@ class ClusterRun:
             return job.fault or self.ending
         if not own_ending and os.path.exists(log := f"{job.folder}/job.log"):
             own_ending = f"see {shown(log)}: {read_text(log).strip()[-300:]}"
-        detail = "" if own_ending in ("", KILLED) else f"; {own_ending}"
+        detail = "" if own_ending in ("", KILLED, REPORTS_GONE) else f"; {own_ending}"
         return f"Slurm reports job {job.id} for {job.title} as {job.state}{detail}"
 
     def parts(self, options: Options, backend: Backend, started: float) -> Parts:

@@ -14,6 +14,7 @@ from hitrun.store.journal import Journal
 from hitrun.store.results_file import RESULTS, ResultsFile
 
 KILLED = "the run was killed"
+REPORTS_GONE = "a later command removed the run's reports, or the run was killed just before it wrote them"
 
 
 class Part(Struct, frozen=True):
@@ -29,7 +30,8 @@ def _replay(journal: Journal) -> RunInfo | None:
     except msgspec.MsgspecError as error:
         ending = f"its journal is damaged: {error}"
     if run := journal.run:
-        run.ending = ending or run.ending or KILLED
+        has_all_results = journal.entries and not any(entry.unfinished for entry in journal.entries.values())
+        run.ending = ending or run.ending or (REPORTS_GONE if has_all_results else KILLED)
         run.duration = max(0.0, last_end - run.started)
     return run
 

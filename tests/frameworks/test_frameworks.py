@@ -304,7 +304,7 @@ def test_the_program_is_listed_on_every_run(project, shared_builds):
         assert calls.read_text().count("--gtest_list_tests") == count
 
 
-def test_a_filter_that_selects_nothing_is_an_error_only_if_the_run_has_no_other_case(project, shared_builds):
+def test_a_filter_that_selects_nothing_is_an_error_unless_the_command_allows_it(project, shared_builds):
     gtest = built("gtest", shared_builds)
     project.spec(
         running(gtest, "--gtest_filter=Nothing", name="gtest"),
@@ -313,8 +313,10 @@ def test_a_filter_that_selects_nothing_is_an_error_only_if_the_run_has_no_other_
     assert project.run().statuses == having(error=["gtest", *CATCH2S])
     project.spec(running(gtest, "--gtest_filter=A.Passes"), name="b")
     result = project.run()
-    assert (result.code, result.statuses) == (0, having(skipped=["gtest", *CATCH2S], passed=["t[case=A.Passes]"]))
+    assert (result.code, result.statuses) == (1, having(error=["gtest", *CATCH2S], passed=["t[case=A.Passes]"]))
     assert result.cases["gtest"]["message"] == "its own filter selects no case"
+    project.spec(running(built(CATCH2S[-1], shared_builds), "[nothing]", "--allow-running-no-tests", name="allowed"))
+    assert project.run().statuses == having(skipped=["allowed"], passed=["t[case=A.Passes]"])
 
 
 def test_a_program_that_gives_no_list_is_an_error(project):

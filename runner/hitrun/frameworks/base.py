@@ -36,9 +36,9 @@ class ListingError(Exception):
 class NoCasesError(ListingError):
     """It gave a list, and the list is empty."""
 
-    def __init__(self, *, filtered: bool) -> None:
-        super().__init__("it lists no case", Kind.NO_CASES)
-        self.filtered = filtered  # The test's own arguments or variables select among its cases.
+    def __init__(self, *, filtered: bool, is_allowed: bool = False) -> None:
+        super().__init__("its own filter selects no case" if filtered else "it lists no case", Kind.NO_CASES)
+        self.is_allowed = is_allowed  # The test's command says that it may run no case.
 
 
 class Program(Struct, frozen=True):

@@ -176,8 +176,8 @@ class Discovery:
             self._admit(entry, program.with_fixtures(program.chosen))
         self._end_one()
 
-    def not_listed(self, entry: Entry, *why: Attempt, is_filtered_out: bool = False) -> None:
-        if is_filtered_out:
+    def not_listed(self, entry: Entry, *why: Attempt, may_be_empty: bool = False) -> None:
+        if may_be_empty:
             is_chosen = self._plan.workload.selection.is_met_by(entry.case)
             self._excusable[entry] = Attempt("skipped", "its own filter selects no case") if is_chosen else None
         else:
@@ -279,7 +279,7 @@ class _Listing(Job):
         if scheduler.wants_again(self.entry):
             scheduler.enqueue(_Listing(self.entry, self._discovery))
         else:
-            self._discovery.not_listed(self.entry, is_filtered_out=isinstance(error, NoCasesError) and error.filtered)
+            self._discovery.not_listed(self.entry, may_be_empty=isinstance(error, NoCasesError) and error.is_allowed)
 
     def give_up(self, obstacle: Attempt | None) -> None:
         self._discovery.not_listed(self.entry, *filter(None, [obstacle]))

@@ -59,7 +59,10 @@ class Catch2(Framework):
         environment = without(program.environment, _BAZEL_OUTPUT)
         listed = await entries(version, ask, arguments.for_listing(), environment, f"{folder}/listed.xml")
         if not listed:
-            raise NoCasesError(filtered=arguments.has_filter or "TESTBRIDGE_TEST_ONLY" in environment)
+            filtered = arguments.has_filter or "TESTBRIDGE_TEST_ONLY" in environment
+            raise NoCasesError(
+                filtered=filtered, is_allowed=filtered and "--allow-running-no-tests" in arguments.options
+            )
         # A name may also match a case that is hidden, or that the filter leaves out.
         every_case = await entries(version, ask, [*arguments.for_listing(), ",*"], plain, f"{folder}/all.xml")
         patterns, catalogue = Patterns(every_case), Catalogue(every_case)

@@ -11,6 +11,8 @@ class Kind(enum.Enum):
     OTHER = "other"
     TIMEOUT = "timeout"
     NO_CASES = "no_cases"  # A program listed none.
+    NOT_BUILT = "not_built"  # The test stands in for the cases of a program that has not been built.
+    NOT_STARTED = "not_started"  # Its program could not start or load.
     FIXTURE = "fixture"  # A fixture of the test failed.
     SANITIZER = "sanitizer"  # It reported a fault.
     PASSED_UNDER_XFAIL = "passed_under_xfail"

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from ctest_folders import add_test, run_on_host, write_folder
 from harness import limited, shell, wait_until
 from hitrun.store.output import Failure, OutputFolder
 from scripted_cases import by_case, scripted
@@ -253,3 +254,17 @@ def test_it_outlives_a_filter_in_the_environment(project, variable, left):
     project.run()
     assert "no longer exists" not in project.run("--last-failed", env={variable: left}).text
     assert by_case(project.run("--last-failed")).items() >= {"b": "failed", "c": "failed"}.items()
+
+
+@pytest.mark.parametrize("other", ["true", "false"])
+@pytest.mark.parametrize("stand_in", ["u_NOT_BUILT", "u_NOT_BUILT-b12d07c"])
+def test_it_outlives_a_program_that_is_not_built(project, stand_in, other):
+    write_folder(project, add_test("A.Fail", "false"), add_test("other", other))
+    run_on_host(project)
+    write_folder(project, add_test(stand_in, stand_in), add_test("other", "true"))
+    result = run_on_host(project, "--last-failed")
+    assert (result.code, result.statuses[stand_in], "no longer exists" in result.text) == (1, "error", False)
+    assert "ctest::A.Fail" in OutputFolder(result.out).last_runs.failed
+    write_folder(project, add_test("A.Fail", "true"), add_test("A.New", "true"), add_test("other", "true"))
+    result = run_on_host(project, "--last-failed")
+    assert (result.code, result.statuses["A.New"], OutputFolder(result.out).last_runs.failed) == (0, "passed", [])

@@ -140,10 +140,10 @@ def test_a_rule_gets_its_devices_from_ctests_resource_file(project):
     file = project.write("gpus.json", json.dumps({"version": {"major": 1, "minor": 0}, "local": [{"gpus": gpus}]}))
     project.spec(
         scripted(project, "a b", gpus=0, cases=[{"match": "a$", "gpus": "all"}]),
-        scripted(project, "a", name="filtered", env={"GTEST_FILTER": "Nothing"}),
+        scripted(project, "a", name="skipped", skip="for now"),
     )
     configure(project)
-    assert ctest(project, "--resource-spec-file", file) == (0, {"a::t": "Passed", "a::filtered": "Skipped"})
+    assert ctest(project, "--resource-spec-file", file) == (0, {"a::t": "Passed", "a::skipped": "Skipped"})
     assert [case.get("held") for case in merged(project)] == [[0, 1, 2, 3], None, None]
 
 

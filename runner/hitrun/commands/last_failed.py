@@ -12,6 +12,7 @@ from msgspec import structs
 
 from hitrun.errors import UsageError
 from hitrun.files import shown
+from hitrun.kinds import Kind
 from hitrun.model.options import SANITIZERS, Options, SelectionOptions
 from hitrun.model.results import CaseResult, Report, problem
 from hitrun.plan.selection import SortedIds, openings
@@ -96,7 +97,8 @@ def _retired_by(case: CaseResult, report: Report) -> tuple[str, ...]:
 
 
 def _cases_below(case: CaseResult, ids: SortedIds) -> Iterator[str]:
-    return ids.starting_with(case.base_id if case.base_id.endswith("::") else f"{case.base_id}[")
+    whole = (case.program or case.test_id) if case.kind is Kind.NOT_BUILT else case.base_id
+    return ids.starting_with(whole if whole.endswith("::") else f"{whole}[")
 
 
 def _why_open(failure: Failure, result: CaseResult | None, report: Report) -> str:

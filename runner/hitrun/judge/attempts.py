@@ -107,7 +107,8 @@ def with_warning(attempt: Attempt, *warnings: str) -> Attempt:
 
 
 def without_running(case: Case) -> Attempt:
-    return Attempt("error", case.error) if case.error else Attempt("skipped", case.skip)
+    kind = Kind.NOT_BUILT if case.declared.is_stand_in else Kind.OTHER
+    return Attempt("error", case.error, kind) if case.error else Attempt("skipped", case.skip)
 
 
 def of_builds(outcomes: Sequence[Outcome]) -> Attempt:

@@ -91,3 +91,4 @@ class Declared(Struct, frozen=True):
     resources: Resources = Resources()
     location: str = ""  # Where the project declares the case.
     error: str = ""  # Why it cannot run as declared.
+    is_stand_in: bool = False  # For the cases of a program that is not built, which the list therefore lacks.

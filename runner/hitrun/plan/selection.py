@@ -260,6 +260,11 @@ class Selection:
         remembered = known_ids.starting_with(opening) if self._has_tag(program.body) else ()
         return any(self.matches(each, test_id) for each in named or remembered)
 
+    def lacks_a_failure(self, program: Case, cases: Sequence[Case]) -> bool:
+        """Whether `--last-failed` asks for a case of the program that is not among these."""
+        wanted = set(self.failed.starting_with(program.id.inner_opening)) if self.failed else set()
+        return bool(wanted) and not wanted.issubset(str(case.id) for case in cases)
+
     def named_targets(self, targets: Iterable[Target]) -> list[Target]:
         if not self._id_sets:
             return []

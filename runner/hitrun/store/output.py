@@ -12,6 +12,7 @@ from msgspec import Struct, structs
 
 from hitrun.errors import MachineError, UsageError
 from hitrun.files import STATE_DIR, NoLocksError, read_state, remove, shown, slug, stamp, try_lock, write_atomically
+from hitrun.kinds import Kind
 from hitrun.model.results import CaseResult, Report, RunInfo
 from hitrun.store import places, timings
 from hitrun.store.journal import JOURNAL
@@ -47,6 +48,8 @@ class Failure(Struct, frozen=True, omit_defaults=True):
 def _failure_of(case: CaseResult, run: RunInfo) -> Failure:
     variant = None if case.is_build else run.variant
     failure = Failure(case.base_id, _spec_file(case), run.platform_label, variant)
+    if case.kind is Kind.NOT_BUILT:  # Its own id goes with the next build, and the cases behind it have yet to run.
+        return structs.replace(failure, id=case.program or case.test_id)
     if named := places.identities(case, places.named_ordinals(case), run):
         return structs.replace(failure, devices=named, check=places.without_devices(case.base_id, case))
     if case.shared or case.unfinished:  # A listing, a set-up test, or a case that was cut short.

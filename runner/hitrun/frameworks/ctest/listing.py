@@ -26,6 +26,9 @@ NO_CTEST = "ctest is not on PATH; it comes with CMake, and is needed to read a C
 _LOGGED_TEST = re.compile(rb"^(\d+): Test command: ", re.MULTILINE)
 _NOT_UTF8 = "its command or variables hold bytes that are not UTF-8, which CTest's list does not keep"
 _MISSING = "CTest does not find its program; hitrun does not build the folder"
+# As `gtest_discover_tests` and `catch_discover_tests` name the test that they add while a program is missing.
+_STAND_IN = re.compile(r".+_NOT_BUILT(-[0-9a-f]+)?")
+_NOT_BUILT = "its program is not built, so CTest cannot list its cases; hitrun does not build the folder"
 _KNOWN = frozenset(
     (
         *("DEPENDS", "DISABLED", "ENVIRONMENT", "ENVIRONMENT_MODIFICATION", "FAIL_REGULAR_EXPRESSION", "LABELS"),
@@ -160,6 +163,8 @@ def _cases(asked: Query, listing: _Listing, most_groups: int, garbled: set[int])
     for test, name, said, own_links in zip(listing.tests, names, properties, all_links, strict=True):
         frame = None if test.backtrace is None else graph.nodes[test.backtrace]
         changes, fault = _changes(said.get("ENVIRONMENT_MODIFICATION", []))
+        is_stand_in = not test.command and bool(_STAND_IN.fullmatch(test.name))
+        fault = _NOT_BUILT if is_stand_in else fault
         declared = Declared(
             _command(asked.folder, test, said, changes, default_timeout),
             _criteria(said, pattern),
@@ -167,6 +172,7 @@ def _cases(asked: Query, listing: _Listing, most_groups: int, garbled: set[int])
             _resources(said, has_generator=has_generator),
             location=f"{files[frame.file]}:{frame.line}" if frame else "",
             error=_NOT_UTF8 if len(cases) + 1 in garbled else fault or _unknown_property(test),
+            is_stand_in=is_stand_in,
         )
         skip = "disabled in CTest" if said.get("DISABLED") else ""
         cases.append(InnerCase(name, skip, tuple(said.get("LABELS", ())), declared=declared))

@@ -2,6 +2,7 @@
 
 import pytest
 
+from ctest_folders import add_test, run_on_host, write_folder
 from harness import shell
 from scripted_cases import scripted
 
@@ -69,3 +70,15 @@ def test_a_skipped_program_does_not_fail_an_empty_shard(project):
     project.spec(shell("t", "true"), scripted(project, "a", name="greedy", gpus=9))
     assert project.run("--shard", "2/2").code == 0
     assert project.run("--shard", "2/2", "--only", "a::greedy").code == 77
+
+
+def test_a_slip_gets_the_right_word(project):
+    write_folder(project, add_test("A.Ok", "true"), add_test("long", "true", LABELS="slow"))
+    assert "did you mean 'ctest::A.Ok'?" in run_on_host(project, "--only", "A.Ok").text
+    assert "did you mean 'slow'?" in run_on_host(project, "--tag", "slwo").text
+    assert "warning" not in run_on_host(project, "--skip-tag", "slow").text
+    project.spec(shell("t", "true", tags="slow", gpus=0))
+    assert "did you mean 'slow'?" in project.hitrun("specs", "--tag", "slwo").text
+    for result in (run_on_host(project, "--skip-tag", "slwo"), project.hitrun("specs", "--skip-tag", "slwo")):
+        assert result.code == 0
+        assert "warning: --skip-tag slwo matches no test or case; did you mean 'slow'?" in result.text

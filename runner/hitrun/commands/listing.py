@@ -82,7 +82,7 @@ def _line(test: dict[str, Any]) -> str:
 
 def _show(tests: list[dict[str, Any]], workload: Workload, terminal: Terminal, *, as_json: bool) -> None:
     if not tests and not workload.shard:
-        raise NothingSelectedError(filtered=not workload.selection.is_unfiltered)
+        raise NothingSelectedError(workload.selection)
     if as_json:
         terminal.say_json(tests)
     elif tests:

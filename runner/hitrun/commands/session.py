@@ -117,10 +117,11 @@ class Session:
         options, tests, selection = suite.options, suite.workload.tests, suite.workload.selection
         shard = options.selection.shard
         if not report.entries and not (shard and selection.has_cases):
-            raise NothingSelectedError(tests, filtered=not selection.is_unfiltered)
+            raise NothingSelectedError(selection, tests)
         # A program that gave no list may have the matching cases, and has made the run red already.
         if not (self.earlier.failed or any(case.shared for case in report.cases("error"))):
             report.extend(unmatched_errors(selection))
+            report.run.notes += selection.skip_tag_warnings(() if options.slurm.is_used else tests)
         if options.selection.last_failed:
             last_failed.review(report, options, self.folder, tests, built)
         if selection.is_unfiltered and not shard:

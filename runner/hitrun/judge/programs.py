@@ -21,6 +21,7 @@ from hitrun.words import describe_exit
 
 ZERO = Matcher("equals", 0)
 CALL_ANSWER = re.compile(r'\nhitrun-call: \{"error": (-?\d+), "value": (-?\d+)\}\n')
+_SHELL_CODES = {126: "command not executable", 127: "command not found"}
 _LOADER_ERROR = re.compile(
     r"^.*(: error while loading shared libraries: |: symbol lookup error: |' not found \(required by ).*", re.MULTILINE
 )
@@ -73,7 +74,9 @@ def judge_program(case: Case, seen: Seen, found: Findings) -> None:
     elif seen.timed_out or code is None:
         found.failure, found.failure_kind = f"timed out after {body.timeout:g} s", Kind.TIMEOUT
     elif unloaded := load_failure(code, seen.stdout if case.criteria.patterns else seen.stderr):  # Patterns merge them.
-        found.error = unloaded
+        found.set_error(unloaded, Kind.NOT_STARTED)
+    elif body.xfail and code in _SHELL_CODES and not (names_exit_code(body, code) or code in body.skip_on.exit_code):
+        found.set_error(f"it exited with {code} ({_SHELL_CODES[code]}), which xfail does not excuse", Kind.NOT_STARTED)
     else:
         code = _own_exit_code(report, code) if report else code
         if reason := _skip_reason(case, seen, code):

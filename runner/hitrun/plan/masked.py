@@ -10,6 +10,8 @@ from functools import partial
 
 from msgspec import Struct, structs
 
+from hitrun.plan.requirements import too_few
+from hitrun.plan.selection import MOST_DEVICES
 from hitrun.platforms import BY_NAME
 from hitrun.platforms.masks import VARIABLES, DeviceSpace, in_force
 from hitrun.platforms.variables import is_uuid
@@ -106,6 +108,12 @@ def most_shown(space: DeviceSpace, mask: Mapping[str, str]) -> int:
 
 def shortfall(body: Body, space: DeviceSpace, mask: Mapping[str, str]) -> str:
     """The reason to skip it. A test that says what it expects to see is judged by that instead."""
+    if body.gpus is None and not (body.call or body.expect.checks_devices):
+        # A number that no machine has, such as 99, is there to hide devices.
+        entries = (entry.strip() for value in in_force(space.platform, mask).values() for entry in value.split(","))
+        named = [int(each) for each in entries if re.fullmatch("[0-9]{1,2}", each) and int(each) < MOST_DEVICES]
+        needed = max(named, default=-1) + 1
+        return f"its mask {too_few(needed, len(space.names))}" if needed > len(space.names) else ""
     count = body.expect.device_count
     if not body.gpus or body.gpus == ALL_GPUS or body.expect.devices is not None or (count and count.kind == "equals"):
         return ""

@@ -113,6 +113,8 @@ class Selection:
         given = {"-k": options.patterns, "--tag": options.tags, "--only": only}
         self.selectors = [Selector(flag, value) for flag, values in given.items() for value in values]
         self.unmatched = dict.fromkeys(self.selectors)
+        self._seen_tags = {tag for test in tests for tag in test.body.tags}
+        self._idle_skip_tags = list(options.skip_tags)
         self.has_cases = False  # Whether it has taken a case or a build, of any shard.
 
     def _note(self, case: Case) -> None:
@@ -157,8 +159,25 @@ class Selection:
         return any(self._is_found(selector.value, str(each)) for each in ids)
 
     def no_match(self, selector: Selector) -> str:
-        tags = {tag for test in self._tests for tag in test.body.tags} if selector.flag == "--tag" else ()
+        tags = self._seen_tags if selector.flag == "--tag" else ()
         return f"{selector} matches no test or case{did_you_mean(selector.value, sorted(tags), or_list=False)}"
+
+    def why_empty(self) -> str:
+        if self.is_unfiltered:
+            return "the specs hold no test"
+        tags = [selector for selector in self.unmatched if selector.flag == "--tag" and not self._id_sets]
+        return self.no_match(tags[0]) if tags else "no test or case matches"
+
+    def skip_tag_warnings(self, listed: Iterable[Test]) -> Iterator[str]:
+        """`listed` are the tests whose cases it was shown. Any other test may have a case with the tag."""
+        if not self._idle_skip_tags or self._id_sets:
+            return
+        if any(_may_tag_cases(test.body) for test in set(self._tests).difference(listed)):
+            return
+        for tag in self._idle_skip_tags:
+            if not any(test.body.has_any_tag([tag]) for test in self._tests):
+                hint = did_you_mean(tag, sorted(self._seen_tags), or_list=False)
+                yield f"warning: {Selector('--skip-tag', tag)} matches no test or case{hint}"
 
     @property
     def is_by_id_alone(self) -> bool:
@@ -236,6 +255,9 @@ class Selection:
         return all(any(ids.reaching(case)) for ids in self._id_sets)
 
     def takes_case(self, case: Case) -> bool:
+        self._seen_tags.update(case.body.tags)
+        if self._idle_skip_tags:
+            self._idle_skip_tags = [tag for tag in self._idle_skip_tags if not case.body.has_any_tag([tag])]
         if self.unmatched:
             self._note(case)
         is_taken = self._takes(case)

@@ -53,13 +53,21 @@ class Workload(Struct, frozen=True):
 class NothingSelectedError(UsageError):
     """`tests` were selected, but none of their cases."""
 
-    def __init__(self, tests: Sequence[Test] = (), *, filtered: bool = True) -> None:
-        super().__init__("nothing selected: " + ("no test or case matches" if filtered else "the specs hold no test"))
+    def __init__(self, selection: Selection, tests: Sequence[Test] = ()) -> None:
+        super().__init__(f"nothing selected: {selection.why_empty()}")
         self.tests = tests
 
 
 def needed_by(tests: Sequence[Test]) -> set[Target]:
     return set(with_needs([need for test in tests if not test.skip for need in test.needs]))
+
+
+def _id_hint(wanted: str, known: set[str]) -> str:
+    """Users give a name without its spec. The names in a CTest folder, whose id is `ctest::`, are not known yet."""
+    with_spec = [each for each in sorted(known) if each.endswith(f"::{wanted}")]
+    if "::" not in wanted:
+        with_spec += [each + wanted for each in known if each.endswith("::")]
+    return f"; did you mean '{with_spec[0]}'?" if with_spec else did_you_mean(wanted, known)
 
 
 def _refuse_unknown_ids(loaded: Loaded, selection: Selection) -> None:
@@ -68,7 +76,7 @@ def _refuse_unknown_ids(loaded: Loaded, selection: Selection) -> None:
         known = {*(test.id for test in loaded.tests), *(target.case_id for target in loaded.targets)}
         for wanted in only.given:
             if wanted not in reached and wanted not in known:
-                raise UsageError(f"--only: no test has the id '{wanted}'{did_you_mean(wanted, known)}")
+                raise UsageError(f"--only: no test has the id '{wanted}'{_id_hint(wanted, known)}")
 
 
 def select(loaded: Loaded, selection: Selection, basis: str, *, is_whole_suite: bool = True) -> Workload:
@@ -78,7 +86,7 @@ def select(loaded: Loaded, selection: Selection, basis: str, *, is_whole_suite: 
     if not selection.is_unfiltered:
         tests, targets = list(filter(selection.takes_test, tests)), selection.named_targets(targets)
     if not tests and not targets:
-        raise NothingSelectedError(filtered=not selection.is_unfiltered)
+        raise NothingSelectedError(selection)
     if is_whole_suite:
         selection.refuse_unmatchable()
     chosen = set(tests) if len(tests) < len(loaded.tests) else None

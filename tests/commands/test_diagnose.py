@@ -359,3 +359,9 @@ def test_the_programs_build_for_both_vendors(project, compiler, arch):
     assert project.hitrun("check", folder).code == 0
     result = project.hitrun("build", folder, "--arch", arch)
     assert (result.code, "hitrun: 4 built" in result.stdout) == (0, True), result
+
+
+def test_it_names_a_lost_card_and_does_not_advise_itself(project):
+    result = diagnose(project, "--quick", machine="faults: {lost: [1]}")
+    assert f"card {B} is missing from the runtime" in result.stdout
+    assert "run `hitrun diagnose`" not in result.stdout + (result.out / "report.html").read_text()

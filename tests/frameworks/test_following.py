@@ -210,7 +210,7 @@ def test_an_unchanged_gtest_command_is_read(shared_builds, kind, colour):
     assert fault("A.Fails") == fault("Suite.*", "suite-tear-down") == "GoogleTest reported a failure"
     assert fault("Nothing") == "GoogleTest ran no case"
     assert fault("A.Passes", "global-skip") == "GoogleTest skipped every case"
-    assert fault("Ends.Early") == "GoogleTest started, and never came to its end"
+    assert fault("Ends.Early") == "the program exited before GoogleTest finished"
 
 
 @pytest.mark.parametrize("colour", [False, True])
@@ -223,7 +223,7 @@ def test_an_unchanged_catch2_command_is_read(shared_builds, kind, colour):
 
     assert (fault("prints"), fault("sections"), fault("may fail")) == ("", "", "")
     assert (fault("fails"), fault("nothing")) == ("Catch2 reported a failure", "Catch2 ran no case")
-    assert fault("leaves early") == "Catch2 started, and never came to its end"
+    assert fault("leaves early") == "the program exited before Catch2 finished"
     assert fault_of("echo", "Filters: none") == ""
 
 

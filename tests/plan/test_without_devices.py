@@ -18,7 +18,7 @@ def test_only_the_selected_tests_count(project):
     )
     result = project.hitrun("specs", "--tag", "cpu")
     assert (result.statuses["host"], by_case(result)) == ("passed", {"a": "passed", "b": "failed"}), result
-    assert "no device, as none is needed" in result.stdout
+    assert "no GPU needed" in result.stdout
     assert project.hitrun("list", "specs", "--cases", "--tag", "cpu").stdout.count("\n") == 3
     assert project.hitrun("specs").code == 3
 

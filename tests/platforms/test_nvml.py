@@ -166,16 +166,22 @@ class TestLostCards:
         return {unmet["pci"]: unmet["actual"] for unmet in case.get("unmet", ()) if "pci" in unmet}
 
     def test_one_that_the_runtime_leaves_out_is_lost_unless_a_mask_or_a_container_hides_it(self, node):
-        assert self.lost(node) == {"0000:2b:00.0": "lost: the driver has it, and the runtime does not show it"}
+        assert self.lost(node) == {
+            "0000:2b:00.0": "is missing from the runtime (lost: the driver has it, and the runtime does not show it)"
+        }
         assert self.lost(node, CUDA_VISIBLE_DEVICES="0") == {}
         node.write("dev", nvidia1=None)
         assert self.lost(node) == {}
 
     def test_a_mask_does_not_hide_that_one_is_gone(self, node):
         node.write(1, handle=IS_LOST)
-        assert self.lost(node, CUDA_VISIBLE_DEVICES="0") == {"0000:2b:00.0": "lost: NVML: GPU is lost"}
+        assert self.lost(node, CUDA_VISIBLE_DEVICES="0") == {
+            "0000:2b:00.0": "is missing from the runtime (lost: NVML: GPU is lost)"
+        }
         node.write(node.on_bus(1), config=b"\xff" * 64)
-        assert self.lost(node, CUDA_VISIBLE_DEVICES="0") == {"0000:2b:00.0": "lost: it has fallen off the PCI bus"}
+        assert self.lost(node, CUDA_VISIBLE_DEVICES="0") == {
+            "0000:2b:00.0": "is missing from the runtime (lost: it has fallen off the PCI bus)"
+        }
 
     def test_one_without_a_driver_is_lost_unless_it_is_a_guests_or_a_displays(self, node):
         node.write(node.on_bus(1), driver=None)

@@ -129,3 +129,18 @@ def test_the_quiet_summary_is_short_for_any_number_of_causes(tmp_path, capsys):
 
     assert len(summary(20).splitlines()) == len(summary(1000).splitlines()) < 70
     assert "AND 17 more causes, of 17 failures" in summary(20)
+
+
+def test_no_card_is_blamed_for_a_program_that_never_started(project):
+    project.write("specs/crlf.sh", b"#!/bin/sh\r\ntrue\r\n").chmod(0o755)
+    project.write("specs/hides.sh", '#!/bin/sh\n"$@" | cat\n').chmod(0o755)
+    project.spec(
+        {"name": "missing", "run": "./nope"},
+        {"name": "unlisted", "run": "./nope", "framework": "gtest"},
+        {"name": "crlf", "run": "./crlf.sh"},
+        {"name": "wrapped", "run": "true", "wrap": "./hides.sh"},
+        shell("not excused", "nope", xfail="a bug"),
+    )
+    result = project.run()
+    assert (set(result.statuses.values()), "No card is involved" in result.stdout) == ({"error"}, True), result
+    assert "has Windows line endings (CRLF)" in result.cases["crlf"]["message"]

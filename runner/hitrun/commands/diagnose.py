@@ -107,6 +107,7 @@ class Examiner(Review):
     @contextlib.contextmanager
     def watching(self, recorder: Recorder) -> Iterator[None]:
         """To another run that is a machine that cannot serve. Here it is what is looked for."""
+        recorder.run.is_diagnosis = True
         try:
             yield
         except MachineError as error:
@@ -148,6 +149,7 @@ class Examiner(Review):
         self.verdict = diagnosis.node_verdict(report, self._note_left_out(report))
 
     def of_cluster(self, report: Report, dead_nodes: Mapping[str, str]) -> None:
+        report.run.is_diagnosis = True
         report.extend(_lost_beside_the_fleet(report))
         self.verdict = diagnosis.fleet_verdict(report, dead_nodes, self._note_left_out(report))
 

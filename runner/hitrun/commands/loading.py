@@ -233,8 +233,9 @@ class LoadedSuite(Struct, frozen=True):
     def heading(self) -> str:
         shard = self.workload.shard
         which = f", shard {shard.index}/{shard.count}" if shard else ""
+        tests = f"hitrun: {counted(len(self.workload.tests), 'test')}{which}"
         where = joined([self.backend.name, text.simulation_note(self.backend.simulated)])
-        return f"hitrun: {counted(len(self.workload.tests), 'test')}{which} for {where}"
+        return tests if self.backend.is_bare_host else f"{tests} for {where}"
 
 
 def load_suite(

@@ -139,10 +139,8 @@ class Recorder:
         what = [counted(count, "case")] if count or not programs else []
         if programs:
             what.append(f"the cases of {counted(programs, 'program')}")
-        where = (
-            f"{inventory.summary()}, {inventory.runtime_name}" if inventory.devices else "no device, as none is needed"
-        )
-        self._terminal.say_progress(f"hitrun: {' and '.join(what)} on {where}")
+        where = f" on {inventory.summary()}, {inventory.runtime_name}" if inventory.devices else "; no GPU needed"
+        self._terminal.say_progress(f"hitrun: {' and '.join(what)}{where}")
         self._terminal.expect(len(plan.cases))
 
     def used_compilers(self, compilers: Iterable[str]) -> None:

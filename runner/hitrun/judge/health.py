@@ -73,7 +73,9 @@ def judge_health(
 def judge_lost(expected: Matcher | None, seen: Inventory, found: Findings) -> None:
     """With nothing expected, it only explains a wrong count of devices."""
     lost = seen.lost if isinstance(seen, Examined) and seen.lost else LostCards(fault=_NOT_READ)
-    cards = [Unmet(f"card {pci}", "to be there", f"lost: {why}", pci) for pci, why in lost.reasons.items()]
+    cards = [
+        Unmet(f"card {pci}", "", f"is missing from the runtime (lost: {why})", pci) for pci, why in lost.reasons.items()
+    ]
     if not expected:
         found.unmet += cards
     elif lost.fault:

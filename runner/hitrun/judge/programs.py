@@ -221,7 +221,9 @@ def _judge_summary(case: Case, seen: Seen, found: Findings, *, is_skip: bool) ->
         # Text that must be there is evidence of the test's own choosing.
         Sign.NO_END: not (is_skip or is_failure_expected or required),
     }
-    if counts[sign]:
+    if counts[sign] and sign is Sign.UNFINISHED:
+        found.failure = f"{seen.summary.text}, with {describe_exit(seen.returncode)}"
+    elif counts[sign]:
         found.failure = f"{seen.summary.text}, though {case.criteria.author} would {'skip' if is_skip else 'pass'} it"
 
 

@@ -16,6 +16,7 @@ from hitrun.judge import attempts
 from hitrun.judge.attempts import Observed
 from hitrun.judge.devices import count_fault
 from hitrun.judge.verdict import is_red
+from hitrun.kinds import Kind
 from hitrun.launch.lister import Lister
 from hitrun.launch.mpi import Mpi
 from hitrun.launch.reading import OneCase, Reader, SeveralCases, Shared
@@ -133,7 +134,7 @@ class Launcher:
         except ShortageError:
             raise
         except LaunchError as error:
-            observed.error = str(error)
+            observed.error, observed.error_kind = str(error), Kind.NOT_STARTED
         except MachineError as error:
             observed.error, observed.error_kind = str(error), error.kind
             observed.cut_short = isinstance(error, ProbeCutShortError)

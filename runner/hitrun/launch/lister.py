@@ -32,7 +32,7 @@ def _exit_code(process: Process, output: Output) -> int:
     if process.returncode is None or process.returncode < 0:
         raise ListingError(f"asked for its cases, it ended with {describe_exit(process.returncode)}")
     if unloaded := load_failure(process.returncode, output.stderr):
-        raise ListingError(unloaded)
+        raise ListingError(unloaded, Kind.NOT_STARTED)
     return process.returncode
 
 
@@ -52,7 +52,7 @@ class Lister:
                 return await self._ask(source, case, lease, command, wrapped=False)
             return await self._ask_program(source, case, lease)
         except LaunchError as error:
-            raise ListingError(str(error)) from None
+            raise ListingError(str(error), Kind.NOT_STARTED) from None
 
     async def _ask_program(self, source: Source, case: Case, lease: Lease) -> list[InnerCase]:
         """Through its wrapper; or without, since one such as a sanitizer may refuse a process that uses no GPU."""

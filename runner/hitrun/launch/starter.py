@@ -37,6 +37,19 @@ def printable(command: Sequence[str]) -> tuple[str, ...]:
     return tuple([word if word.isascii() else os.fsencode(word).decode(errors="replace") for word in command])
 
 
+def _why_not_started(error: OSError, program: str) -> str:
+    """The kernel says of a script whose interpreter is missing that the script is."""
+    path = error.filename or program
+    if isinstance(error, FileNotFoundError) and os.path.isfile(path) and os.access(path, os.R_OK):
+        with open(path, "rb") as file:
+            line = file.readline(256).decode(errors="replace")
+        if line.startswith("#!") and line.endswith("\r\n"):
+            return f"{shown(path)} has Windows line endings (CRLF); save it with LF"
+        if line.startswith("#!"):
+            return f"the interpreter of {shown(path)} does not exist: {line[2:].strip()}"
+    return f"{error.strerror}: {shown(path)}"
+
+
 class Starter:
     def __init__(
         self, machine: Machine, devices: Devices, options: ExecutionOptions, scratch: Scratch, logs: str, emit: Emit
@@ -132,4 +145,4 @@ class Starter:
                 streams=streams,
             )
         except OSError as error:
-            raise LaunchError(f"it could not start: {error.strerror}: {shown(error.filename or command[0])}") from None
+            raise LaunchError(f"it could not start: {_why_not_started(error, command[0])}") from None

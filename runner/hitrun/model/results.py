@@ -29,12 +29,14 @@ _PROBLEM_ORDER = 1 << 30
 
 class Unmet(Struct, frozen=True, omit_defaults=True):
     what: str
-    expected: str
+    expected: str  # Empty if `what` and `actual` make a sentence by themselves.
     actual: str
     pci: str = ""  # The address of the device that it is about, if it is about one.
     metric: str = ""  # Likewise, the name of the metric.
 
     def __str__(self) -> str:
+        if not self.expected:
+            return f"{self.what} {self.actual}"
         return f"{self.what}: expected {self.expected}, actual {self.actual}"
 
 
@@ -165,6 +167,7 @@ class RunInfo(Struct):
     repeat: int = 1
     parts: list[str] = []  # The ids of the runs that were merged into it.
     paths: list[str] | None = None  # What it was given, if it takes all of that, or a shard of all.
+    is_diagnosis: bool = False  # `hitrun diagnose` made it.
     compared: bool = False  # With a history file.
     vanished: list[str] | None = None  # None if there was no whole run to compare it with.
 

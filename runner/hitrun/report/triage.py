@@ -9,6 +9,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from hitrun.kinds import Kind
 from hitrun.model.past import RunName, Series
 from hitrun.model.results import FAILING, CaseResult, Report, UsedDevice
 from hitrun.report.causes import Cause, causes
@@ -16,7 +17,8 @@ from hitrun.store.results_file import is_of_device
 from hitrun.words import counted
 
 _NAMED = 4
-_ADVICE = "To check the cards, run `hitrun diagnose`."
+_ADVICE = " To check the cards, run `hitrun diagnose`."
+_BEFORE_ANY_GPU_WORK = (Kind.NOT_STARTED, Kind.NO_CASES)
 
 
 class Blame(Struct, frozen=True):
@@ -53,8 +55,9 @@ def blame(report: Report) -> Blame | None:
             retired.append(case.name)
         elif not (case.unfinished or case.is_problem):
             count += 1
-            on_a_device += any(attempt.devices for attempt in (*case.tries, case))
-            for attempt in (*case.tries, case):
+            started = [attempt for attempt in (*case.tries, case) if attempt.kind not in _BEFORE_ANY_GPU_WORK]
+            on_a_device += any(attempt.devices for attempt in started)
+            for attempt in started:
                 for device in attempt.devices:
                     failed_on[case.host, device.ordinal] = _name(case, device)
                     if device.symptom:
@@ -67,23 +70,24 @@ def blame(report: Report) -> Blame | None:
         return Blame("card", f"A card is at fault: tests fail on GPU {_some(retired)} and pass on other GPUs.{others}")
     if not count:
         return None
+    advice = "" if report.run.is_diagnosis else _ADVICE
     if symptoms:
         said = _some(f"{name} ({symptom})" for name, symptom in symptoms.items())
-        return Blame("suspect", f"A card may be at fault: GPU {said}. {_ADVICE}")
+        return Blame("suspect", f"A card may be at fault: GPU {said}.{advice}")
     if not failed_on:
-        return Blame("code", "No card is involved: none of the failed cases was given a GPU.")
+        return Blame("code", "No card is involved: none of the failed cases ran on a GPU.")
     if len(failed_on) == 1:
         which = "The only failure" if on_a_device == 1 else f"All {on_a_device} failures"
         which += " that involved a GPU" if on_a_device < count else ""
         verb = "was" if on_a_device == 1 else "were"
-        return Blame("unknown", f"{which} {verb} on GPU {_some(failed_on.values())}. {_ADVICE}")
-    return _by_passes(report, failed_on)
+        return Blame("unknown", f"{which} {verb} on GPU {_some(failed_on.values())}.{advice}")
+    return _by_passes(report, failed_on, advice)
 
 
-def _by_passes(report: Report, failed_on: dict[tuple[str, int], str]) -> Blame:
+def _by_passes(report: Report, failed_on: dict[tuple[str, int], str], advice: str) -> Blame:
     passed_on = {(case.host, device) for case in report.cases("passed", "flaky") for device in case.held}
     if passed_on and (idle := [name for place, name in failed_on.items() if place not in passed_on]):
-        return Blame("unknown", f"Cases failed on GPU {_some(idle)}, and no case passed there. {_ADVICE}")
+        return Blame("unknown", f"Cases failed on GPU {_some(idle)}, and no case passed there.{advice}")
     return Blame("code", f"The code is most likely at fault: cases failed on {len(failed_on)} different GPUs.")
 
 

@@ -68,6 +68,10 @@ class Scope:
                 f"'{name}' is known only {each}where a value may depend on the machine: "
                 "not in `name`, `tags`, `matrix`, `build`, `call` or `setup`"
             )
+        if name == "fixtures":
+            raise node.fault(
+                "'fixtures' is known only in a test that uses a fixture; add `fixtures: [NAME]` to the test"
+            )
         raise node.fault(f"undefined name '{name}'{did_you_mean(name, [*self.names, *self.late])}")
 
 

@@ -56,6 +56,7 @@ def _merged_run(every: Sequence[RunInfo]) -> RunInfo:
         repeat=max(run.repeat for run in runs),
         parts=[] if sources == ids[:1] else sources,
         paths=sorted({path for run in runs for path in run.paths or ()}) if all(run.paths for run in runs) else None,
+        is_diagnosis=all(run.is_diagnosis for run in runs),
         compared=all(run.compared for run in runs),
         vanished=runs[0].vanished if len(runs) == 1 else None,
     )

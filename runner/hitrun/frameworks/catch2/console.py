@@ -62,7 +62,7 @@ _TEXTS = {
     Sign.NONE: "",
     Sign.ALL_SKIPPED: "Catch2 skipped every case",
     Sign.NO_END: "nothing shows that Catch2 ran to its end",
-    Sign.UNFINISHED: "Catch2 started, and never came to its end",
+    Sign.UNFINISHED: "the program exited before Catch2 finished",
     Sign.NO_CASE: "Catch2 ran no case",
     Sign.FAILURE: "Catch2 reported a failure",
 }

@@ -44,7 +44,7 @@ _TEXTS = {
     Sign.NONE: "",
     Sign.ALL_SKIPPED: "GoogleTest skipped every case",
     Sign.NO_END: "nothing shows that GoogleTest ran to its end",
-    Sign.UNFINISHED: "GoogleTest started, and never came to its end",
+    Sign.UNFINISHED: "the program exited before GoogleTest finished",
     Sign.NO_CASE: "GoogleTest ran no case",
     Sign.FAILURE: "GoogleTest reported a failure",
     Sign.OTHER_CASE: "GoogleTest never started the case that the test is named for",

@@ -101,6 +101,10 @@ def test_in_the_forms_that_frameworks_print(value):
         assert "made-up" not in hide(printed)
 
 
+def test_in_googletest_s_hex_escapes():
+    assert Secrets().hider([], {"MY_TOKEN": "made-up-é1"})(r'"made-up-\xC3\xA9" "1"') == '"<hidden>"'
+
+
 def test_of_a_failed_build(project):
     project.write("specs/p.cpp", "int main() { return API_TOKEN; }")
     target = {"sources": ["p.cpp"], "compiler": "cxx", "defines": {"API_TOKEN": "made-up-1"}}

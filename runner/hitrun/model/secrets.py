@@ -52,7 +52,10 @@ def _escaped(text: str) -> set[str]:
     in_python = repr(text)[1:-1], repr(text + '"')[1:-2]  # The second has each ' escaped.
     in_xml = html.escape(text, quote=False)
     in_json = json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]
-    return {text, *in_python, *in_json, in_xml, in_xml.replace('"', "&quot;")}
+    # GoogleTest prints other bytes than ASCII in hex, and starts a new string where a hex digit follows.
+    in_gtest = re.sub(r"(?<=[^\0-\x7f])(?=[0-9A-Fa-f])", '" "', in_json[1])
+    in_gtest = "".join(chr(byte) if byte < 128 else f"\\x{byte:02X}" for byte in in_gtest.encode(errors="replace"))
+    return {text, in_gtest, *in_python, *in_json, in_xml, in_xml.replace('"', "&quot;")}
 
 
 def _printed_forms(value: str) -> set[str]:

@@ -54,7 +54,7 @@ def test_the_verbose_mode_hides_what_was_asked_for_and_passwords_in_addresses(pr
 @pytest.mark.parametrize("model", ["mi300x", "h200"])
 def test_a_mask_that_the_runtime_ignores_is_an_error(project, model):
     project.spec(
-        shell("program", "true", matrix={"m": ["1", "1,0", "", "0,9"]}, mask="{{ m }}"),
+        shell("program", "true", matrix={"m": ["1", "1,0", "", "0,99"]}, mask="{{ m }}"),
         {"name": "call", "call": "hipSetDevice(0)", "mask": "1"},
     )
     assert set(project.run(sim=f"{model}:2").statuses.values()) == {"passed"}

@@ -80,6 +80,19 @@ def test_a_case_that_lacked_memory_passes_and_later_has_room(run, cards, seed):
     assert (statuses(declared), declared.runs.total()) == ({}, 36)
 
 
+def test_a_large_case_leaves_its_slots_to_cases_that_are_known_to_be_small(run):
+    room = {"a::large0": 55 * GIB, "a::large1": 55 * GIB, **{f"a::t{number}": GIB for number in range(12)}}
+    company = []
+
+    def outcome(run, name, held):
+        company.append({name, *run.beside(held)})
+        return "passed"
+
+    run([*some(1, "large"), *some(12), shell("large1", "")], outcome, room=room)
+    assert max(len(names) for names in company if "large0" in names) == 4
+    assert not any({"large0", "large1"} <= names for names in company)
+
+
 def test_a_failure_with_no_neighbour_stays_a_failure(run):
     done = run(some(1), lambda run, name, _held: "failed" if run.runs[name] == 1 else "passed")
     assert (statuses(done), done.runs.total()) == ({"t0": "failed"}, 1)

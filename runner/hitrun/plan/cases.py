@@ -19,6 +19,7 @@ class Demand(Struct, frozen=True, order=True, cache_hash=True):
     among: tuple[int, ...] = ()
     slots: int = 1  # Of each device. More than it has means all of them, and likewise for jobs.
     jobs: int = 1
+    memory: int = 0  # In slots' shares of each device's memory. It leaves the slots themselves to smaller cases.
     # Fixtures are named by their folders, since two suites may have the same ids.
     beside: tuple[str, ...] = ()  # It may share the devices that these fixtures hold.
     for_fixture: str = ""  # This fixture keeps the devices once the job has ended.

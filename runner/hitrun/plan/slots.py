@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
@@ -35,6 +35,12 @@ class Slots(Struct, frozen=True):
         if not (memory := self.smallest_memory(demand)):
             return EVERYTHING
         return min(self.count, math.ceil(size * self.count / (memory * _USABLE)))
+
+    def usual_share(self, sizes: Iterable[int]) -> float:
+        """How much of a slot's share the largest of these sizes takes, among those that fit in one. In eighths."""
+        share = min(map(memory_of, self.devices), default=0) * _USABLE / self.count
+        largest = max((size for size in sizes if 0 < size <= share), default=0)
+        return math.ceil(8 * largest / share) / 8 if largest else 1.0
 
 
 def choose_slots(options: ExecutionOptions, inventory: Inventory) -> Slots:

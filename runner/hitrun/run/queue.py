@@ -89,6 +89,8 @@ class Queue:
         self._share = cache(self._jobs_and_slots)
         self.changes = 0  # Counts arrivals and endings.
         self._free = dict.fromkeys(range(order.device_count), order.slots)
+        self._free_memory: dict[int, float] = dict.fromkeys(self._free, order.slots)  # Counted as `Demand.memory` is.
+        self.usual_memory = 1.0  # For each slot of a job that demands no more.
         self._of_fixtures: dict[str, Lease] = {}  # Their devices take only the fixtures' own tests.
         self.paused: list[int] = []  # These devices take only trials.
         self._running: dict[Job, Demand] = {}  # A policy may change what a case demands while its job runs.
@@ -135,6 +137,10 @@ class Queue:
         """Whoever asks for more than there are gets all."""
         return min(demand.jobs, self._jobs), min(demand.slots, self._slots)
 
+    def _memory(self, demand: Demand) -> float:
+        slots = self._share(demand)[1]
+        return max(demand.memory, slots if slots > 1 else self.usual_memory)
+
     def lanes(self, case: Case) -> int:
         """How many like it can run at once."""
         demand = case.demand
@@ -143,7 +149,7 @@ class Queue:
         if not demand.count:
             return by_jobs
         devices = sum(device in self._free for device in demand.among)
-        return max(1, min(by_jobs, devices * (self._slots // slots) // demand.count))
+        return max(1, min(by_jobs, devices * int(self._slots // max(slots, demand.memory)) // demand.count))
 
     def add(self, job: Job, demand: Demand) -> None:
         """`demand` is its case's, perhaps among fewer devices."""
@@ -184,7 +190,7 @@ class Queue:
             jobs, slots = self._share(demand)
             if jobs > self._free_jobs:
                 break  # The room under `--jobs` that comes free is kept for it.
-            usable = self._usable(among, slots, reserved)
+            usable = self._usable(among, slots, self._memory(demand), reserved)
             fits = len(usable) >= demand.count
             keeps = bool(demand.for_fixture)
             answer = self._leases.take(demand.count, usable, dict.fromkeys(locks), slots, keeps=keeps) if fits else None
@@ -211,9 +217,10 @@ class Queue:
         leases = [lease for fixture, lease in of_fixtures.items() if fixture not in demand.beside]
         return [*(() if job.is_trial else self.paused), *(device for lease in leases for device in lease.devices)]
 
-    def _usable(self, among: tuple[int, ...], slots: int, reserved: set[int]) -> list[int]:
+    def _usable(self, among: tuple[int, ...], slots: int, memory: float, reserved: set[int]) -> list[int]:
         """The emptiest first, and of those the ones that no fixture holds."""
         fit = [each for each in among if self._free.get(each, 0) >= slots and each not in reserved]
+        fit = [each for each in fit if self._free_memory[each] >= memory]
         if self._of_fixtures:
             fit.sort(key=lambda device: any(device in lease.devices for lease in self._of_fixtures.values()))
         return sorted(fit, key=self._free.__getitem__, reverse=True)
@@ -237,6 +244,7 @@ class Queue:
         for device in lease.devices:
             if device in self._free:
                 self._free[device] += sign * slots
+                self._free_memory[device] += sign * self._memory(demand)
 
     def _park(self, demand: Demand, lock: str) -> None:
         item = heapq.heappop(self._ready[demand])

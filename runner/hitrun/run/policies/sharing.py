@@ -51,6 +51,7 @@ class Sharing(Policy):
     def __init__(self, scheduler: Scheduler, slots: Slots, room: Mapping[str, int], *, fail_fast: bool) -> None:
         self.scheduler = scheduler
         self._slots, self._room, self._fail_fast = slots, room, fail_fast
+        scheduler.queue.usual_memory = slots.usual_share(room.values())
         self._awaiting: set[Entry] = set()  # Their next run is solo.
         self._confirmed: set[tuple[str, str]] = set()  # By test, the reasons for which a case has skipped alone.
         self._uses: deque[_Use] = deque(maxlen=_USES_KEPT)
@@ -74,7 +75,10 @@ class Sharing(Policy):
             return _with_slots(structs.replace(case, is_crowded=True), EVERYTHING)
         if case.body.xfail or expects_failure(case):  # A neighbour could give it the failure that it expects.
             return _with_slots(case, EVERYTHING)
-        return _with_slots(case, self._slots.for_memory(case.demand, room)) if room else case
+        shares = self._slots.for_memory(case.demand, room) if room else 1
+        if shares >= self._slots.count:
+            return _with_slots(case, EVERYTHING)
+        return structs.replace(case, demand=structs.replace(case.demand, memory=shares)) if shares > 1 else case
 
     def is_confirmed(self, entry: Entry) -> bool:
         return entry.last.outcome == "skipped" and (entry.case.test.id, entry.last.message) in self._confirmed

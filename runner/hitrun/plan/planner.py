@@ -132,7 +132,8 @@ class Planner:
         if body.exclusive or body.expect.metrics or body.expect.health:  # A neighbour would spoil their readings.
             demand = structs.replace(demand, slots=EVERYTHING)
         elif body.gpu_memory and demand.count:
-            demand = structs.replace(demand, slots=max(demand.slots, self.slots.for_memory(demand, body.gpu_memory)))
+            shares = self.slots.for_memory(demand, body.gpu_memory)
+            demand = structs.replace(demand, slots=max(demand.slots, shares), memory=shares)
         if asked.is_serial or asked.processors != 1:
             demand = structs.replace(demand, jobs=EVERYTHING if asked.is_serial else asked.processors)
         if beside := tuple(fixture.folder for fixture in case.test.fixtures if fixture.gpus):

@@ -1,5 +1,6 @@
 """`--fast`, with real processes on the simulator, whose processes share each card's memory."""
 
+import json
 import signal
 from collections import Counter
 from pathlib import Path
@@ -22,7 +23,13 @@ struct Case : testing::Test {
     std::ofstream(getenv("TRACE"), std::ios::app) << std::to_string(getpid()) + "\n";
     size_t free = 0, total = 0;
     void* memory = nullptr;
+    if (getenv("FAILS_FIRST") && milliseconds == 1 && !std::ifstream(getenv("FAILS_FIRST"))) {
+      std::ofstream mark(getenv("FAILS_FIRST"));
+      usleep(300000);
+      abort();
+    }
     ASSERT_EQ(hipMemGetInfo(&free, &total), hipSuccess);
+    if (getenv("SKIPS") && free < total / 100 * percent) GTEST_SKIP() << "not enough memory";
     ASSERT_EQ(hipMalloc(&memory, total / 100 * percent + 1), hipSuccess);
     usleep(milliseconds * 1000);
     hipFree(memory);
@@ -48,8 +55,8 @@ def suite(project):
     if not source.exists():
         source.write_text(PROGRAM)
 
-    def write(cases, **keys):
-        env = {"CASES": cases, "TRACE": str(project.path / "trace")}
+    def write(cases, env=(), **keys):
+        env = {"CASES": cases, "TRACE": str(project.path / "trace"), **dict(env)}
         build = {"p": {"sources": str(source), "host_only": True, "link_flags": "-lgtest -pthread"}}
         project.spec({"name": "t", "run": "p", "framework": "gtest", "env": env, **keys}, build=build, name="fast")
 
@@ -80,14 +87,40 @@ def test_large_cases_all_pass_and_the_second_run_leaves_them_room(project, suite
 
 def test_quick_cases_get_one_process_once_their_times_are_known(project, suite):
     suite("0:0 " * 40)
-    assert len(run(project, "--fast")[1]) == 2
-    assert run(project, "--fast")[1] == [40]
+    run(project, "--fast")
+    earlier = json.loads((project.path / "hitrun-out/results.json").read_text())
+    for case in earlier["cases"]:
+        case["duration"] = 0.001  # However busy this machine is.
+    project.write("earlier.json", json.dumps(earlier))
+    assert run(project, "--fast", "--timings", "earlier.json", "--out", "fresh")[1] == [40]
 
 
 def test_slow_cases_are_spread_from_the_first_run_on(project, suite):
     suite("0:150 " * 24)
     result, processes = run(project, "--fast")
     assert (result.code, sum(processes), len(processes) >= 4) == (0, 24, True)
+
+
+def test_a_first_run_finds_slow_cases_behind_quick_ones(project, suite):
+    suite("0:0 " * 6 + "0:400 " * 8)
+    assert len(run(project, "--fast")[1]) > 2
+
+
+def test_a_true_skip_for_want_of_memory_excuses_no_other(project, suite):
+    suite("55:1500 101:0 0:300 0:300 0:300 55:0", env={"SKIPS": "1"})
+    result, _ = run(project, "--slots-per-gpu", "4")
+    assert [name for name, status in result.statuses.items() if status != "passed"] == ["t[case=S.1]"]
+
+
+def test_a_crash_before_any_use_of_the_gpu_is_not_put_down_to_memory(project, suite):
+    suite("55:1500 55:1", env={"FAILS_FIRST": str(project.path / "mark")})
+    assert run(project, "--slots-per-gpu", "2")[0].statuses["t[case=S.1]"] == "flaky"
+
+
+def test_a_retry_keeps_the_logs_of_both_runs_before_it(project, suite):
+    suite("0:500 101:0", retries=1)
+    run(project, "--slots-per-gpu", "2")
+    assert len(list(project.path.glob("hitrun-out/logs/*S-1*"))) == 3
 
 
 def test_a_case_that_is_too_large_alone_fails(project, suite):

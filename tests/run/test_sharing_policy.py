@@ -57,7 +57,8 @@ def test_a_case_that_passes_only_alone_is_flaky_and_later_gets_the_card(run):
         {"a::t2": WHOLE_CARD},
     )
     assert done.notices == [
-        "sharing: up to 4 processes ran at once on a GPU; 1 case failed in company and ran again alone (1 flaky)"
+        "sharing: up to 4 processes ran at once on a GPU; "
+        "1 case failed beside other tests and ran again alone (1 flaky)"
     ]
     again = run(some(8), in_company("t2"), room=room_after(done))
     assert (statuses(again), again.runs["t2"], room_after(again)) == ({}, 1, {"a::t2": WHOLE_CARD})
@@ -91,6 +92,10 @@ def test_a_large_case_leaves_its_slots_to_cases_that_are_known_to_be_small(run):
     run([*some(1, "large"), *some(12), shell("large1", "")], outcome, room=room)
     assert max(len(names) for names in company if "large0" in names) == 4
     assert not any({"large0", "large1"} <= names for names in company)
+
+
+def test_a_size_that_no_card_has_skips_the_test(run):
+    assert statuses(run([*some(1), *some(1, "huge", gpu_memory="4000GiB")], in_company())) == {"huge0": "skipped"}
 
 
 def test_a_failure_with_no_neighbour_stays_a_failure(run):

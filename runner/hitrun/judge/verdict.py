@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from msgspec import Struct, structs
@@ -12,6 +13,7 @@ from hitrun.model.results import FAILING, CaseResult, Status, problem
 from hitrun.plan.cases import Case
 from hitrun.words import counted
 
+_LACK_OF_ROOM = re.compile(r"(?i)memory|alloc|\b(mem|oom|v?ram)\b|resource|space|enough|insufficient|[\d ][kmg]i?b\b")
 _COMES_AND_GOES = "it failed in a shared process, and not in another run: the failure comes and goes"
 
 
@@ -71,6 +73,11 @@ def _weigh_solo(in_company: Try, solo: Attempt) -> Try:
     if solo.fails or not in_company.attempt.fails:
         return Try(solo)
     return Try(solo, crowded=in_company.attempt) if solo.outcome == "passed" else in_company
+
+
+def is_skip_for_all(alone: Attempt) -> bool:
+    """Whether other cases that skip with the same words are believed. A lack of memory depends on each one's size."""
+    return alone.outcome == "skipped" and not _LACK_OF_ROOM.search(alone.message)
 
 
 def may_run_elsewhere(case: Case) -> bool:

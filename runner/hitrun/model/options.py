@@ -175,7 +175,7 @@ class SelectionOptions(Struct, frozen=True):
     timings: Annotated[
         str,
         Option(
-            "--timings FILE", "an earlier results.json, to balance shards by", Form.ANY_TEXT, _SELECT, NotFor.EITHER
+            "--timings FILE", "an earlier results.json, for times and memory", Form.ANY_TEXT, _SELECT, NotFor.EITHER
         ),
     ] = ""
     ctest: Annotated[
@@ -307,7 +307,7 @@ class OutputOptions(Struct, frozen=True):
         str, Option("--history FILE", "compare with the runs in this file, and add this one", commands=_REPORT)
     ] = ""
     fail_on_flaky: Annotated[
-        bool, Option("--fail-on-flaky", "fail if a case passed only on a retry", commands=_REPORT, not_for=NotFor.RERUN)
+        bool, Option("--fail-on-flaky", "fail if a case passed only when rerun", commands=_REPORT, not_for=NotFor.RERUN)
     ] = False
     quiet: Annotated[
         bool, Option("-q --quiet", "print only the closing summary, in short", commands=_REPORT, not_for=NotFor.RERUN)

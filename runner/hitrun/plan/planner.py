@@ -132,6 +132,9 @@ class Planner:
         if body.exclusive or body.expect.metrics or body.expect.health:  # A neighbour would spoil their readings.
             demand = structs.replace(demand, slots=EVERYTHING)
         elif body.gpu_memory and demand.count:
+            demand = self.slots.among_those_with(demand, body.gpu_memory)
+            if len(demand.among) < demand.count:
+                return structs.replace(case, skip="its `gpu_memory` is more than the run's GPUs have")
             shares = self.slots.for_memory(demand, body.gpu_memory)
             demand = structs.replace(demand, slots=max(demand.slots, shares), memory=shares)
         if asked.is_serial or asked.processors != 1:

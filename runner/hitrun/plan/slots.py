@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from hitrun.model.options import AUTO_SLOTS, ExecutionOptions, cpu_count
 from hitrun.plan.cases import EVERYTHING, Demand
@@ -29,6 +29,10 @@ class Slots(Struct, frozen=True):
 
     def smallest_memory(self, demand: Demand) -> int:
         return min((memory_of(self.devices[each]) for each in demand.among), default=0)
+
+    def among_those_with(self, demand: Demand, size: int) -> Demand:
+        among = tuple(each for each in demand.among if not 0 < memory_of(self.devices[each]) < size)
+        return structs.replace(demand, among=among)
 
     def for_memory(self, demand: Demand, size: int) -> int:
         """How many slots set so many bytes aside on any of these devices."""

@@ -132,7 +132,7 @@ class Terminal:
             self.say(f"hitrun: {event.text}")
         elif isinstance(event, CaseReopened):
             self._counts[event.had_status] -= 1
-            self.say(f"hitrun: the result of {spelt_out(event.unfinished.id)} is taken back")
+            self.say(f"hitrun: {spelt_out(event.unfinished.id)} will run again, as its result is now in doubt")
         elif isinstance(event, CommandStarted):
             if self.verbose:
                 command = self._secrets.hide_in_shell_line(event.command)

@@ -33,6 +33,11 @@ class Entry(Struct, eq=False, gc=False):
             return ()
         return [each.attempt for each in verdict.tries_of(self.attempts) if each.attempt.fails]
 
+    @property
+    def logs_to_keep(self) -> int:
+        """One for each try that failed, and one for each run alone on its devices."""
+        return len(self.failures) + sum(each.purpose == "solo" for each in self.attempts)
+
 
 class Ledger:
     """`on_failure` is given each result that makes the run red."""

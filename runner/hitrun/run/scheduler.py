@@ -235,7 +235,7 @@ class Try(Job):
         return bool(self.entry.failures)  # Their output stays in memory until the case has its result.
 
     async def run(self, lease: Lease) -> None:
-        attempt = await self._scheduler.attempt(self.case, lease, len(self.entry.failures))
+        attempt = await self._scheduler.attempt(self.case, lease, self.entry.logs_to_keep)
         if self.case.links.is_hook and not attempt.cut_short:
             self._scheduler.conclude_hook(self.entry, attempt)
         else:

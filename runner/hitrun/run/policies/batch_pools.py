@@ -23,7 +23,7 @@ _SHARE_IF_TIMED, _SHARE_IF_GUESSED = 0.9, 0.7
 # Each failure gives back the cases behind it. Once a pool's cases have come back this often, its batches get short.
 _RETURNS_ALLOWED = 4
 _SLACK = 1.02  # So that rounding leaves no case for a process of its own.
-_FEWEST_FOR_A_PILOT = 4
+_FEWEST_FOR_A_PILOT, _IN_A_PILOT = 5, 3
 _LARGE_POOL = 2000
 _GROUPS_PER_LANE = 16
 
@@ -207,7 +207,7 @@ class Pool:
     def pilot_size(self, members: Sequence[Member], lanes: int) -> float:
         """One lane's share, which is right if the cases are slow, and costs one more start if they are quick."""
         self.has_pilot = self.awaits_pilot = len(members) >= _FEWEST_FOR_A_PILOT
-        return self.total(members) * max(1 / lanes, 2 / len(members)) * _SLACK if self.has_pilot else math.inf
+        return self.total(members) * max(1 / lanes, _IN_A_PILOT / len(members)) * _SLACK if self.has_pilot else math.inf
 
     def even_size(self, members: Sequence[Member], longest: float) -> float:
         """For equal batches of about `longest` seconds."""
@@ -229,7 +229,8 @@ class Pool:
             by_name = sorted(members, key=lambda member: member.address.title)
             groups = self._by_prefix(by_name, self.total(members) / (_GROUPS_PER_LANE * lanes))
         taken: set[Member] = set()
-        for group in sorted(groups, key=lambda each: (-self.total(each), each[0].address.place % (2 * lanes))):
+        stride = min(2 * lanes, (len(members) - 1) // 2) if self.awaits_pilot else 2 * lanes
+        for group in sorted(groups, key=lambda each: (-self.total(each), each[0].address.place % max(1, stride))):
             if (seconds := self.total(group)) <= budget or not taken:
                 budget -= seconds
                 taken.update(group)

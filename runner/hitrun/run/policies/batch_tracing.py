@@ -137,7 +137,7 @@ class Tracing:
         if not self._is_doubtful(attempt):
             self._settle(case, attempt)
         elif alone := await self._alone(case):
-            if alone.outcome == "skipped":
+            if verdict.is_skip_for_all(alone):
                 self._pool.confirmed_skips.add(attempt.message)
             self._settle(case, attempt, alone)
         else:

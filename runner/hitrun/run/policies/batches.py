@@ -156,7 +156,7 @@ class _Batch(Job):
     def label(self) -> str:
         readers = (reader for reader, batch in self._batches.running.items() if batch is self)
         running = next((case for reader in readers for case in reader.left.values()), None)
-        return str(running.id) if running else f"cases of {self._pool.name}"
+        return str(running.id) if running else f"another case of {self._pool.name}"
 
     def seconds_left(self, reader: SeveralCases) -> float:
         starting = self._pool.start_up if reader.start_up is None and self._batches.context is None else 0.0

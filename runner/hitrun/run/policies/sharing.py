@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from msgspec import Struct, structs
 
 from hitrun.judge.programs import expects_failure
-from hitrun.judge.verdict import may_be_due_to_device
+from hitrun.judge.verdict import is_skip_for_all, may_be_due_to_device
 from hitrun.kinds import Kind
 from hitrun.machine.leases import Lease
 from hitrun.model.attempt import Attempt
@@ -100,7 +100,7 @@ class Sharing(Policy):
 
     def note(self, entry: Entry) -> None:
         last, demand = entry.last, entry.case.demand
-        if last.outcome == "skipped" and not (last.beside or last.batched):
+        if is_skip_for_all(last) and not (last.beside or last.batched):
             self._confirmed.add((entry.case.test.id, last.message))
         for device in last.held:
             self._in_a_row[device] = self._in_a_row[device] + 1 if last.fails else 0
@@ -111,6 +111,9 @@ class Sharing(Policy):
         """By its own words, or else by the sizes, since GoogleTest prints only an error's number."""
         if _OUT_OF_MEMORY.search(failure.stdout) or _OUT_OF_MEMORY.search(failure.stderr):
             return True
+        has_had_all = not failure.batched and failure.gpu_memory >= solo.gpu_memory
+        if failure.gpu_used is False or has_had_all:
+            return False
         ended = failure.started + failure.duration
         beside = (use for use in self._uses if use.started < ended and use.ended > failure.started)
         others = sum(use.size for use in beside if not set(use.held).isdisjoint(failure.held)) - failure.gpu_memory
@@ -125,7 +128,7 @@ class Sharing(Policy):
         earlier = entry.last
         has_recovered = earlier.fails and attempt.outcome == "passed"
         needs_room = has_recovered and self._lacked_memory(entry.case, earlier, attempt)
-        if earlier.fails:
+        if earlier.fails and not attempt.cut_short:
             self._solos["lacked memory" if needs_room else "flaky" if has_recovered else "failed again"] += 1
         return structs.replace(attempt, purpose="solo", needs_room=needs_room)
 
@@ -135,10 +138,12 @@ class Sharing(Policy):
             return
         said = f"sharing: up to {most} processes ran at once on a GPU"
         if most == 1:
-            said = "sharing: each GPU ran one process at a time"
+            said = "sharing: this run had one process at a time on each GPU, as more would not have fitted or helped"
         if self._solos:
             endings = ", ".join(f"{count} {how}" for how, count in self._solos.items())
-            said += f"; {counted(self._solos.total(), 'case')} failed in company and ran again alone ({endings})"
+            said += (
+                f"; {counted(self._solos.total(), 'case')} failed beside other tests and ran again alone ({endings})"
+            )
         self.scheduler.emit(Notice(said, lasting=True, at_once=False))
 
 
@@ -160,7 +165,7 @@ class _Solo(Try):
         if self._sharing.is_confirmed(entry):  # By another case, while this one waited.
             scheduler.close(entry)
         else:
-            attempt = await scheduler.attempt(self.case, lease, len(entry.failures))
+            attempt = await scheduler.attempt(self.case, lease, entry.logs_to_keep)
             scheduler.conclude(entry, self._sharing.as_solo(entry, attempt))
 
     def give_up(self, obstacle: Attempt | None) -> None:

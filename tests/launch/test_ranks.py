@@ -1,14 +1,13 @@
 """Each rank's own ending, under the Open MPI on PATH and under the MPIs in OPENMPI_5_PREFIX and MPICH_PREFIX."""
 
 import os
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from harness import is_running, need, read_pids, shell
+from mpi_tools import MPIS, prefix_of, use_mpi
 
 # Rank N does what its argument N says: a step and a number.
 PROGRAM = r"""
@@ -33,16 +32,6 @@ int main(int argc, char **argv) {
   return number;
 }
 """
-PREFIX_VARIABLES = {"open-mpi-5": "OPENMPI_5_PREFIX", "mpich": "MPICH_PREFIX"}
-MPIS = ["open-mpi", *PREFIX_VARIABLES]
-
-
-def prefix_of(mpi):
-    if mpi not in PREFIX_VARIABLES:
-        need("mpicc")
-        return Path(shutil.which("mpicc")).parent.parent
-    need(PREFIX_VARIABLES[mpi], PREFIX_VARIABLES[mpi] in os.environ)
-    return Path(os.environ[PREFIX_VARIABLES[mpi]])
 
 
 def built_with(mpi, folder):
@@ -56,8 +45,7 @@ def built_with(mpi, folder):
 
 @pytest.fixture(params=MPIS)
 def mpi(request, project):
-    project.env["PATH"] = f"{prefix_of(request.param)}/bin:{project.env['PATH']}"
-    project.env["OMPI_MCA_btl"] = "self,vader"
+    use_mpi(project, request.param)
     return request.param
 
 

@@ -1,4 +1,4 @@
-"""Programs made with the real GoogleTest and Catch2, each built once for all the tests."""
+"""Programs made with the real GoogleTest, Catch2 and doctest, each built once for all the tests."""
 
 import functools
 import os
@@ -9,10 +9,18 @@ from harness import DATA, need
 
 GTESTS = ["gtest", "gtest-current"]
 CATCH2S = ["catch2-2", "catch2-3"]
+DOCTESTS = ["doctest", "doctest-current"]
 
-_PREFIX_VARIABLES = {"gtest-current": "GTEST_CURRENT_PREFIX", "catch2-3": "CATCH2_V3_PREFIX"}
+_PREFIX_VARIABLES = {
+    "gtest-current": "GTEST_CURRENT_PREFIX",
+    "catch2-3": "CATCH2_V3_PREFIX",
+    "doctest-current": "DOCTEST_CURRENT_PREFIX",
+}
 _GTEST = ("gtest/gtest.h", "gtest_cases.cpp", [], ["-lgtest", "-pthread"])
+_DOCTEST = ("doctest/doctest.h", "doctest_cases.cpp", [], [])
 _RECIPES = {
+    "doctest": _DOCTEST,
+    "doctest-current": _DOCTEST,
     "gtest": _GTEST,
     "gtest-current": _GTEST,
     "catch2-2": ("catch2/catch.hpp", "catch2_cases.cpp", ["-DVERSION=2"], []),
@@ -22,15 +30,19 @@ _RECIPES = {
 
 @functools.cache
 def built(kind, folder):
-    header, source, defines, libraries = _RECIPES[kind]
+    return build_with(kind, _RECIPES[kind][1], folder / kind)
+
+
+def build_with(kind, source, output, more_flags=(), more_libraries=()):
+    header, _, defines, libraries = _RECIPES[kind]
     variable = _PREFIX_VARIABLES.get(kind)
     prefix = Path(os.environ.get(variable, "/usr") if variable else "/usr")
-    is_there = (prefix / "include" / header).exists() and (kind != "gtest-current" or variable in os.environ)
+    is_there = (prefix / "include" / header).exists() and (not kind.endswith("-current") or variable in os.environ)
     need(f"{kind}, under {variable or prefix}", is_there)
     places = [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-Wl,--allow-shlib-undefined"]
-    flags = ["-std=c++17", f"-I{prefix}/include", *defines]
-    build_helper("c++", [DATA / "frameworks" / source], folder / kind, flags, [*places, *libraries])
-    return str(folder / kind)
+    flags = ["-std=c++17", f"-I{prefix}/include", *defines, *more_flags]
+    build_helper("c++", [DATA / "frameworks" / source], output, flags, [*places, *libraries, *more_libraries])
+    return str(output)
 
 
 def framework_of(program):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence, Set
@@ -71,6 +72,7 @@ class Launch(Struct, frozen=True):
     cwd: str
     device_ids: Sequence[str] = ()  # What the program calls the GPUs of its resource groups.
     follower: Follower | None = None
+    ranks: dict[str, Follower] = {}  # Under `ranks`, each one's follower by its folder. The command is rank 0's.
     marks: Sequence[Matcher] = ()  # What `readers` need found in the output.
     readers: tuple[Callable[[Seen], Seen], ...] = ()  # Each adds what its layer saw, once the process has ended.
     report_folder: str = ""  # The command was made to write its framework's report there, and no other does.
@@ -177,10 +179,19 @@ class Framework(Source):
 
     def around(self, launch: Launch, new_folder: NewFolder) -> Launch:
         cases = [case.inner for case in launch.cases if case.inner]
-        choice = self.choose(launch.program, cases, new_folder(), stop_at_failure=len(cases) > 1)
+        count = launch.case.body.ranks
+        folders = folders_for_ranks(new_folder(), count) if count else [new_folder()]
+        choices = {each: self.choose(launch.program, cases, each, stop_at_failure=len(cases) > 1) for each in folders}
+        choice = choices[folders[0]]
+        ranks = {folder: each.follower for folder, each in choices.items()} if count else {}
         command = [launch.command[0], *choice.arguments]
         return structs.replace(
-            launch, command=command, shown=command, environment=choice.environment, follower=choice.follower
+            launch,
+            command=command,
+            shown=command,
+            environment=choice.environment,
+            follower=choice.follower,
+            ranks=ranks,
         )
 
 
@@ -197,6 +208,18 @@ def line_mark(start: str, rest: str = "") -> Matcher:
     """`start` is plain text, which begins a line or follows a colour."""
     text = re.escape(start)
     return mark(rf"{text}(?:(?<![^\n]{text})|(?<=[\d\[]m{text})){rest}")
+
+
+def is_in(text: str, sought: Matcher) -> bool:
+    return sought.operand in text if sought.kind == "contains" else bool(re.search(sought.operand, text, re.MULTILINE))
+
+
+def folders_for_ranks(folder: str, ranks: int) -> list[str]:
+    """Each rank gets its own in place of the first, in its command and its environment."""
+    folders = [f"{folder}/rank{number}" for number in range(ranks)]
+    for each in folders:
+        os.mkdir(each)
+    return folders
 
 
 def read_xml(path: str) -> ElementTree.Element | None:

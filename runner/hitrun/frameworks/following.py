@@ -15,7 +15,7 @@ from hitrun.process.supervisor import STDOUT
 
 # Unfinished: it started, and its end was not seen.
 Ending = Literal["passed", "skipped", "unfinished", "failed"]
-_GRAVITY = ("passed", "skipped", "unfinished", "failed")
+GRAVITY = ("passed", "skipped", "unfinished", "failed")
 
 HELD_BACK = 64 << 10  # The most that waits for the end of its line, and the longest reason.
 _HIP_SKIP = HIP_SKIP.operand.encode()
@@ -62,11 +62,21 @@ class Follower(ABC):
         self.stray_failure = ""  # One that belongs to no case, as in a global tear-down.
         self.confusion = ""  # Why the output cannot be read as that of the chosen cases.
         self.is_complete = False  # The framework came to its own end.
-        self.has_crashed = False  # Catch2 catches a fatal signal, and closes its report before it dies.
+        self.has_crashed = False  # Catch2 and doctest catch a fatal signal, and close their report before they die.
+        self.has_left_early = False  # There is a sign that the framework began and did not end, apart from its words.
         self._failed_at = ""  # The running case's first failed assertion.
         self._hip_skips: dict[InnerCase | None, str] = {}
         self._recent = [b"", b""]
         self._events: list[Event] = []
+
+    @property
+    def is_silent(self) -> bool:
+        """Nothing shows that the framework ran."""
+        return not (self.endings or self.stray_failure or self.confusion or self.is_complete or self.has_left_early)
+
+    @property
+    def gravity(self) -> int:
+        return max((GRAVITY.index(ended.how) for ended in self.endings.values()), default=-1)
 
     def feed(self, stream: int, data: bytes) -> list[Event]:
         if stream == STDOUT:
@@ -103,7 +113,7 @@ class Follower(ABC):
         if hip_skip and how in ("passed", "unfinished"):
             how, reason = "skipped", hip_skip
         earlier, ended = self.endings.get(case), Ended(case, how, reason)
-        if earlier and (_GRAVITY.index(earlier.how) > _GRAVITY.index(how) or (earlier.how == how and not reason)):
+        if earlier and (GRAVITY.index(earlier.how) > GRAVITY.index(how) or (earlier.how == how and not reason)):
             ended = earlier
         if ended != earlier or case == self.running:
             self.endings[case] = ended

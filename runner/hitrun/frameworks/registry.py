@@ -16,13 +16,14 @@ from hitrun.files import stamp
 from hitrun.frameworks.base import Console, Framework, Launch, Layer, Named, NewFolder, Source
 from hitrun.frameworks.catch2.program import Catch2
 from hitrun.frameworks.ctest.source import CTest
+from hitrun.frameworks.doctest.program import Doctest
 from hitrun.frameworks.gtest.program import GoogleTest
 from hitrun.frameworks.gtest.reports import Reports
 from hitrun.judge.seen import Seen
 from hitrun.model.options import ExecutionOptions
 from hitrun.plan.cases import Case
 
-FRAMEWORKS: dict[str, Framework] = {each.name: each for each in (GoogleTest(), Catch2())}
+FRAMEWORKS: dict[str, Framework] = {each.name: each for each in (GoogleTest(), Catch2(), Doctest())}
 _COARSEST_CLOCK = 2  # Seconds, of a file system.
 
 
@@ -92,16 +93,18 @@ class Consoles(Layer):
         if launch.follower or not run or launch.case.test.is_fixture_step:
             return launch
         consoles = [framework.console(launch.own_command) for framework in FRAMEWORKS.values()]
-        files: dict[Console, _ReportFile] = {}
+        files: dict[str, _ReportFile] = {}  # Two frameworks may read one option alike.
         for console in consoles:
             launch = console.around(launch, new_folder)
-            if (path := console.report_path) and not launch.case.body.ranks:  # Ranks overwrite each other's report.
-                files[console] = _ReportFile(path, self._writers[os.path.realpath(path)])
+            path = console.report_path
+            if path and path not in files and not launch.case.body.ranks:  # Ranks overwrite each other's report.
+                files[path] = _ReportFile(path, self._writers[os.path.realpath(path)])
         marks = [mark for console in consoles for mark in console.marks]
         # Ahead of the reader that moves a report out of `report_folder`.
         return structs.replace(launch, marks=marks, readers=(partial(_read, consoles, files), *launch.readers))
 
 
-def _read(consoles: Sequence[Console], files: dict[Console, _ReportFile], seen: Seen) -> Seen:
-    summaries = [console.read(seen, files[console].text() if console in files else None) for console in consoles]
+def _read(consoles: Sequence[Console], files: dict[str, _ReportFile], seen: Seen) -> Seen:
+    reports = {path: file.text() for path, file in files.items()}
+    summaries = [console.read(seen, reports.get(console.report_path)) for console in consoles]
     return structs.replace(seen, summary=max(summaries, key=lambda each: (each.sign, bool(each.skip_reason))))

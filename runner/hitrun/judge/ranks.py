@@ -61,7 +61,7 @@ def ending_of_job(body: Body, ranks: Sequence[Rank], launcher: int | None) -> in
     return [*skips, *others, launcher][0]
 
 
-def _named(numbers: Iterable[int]) -> str:
+def named(numbers: Iterable[int]) -> str:
     listed = sorted(numbers)
     return f"rank {listed[0]}" if len(listed) == 1 else f"ranks {', '.join(map(str, listed))}"
 
@@ -70,7 +70,7 @@ def _describe(endings: dict[int, int]) -> str:
     by_code: dict[int, list[int]] = {}
     for number, code in endings.items():
         by_code.setdefault(code, []).append(number)
-    return "; ".join(f"{_named(numbers)} ended with {describe_exit(code)}" for code, numbers in by_code.items())
+    return "; ".join(f"{named(numbers)} ended with {describe_exit(code)}" for code, numbers in by_code.items())
 
 
 def judge_ranks(case: Case, seen: Seen, found: Findings) -> None:
@@ -83,16 +83,16 @@ def judge_ranks(case: Case, seen: Seen, found: Findings) -> None:
         found.error = "the mpirun on PATH belongs to another MPI than the one that the program loads"
     elif seen.timed_out or code is None:
         late = set(range(body.ranks or 0)) - set(endings)
-        details = [found.failure, f"{_named(late)} had not ended" if late else "", _describe(endings)]
+        details = [found.failure, f"{named(late)} had not ended" if late else "", _describe(endings)]
         found.failure = "; ".join(filter(None, details))
     elif failed:
         found.failure = _describe(failed)
     elif unstarted:
-        found.error = f"{_named(unstarted)} did not start: {_complaint(seen.stderr)}"
+        found.error = f"{named(unstarted)} did not start: {_complaint(seen.stderr)}"
     elif cut_off := _cut_off(seen.ranks):
         _judge_abort(body, code, cut_off, seen.stderr, found)
     elif stranded := [rank.number for rank in seen.ranks if isinstance(rank, StrandedRank)]:
-        said = f"{_describe(endings)}; {_named(stranded)} did not end, and had to be stopped"
+        said = f"{_describe(endings)}; {named(stranded)} did not end, and had to be stopped"
         if found.skip:  # A stopped rank might have failed later.
             found.error = f"{said}. To skip the test, let every rank skip"
         else:
@@ -118,4 +118,4 @@ def _judge_abort(body: Body, code: int, cut_off: list[int], stderr: str, found: 
     if abort := _ABORT.search(stderr):
         found.failure = f"rank {abort[1] or abort[2]} called MPI_Abort, and the job ended with {describe_exit(code)}"
     else:
-        found.failure = f"{_named(cut_off)} did not get to the end, and the job ended with {describe_exit(code)}"
+        found.failure = f"{named(cut_off)} did not get to the end, and the job ended with {describe_exit(code)}"

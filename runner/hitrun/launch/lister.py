@@ -4,36 +4,51 @@ from __future__ import annotations
 
 import contextlib
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec import structs
 
-from hitrun.frameworks.base import Answer, LaunchError, ListingError, Program, Source
+from hitrun.frameworks.base import Answer, LaunchError, ListingError, Program, Source, folders_for_ranks
 from hitrun.frameworks.registry import Sources
 from hitrun.judge.programs import load_failure
+from hitrun.judge.seen import Seen
 from hitrun.kinds import Kind
+from hitrun.launch.mpi import MpiJob
+from hitrun.launch.mpi_following import Frames
 from hitrun.launch.starter import Starter
 from hitrun.machine.leases import Lease
 from hitrun.model.ids import CaseId
 from hitrun.plan.cases import Case, InnerCase
-from hitrun.process.supervisor import Output, Process, StoppedError
+from hitrun.process.supervisor import STDOUT, Output, Process, StoppedError
 from hitrun.words import describe_exit
 
 _OUTPUT_SHOWN = 4000
 
 
-def _exit_code(process: Process, output: Output) -> int:
+def _exit_code(process: Process, code: int | None, output: Output) -> int:
     if process.cut_short:
         raise StoppedError(signal.SIGTERM)
     if process.unkillable:
         raise ListingError(f"asked for its cases, {', '.join(process.unkillable)} survived SIGKILL", Kind.SURVIVOR)
     if process.timed_out:
         raise ListingError("asked for its cases, it timed out")
-    if process.returncode is None or process.returncode < 0:
-        raise ListingError(f"asked for its cases, it ended with {describe_exit(process.returncode)}")
-    if unloaded := load_failure(process.returncode, output.stderr):
+    if code is None or code < 0:
+        raise ListingError(f"asked for its cases, it ended with {describe_exit(code)}")
+    if unloaded := load_failure(code, output.stderr):
         raise ListingError(unloaded, Kind.NOT_STARTED)
-    return process.returncode
+    return code
+
+
+def _first_rank(output: Output) -> Callable[[int, bytes], None]:
+    """A sink that leaves out the other ranks' stdout."""
+    frames = Frames()
+
+    def keep(stream: int, data: bytes) -> None:
+        if stream == STDOUT:
+            data = b"".join(piece for rank, piece in frames.pieces(data) if rank == 0)
+        output(stream, data)
+
+    return keep
 
 
 class Lister:
@@ -76,16 +91,23 @@ class Lister:
             output, words = Output(), [command[0], *arguments]
             if wrapped:
                 words = starter.commands.wrapped(case, words, variables)
-            process = starter.start(case, lease, words, variables, output, cwd, source.listing_timeout(case.body))
+            # A `main` may need all its ranks even to list. Catch2 2 exits with the number of its cases.
+            job = MpiJob(case.body, words, variables, new_folder(), range(256), rank_folders) if rank_folders else None
+            if job:
+                words, variables = job.command, job.environment
+            sink = _first_rank(output) if job else output
+            process = starter.start(case, lease, words, variables, sink, cwd, source.listing_timeout(case.body))
             await process
-            return Answer(_exit_code(process, output), output.stdout_bytes, output.stderr)
+            code = job.with_ranks(Seen(process.returncode)).returncode if job else process.returncode
+            return Answer(_exit_code(process, code, output), output.stdout_bytes, output.stderr)
 
         with starter.scratch.lending() as new_folder:
             folder = new_folder()
             cwd = case.body.cwd.path if case.body.cwd else folder
+            rank_folders = folders_for_ranks(new_folder(), case.body.ranks) if case.body.ranks else []
             program = Program(command[0], command[1:], starter.surroundings(case, lease).environment, cwd)
             try:
-                return await source.list_cases(program, ask, folder)
+                return await source.list_cases(program, ask, rank_folders[0] if rank_folders else folder)
             except ListingError as error:
                 said = output.stdout + output.stderr if error.output is None else error.output
                 error.output = said[-_OUTPUT_SHOWN:]

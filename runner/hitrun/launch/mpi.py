@@ -6,16 +6,18 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import structs
 
 from hitrun.files import find_program
 from hitrun.frameworks.base import Launch, LaunchError, Layer, NewFolder
+from hitrun.frameworks.registry import FRAMEWORKS
 from hitrun.judge.ranks import StrandedRank, ending_of_job, is_allowed
 from hitrun.judge.seen import Rank, Seen
 from hitrun.launch import mpi_settings
+from hitrun.launch.mpi_following import RanksFollower
 from hitrun.launch.shims import rank_relay, rank_waiter
 from hitrun.plan.cases import Case
 from hitrun.spec.models import Body
@@ -30,22 +32,37 @@ class Mpi(Layer):
         return bool(case.body.ranks)
 
     def around(self, launch: Launch, new_folder: NewFolder) -> Launch:
-        if not launch.case.body.ranks:
+        body = launch.case.body
+        if not body.ranks:
             return launch
-        job = _Job(launch.case.body, launch.command, launch.environment, new_folder())
+        skip_code = FRAMEWORKS[body.framework].skip_code if body.framework else None
+        allowed = [code for code in range(-signal.NSIG, 256) if is_allowed(body, code) or code == skip_code]
+        job = MpiJob(body, launch.command, launch.environment, new_folder(), allowed, list(launch.ranks))
         return structs.replace(
             launch,
             command=job.command,
             shown=[*job.launcher, *launch.shown],
             environment=job.environment,
+            follower=RanksFollower(list(launch.ranks.values())) if launch.ranks else None,
             readers=(job.with_ranks, *launch.readers),  # A sanitizer must know which ranks were stopped.
         )
 
 
-class _Job:
-    """`folder` is an empty one of its own."""
+class MpiJob:
+    """`folder` is an empty one of its own. A rank that ends with a code outside `allowed` stops the others.
 
-    def __init__(self, body: Body, command: Sequence[str], environment: Mapping[str, str], folder: str) -> None:
+    With `rank_folders` each rank has its own, and stdout comes as `Frames`.
+    """
+
+    def __init__(
+        self,
+        body: Body,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        folder: str,
+        allowed: Iterable[int],
+        rank_folders: Sequence[str],
+    ) -> None:
         launcher = find_program("mpirun", environment.get("PATH")) or find_program("mpiexec", environment.get("PATH"))
         if not launcher:
             raise LaunchError("`ranks` needs the MPI launcher, and mpirun is not on PATH")
@@ -56,7 +73,8 @@ class _Job:
             "ranks": body.ranks,
             "host": os.uname().nodename,
             "variables": mpi_settings.for_ranks(environment),
-            "allowed": [code for code in range(-signal.NSIG, 256) if is_allowed(body, code)],
+            "allowed": list(allowed),
+            "folders": rank_folders,
             # An abstract socket, since not every file system can hold one. Anyone may write to such a one.
             "relay": f"\0hitrun-{os.urandom(16).hex()}",
             "password": os.urandom(16).hex(),
@@ -80,6 +98,9 @@ class _Job:
             notes = rank_waiter.read_notes(self._folder)
         except (OSError, ValueError):
             notes = []
+        report = launcher.report
+        if report and report.ending == "skipped":
+            notes = [(number, word, 0 if code == report.skip_code else code) for number, word, code in notes]
         ranks = _ranks(notes)
         returncode = ending_of_job(self._body, ranks, launcher.returncode)
         left = [f"those of rank {number}" for number, word, _ in sorted(notes) if word == rank_waiter.OUTLIVED]

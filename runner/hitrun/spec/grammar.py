@@ -87,7 +87,7 @@ _TEST_KEYS = {
         Scalar(shapes.parse_size), "How much of each GPU to set aside for it, such as 40GiB.", kinds=(RUN, CTEST)
     ),
     "wrap": Key(values.Program("wrap"), "A command to start the program through.", kinds=(RUN, CALL, CTEST)),
-    "batch": Key(BOOLEAN, "GoogleTest and Catch2 cases may share a process.", kinds=(RUN, CTEST)),
+    "batch": Key(BOOLEAN, "GoogleTest, Catch2 and doctest cases may share a process.", kinds=(RUN, CTEST)),
     "ctest": Key(PATH, "A CTest folder, each of whose tests is a case.", devices=False),
     "fixtures": Key(
         values.References(), "The fixtures that it needs, as NAME or SPEC::NAME.", Merge.APPEND, devices=False
@@ -106,7 +106,7 @@ _TEST_KEYS = {
     "timeout": Key(shapes.DURATION, "Such as 90, 90s or 5m. Default 5m."),
     "retries": Key(Scalar(whole_number(0, 1000)), "Further tries after a failure."),
     "framework": Key(
-        Choice("catch2", "gtest"), "Run each case of the program on its own.", kinds=(RUN,), devices=False
+        Choice("catch2", "doctest", "gtest"), "Run each case of the program on its own.", kinds=(RUN,), devices=False
     ),
     "report": Key(Choice("attributes"), "Put every attribute of the visible devices in the case's output."),
     "expect": Key(EXPECT, "What must hold."),

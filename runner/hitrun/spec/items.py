@@ -188,8 +188,6 @@ class TestDraft:
         platform, expect = self.names["platform"], body.expect
         if expect.signal and expect.exit_code and "exit_code" not in node.value["expect"].inherited:
             raise node.value["expect"].fault("a program that dies of a signal has no exit code; expect only one")
-        if body.framework and body.ranks:
-            raise node.value["ranks"].key_fault("`ranks` and `framework` cannot be used together")
         if body.each and body.mask is None and "gpus" in node.value and "gpus" not in node.inherited:
             held = len(expressions.EACH_NAMES[body.each])
             if body.gpus not in (None, held):

@@ -10,7 +10,7 @@ from collections.abc import Sequence, Set
 
 from msgspec import structs
 
-from hitrun.frameworks.base import Console, Launch, NewFolder, Program, line_mark, mark
+from hitrun.frameworks.base import Console, Launch, NewFolder, Program, is_in, line_mark, mark
 from hitrun.frameworks.catch2.arguments import asks_for_no_run, options_in, reporters, sort_arguments
 from hitrun.judge.seen import Seen, Sign, Summary
 from hitrun.spec.matchers import Matcher
@@ -27,8 +27,9 @@ _JUNIT_CASE = Matcher("contains", "<testcase classname=")
 _JUNIT_OF_VERSION_3 = Matcher("contains", '<property name="random-seed"')
 _XML_END = mark(r"</Catch(2TestRun)?>")
 
+_NOT_DOCTESTS = r"(?<!\[doctest\] \x1b\[0mtest cases: )"  # In colour, its totals look like Catch2's.
 _FAILED = (
-    line_mark("test cases: ", r".*\| ~ *[1-9]\d* failed(?! as expected)"),
+    line_mark("test cases: ", _NOT_DOCTESTS + r".*\| ~ *[1-9]\d* failed(?! as expected)"),
     line_mark("Failed ", r"(all |both )?[1-9]\d* test cases?, failed "),
     Matcher("contains", '<OverallResult success="false"'),
     mark(_JUNIT.format('(?!errors="0" failures="0")[^>]*')),
@@ -41,7 +42,10 @@ _BEGAN = (
 )
 _UNMATCHED = line_mark("No test cases matched ")
 _NONE = (_UNMATCHED, line_mark("No tests ran", r"\.?~$"))
-_SKIPPED = (line_mark("test cases: ", r".*[1-9]\d* skipped"), mark(r'<OverallResult success="true" skips="[1-9]'))
+_SKIPPED = (
+    line_mark("test cases: ", _NOT_DOCTESTS + r".*[1-9]\d* skipped"),
+    mark(r'<OverallResult success="true" skips="[1-9]'),
+)
 _PASSED = (
     # After a pass the compact reporter goes on in the line that the case has left open.
     mark(r"All tests passed~ \(\d+ assertions? in "),
@@ -86,10 +90,6 @@ def names_a_case(command: Sequence[str]) -> bool:
     return len(command) > 1 and bool(_NAME.fullmatch(command[1])) and bool(_version_in(command[0]))
 
 
-def _is_in(text: str, sought: Matcher) -> bool:
-    return sought.operand in text if sought.kind == "contains" else bool(re.search(sought.operand, text, re.MULTILINE))
-
-
 class Catch2Console(Console):
     def __init__(self, command: Sequence[str]) -> None:
         self._command = command
@@ -120,7 +120,7 @@ class Catch2Console(Console):
     def read(self, seen: Seen, report: str | None) -> Summary:
         found = seen.in_stdout | seen.in_stderr
         if report:
-            found |= {each for each in self.marks if _is_in(report, each)}
+            found |= {each for each in self.marks if is_in(report, each)}
         sign = self._sign(found, seen.returncode, has_file=report is not None)
         is_shard = "--shard-count" in self._options and _UNMATCHED not in found
         if sign is Sign.NO_CASE and is_shard and seen.returncode == NO_CASE_CODE:

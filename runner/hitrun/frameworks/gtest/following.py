@@ -146,7 +146,7 @@ class GtestFollower(LineFollower):
         super()._read_rest()
         report = read_xml(self.report)
         if os.path.exists(self._unfinished_mark):  # GoogleTest removes it when its run returns.
-            self.is_complete = False
+            self.is_complete, self.has_left_early = False, True
         elif report is not None:
             self.is_complete = True
             for suite in report.iterfind("testsuite"):

@@ -232,6 +232,8 @@ class Reports(Layer):
             folder.rmdir()
 
     def _join(self, asked: Destination, launch: Launch, follower: GtestFollower) -> None:
+        ranks = (rank for rank in launch.ranks.values() if isinstance(rank, GtestFollower))
+        follower = max(ranks, key=lambda rank: rank.gravity, default=follower)
         program, entries = tuple(launch.own_command), list(_entries(follower))
         hide = self._secrets.hider(launch.command, launch.own_variables)
         for _, entry in entries:

@@ -19,6 +19,7 @@ import time
 JOB = "job.json"
 CUT = "cut"  # This file is made if a line was too long to hold, and another's output came within it.
 LONGEST_LINE = 1 << 20
+LAUNCHER = -1  # In place of a rank's number.
 
 _STREAMS = (1, 2)
 _CHUNK = 1 << 16
@@ -29,8 +30,9 @@ _LINGER = 0.1  # For what outlives the launcher to finish its output.
 class _Source:
     """One stream of a rank, or of the launcher."""
 
-    def __init__(self, stream: int) -> None:
+    def __init__(self, stream: int, rank: int) -> None:
         self.stream = stream
+        self.rank = rank
         self.held = bytearray()
         self.is_in_line = False  # What was passed on of it ends within a line.
 
@@ -41,6 +43,7 @@ class _Relay:
             job = json.load(file)
         self._folder = folder
         self._password = job["password"].encode()
+        self._names_ranks = bool(job["folders"])  # Before each piece of stdout, since each rank is followed apart.
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
         self._socket.bind(job["relay"])
         self._socket.setblocking(False)
@@ -54,10 +57,10 @@ class _Relay:
         self._last_writers: dict[int, _Source] = {}
         self._was_told_to_end = False
 
-    def _add(self, readers: list[int]) -> None:
+    def _add(self, readers: list[int], rank: int) -> None:
         for reader, stream in zip(readers, _STREAMS, strict=True):
             os.set_blocking(reader, False)
-            self._sources[reader] = _Source(stream)
+            self._sources[reader] = _Source(stream, rank)
             self._poller.register(reader, select.POLLIN)
 
     def _start(self, command: list[str]) -> int:
@@ -69,15 +72,16 @@ class _Relay:
         pid = os.posix_spawn(command[0], command, environment, file_actions=actions, setsigdef=ignored_by_python)
         for _, writer in pipes.values():
             os.close(writer)
-        self._add([reader for reader, _ in pipes.values()])
+        self._add([reader for reader, _ in pipes.values()], LAUNCHER)
         return pid
 
     def _take_new_ranks(self) -> None:
         with contextlib.suppress(BlockingIOError):
             while True:
                 said, readers, _, _ = socket.recv_fds(self._socket, 256, len(_STREAMS))
-                if said == self._password:
-                    self._add(readers)
+                password, _, rank = said.partition(b" ")
+                if password == self._password:
+                    self._add(readers, int(rank))
                 else:
                     for reader in readers:
                         os.close(reader)
@@ -94,6 +98,8 @@ class _Relay:
             if last.is_in_line:
                 data = b"\n" + data
         self._last_writers[source.stream], source.is_in_line = source, not data.endswith(b"\n")
+        if self._names_ranks and source.stream == 1:
+            data = b"%d %d\n%b" % (source.rank, len(data), data)
         while data:
             data = data[os.write(source.stream, data) :]
 

@@ -110,12 +110,17 @@ class _Waiter:
             environment.pop(os.fsencode(name), None)
             if value is not None:
                 environment[os.fsencode(name)] = os.fsencode(value)
-        command = self._job["command"]
+        command = [os.fsencode(word) for word in self._job["command"]]
+        if folders := self._job["folders"]:  # Or the ranks would overwrite each other's reports.
+            first, own = os.fsencode(folders[0]), os.fsencode(folders[self._number])
+            command = [word.replace(first, own) for word in command]
+            environment = {name: value.replace(first, own) for name, value in environment.items()}
         ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
         streams = {descriptor: _stream_like(descriptor) for descriptor in (1, 2)}
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as relay:
             relay.connect(self._job["relay"])
-            socket.send_fds(relay, [self._job["password"].encode()], [reader for reader, _ in streams.values()])
+            greeting = f"{self._job['password']} {self._number}".encode()
+            socket.send_fds(relay, [greeting], [reader for reader, _ in streams.values()])
         actions = [(os.POSIX_SPAWN_DUP2, writer, descriptor) for descriptor, (_, writer) in streams.items()]
         self._pid = os.posix_spawn(
             command[0], command, environment, file_actions=actions, setsigmask=(), setsigdef=ignored_by_python

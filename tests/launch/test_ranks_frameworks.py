@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from framework_programs import build_with, framework_of
+from framework_programs import build_with, built, framework_of
 from hitrun.launch.mpi_following import Frames
 from mpi_tools import MPIS, prefix_of, use_mpi
 
@@ -78,3 +78,11 @@ def test_frames_may_be_cut_anywhere(size):
         for rank, piece in frames.pieces(data[start : start + size]):
             said[rank] += piece
     assert said == {-1: b"x\nstray\n", 0: b"1 2\n!", 1: b"hi"}
+
+
+def test_catch2_2_lists_on_stdout_and_exits_with_its_count(project, shared_builds):
+    use_mpi(project, "open-mpi")
+    test = {"run": built("catch2-2", shared_builds), "framework": "catch2", "gpus": 0}
+    project.spec(test | {"name": "alone"}, test | {"name": "ranks", "ranks": 2})
+    listed = project.hitrun("list", "specs", "--cases").stdout
+    assert listed.count("alone[case=") == listed.count("ranks[case=") > 1

@@ -91,9 +91,9 @@ class Lister:
             output, words = Output(), [command[0], *arguments]
             if wrapped:
                 words = starter.commands.wrapped(case, words, variables)
-            # A `main` may need all its ranks even to list. Catch2 2 exits with the number of its cases.
-            job = MpiJob(case.body, words, variables, new_folder(), range(256), rank_folders) if rank_folders else None
-            if job:
+            job = None
+            if rank_folders:  # A `main` may need all its ranks even to list.
+                job = MpiJob(case.body, words, variables, new_folder(), rank_folders, is_listing=True)
                 words, variables = job.command, job.environment
             sink = _first_rank(output) if job else output
             process = starter.start(case, lease, words, variables, sink, cwd, source.listing_timeout(case.body))

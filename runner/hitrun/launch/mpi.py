@@ -6,7 +6,7 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from msgspec import structs
@@ -35,9 +35,7 @@ class Mpi(Layer):
         body = launch.case.body
         if not body.ranks:
             return launch
-        skip_code = FRAMEWORKS[body.framework].skip_code if body.framework else None
-        allowed = [code for code in range(-signal.NSIG, 256) if is_allowed(body, code) or code == skip_code]
-        job = MpiJob(body, launch.command, launch.environment, new_folder(), allowed, list(launch.ranks))
+        job = MpiJob(body, launch.command, launch.environment, new_folder(), list(launch.ranks))
         return structs.replace(
             launch,
             command=job.command,
@@ -49,9 +47,9 @@ class Mpi(Layer):
 
 
 class MpiJob:
-    """`folder` is an empty one of its own. A rank that ends with a code outside `allowed` stops the others.
+    """`folder` is an empty one of its own. With `rank_folders` each rank has its own, and stdout comes as `Frames`.
 
-    With `rank_folders` each rank has its own, and stdout comes as `Frames`.
+    In a listing a rank may exit with any code, as Catch2 2 does, and `main` may return before MPI_Finalize.
     """
 
     def __init__(
@@ -60,20 +58,24 @@ class MpiJob:
         command: Sequence[str],
         environment: Mapping[str, str],
         folder: str,
-        allowed: Iterable[int],
         rank_folders: Sequence[str],
+        *,
+        is_listing: bool = False,
     ) -> None:
         launcher = find_program("mpirun", environment.get("PATH")) or find_program("mpiexec", environment.get("PATH"))
         if not launcher:
             raise LaunchError("`ranks` needs the MPI launcher, and mpirun is not on PATH")
         self._body = body
         self._folder = folder
+        skip_code = FRAMEWORKS[body.framework].skip_code if body.framework else None
+        allowed = [code for code in range(-signal.NSIG, 256) if is_allowed(body, code) or code == skip_code]
         job = {
             "command": list(command),
             "ranks": body.ranks,
             "host": os.uname().nodename,
             "variables": mpi_settings.for_ranks(environment),
-            "allowed": list(allowed),
+            "allowed": list(range(256)) if is_listing else allowed,
+            "is_listing": is_listing,
             "folders": rank_folders,
             # An abstract socket, since not every file system can hold one. Anyone may write to such a one.
             "relay": f"\0hitrun-{os.urandom(16).hex()}",

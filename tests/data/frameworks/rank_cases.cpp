@@ -44,7 +44,9 @@ int main(int argc, char **argv) {
 #elif defined(CATCH2)
   const int code = Catch::Session().run(argc, argv);
 #else
-  const int code = doctest::Context(argc, argv).run();
+  doctest::Context context(argc, argv);
+  const int code = context.run();
+  if (context.shouldExit()) return code;  // As doctest's manual has it, so a listing never reaches MPI_Finalize.
 #endif
   end_mpi();
   return std::getenv("ZERO") ? 0 : code;

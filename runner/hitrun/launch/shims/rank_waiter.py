@@ -201,7 +201,7 @@ class _Waiter:
         if word != ENDED:
             self._stop()
         self._note(word)
-        if word == ENDED and self._returncode == 0 and not self._has_children:
+        if word == ENDED and self._returncode == 0 and not (self._has_children or self._job["is_listing"]):
             return  # The launcher knows whether it left without MPI_Finalize.
         while not self._was_told_to_end and len(self._endings()) < self._job["ranks"]:
             self._pause()

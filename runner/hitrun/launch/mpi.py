@@ -13,9 +13,11 @@ from msgspec import structs
 
 from hitrun.files import find_program
 from hitrun.frameworks.base import Launch, LaunchError, Layer, NewFolder
+from hitrun.frameworks.registry import FRAMEWORKS
 from hitrun.judge.ranks import StrandedRank, ending_of_job, is_allowed
 from hitrun.judge.seen import Rank, Seen
 from hitrun.launch import mpi_settings
+from hitrun.launch.mpi_following import RanksFollower
 from hitrun.launch.shims import rank_relay, rank_waiter
 from hitrun.plan.cases import Case
 from hitrun.spec.models import Body
@@ -30,33 +32,51 @@ class Mpi(Layer):
         return bool(case.body.ranks)
 
     def around(self, launch: Launch, new_folder: NewFolder) -> Launch:
-        if not launch.case.body.ranks:
+        body = launch.case.body
+        if not body.ranks:
             return launch
-        job = _Job(launch.case.body, launch.command, launch.environment, new_folder())
+        job = MpiJob(body, launch.command, launch.environment, new_folder(), list(launch.ranks))
         return structs.replace(
             launch,
             command=job.command,
             shown=[*job.launcher, *launch.shown],
             environment=job.environment,
+            follower=RanksFollower(list(launch.ranks.values())) if launch.ranks else None,
             readers=(job.with_ranks, *launch.readers),  # A sanitizer must know which ranks were stopped.
         )
 
 
-class _Job:
-    """`folder` is an empty one of its own."""
+class MpiJob:
+    """`folder` is an empty one of its own. With `rank_folders` each rank has its own, and stdout comes as `Frames`.
 
-    def __init__(self, body: Body, command: Sequence[str], environment: Mapping[str, str], folder: str) -> None:
+    In a listing a rank may exit with any code, as Catch2 2 does, and `main` may return before MPI_Finalize.
+    """
+
+    def __init__(
+        self,
+        body: Body,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        folder: str,
+        rank_folders: Sequence[str],
+        *,
+        is_listing: bool = False,
+    ) -> None:
         launcher = find_program("mpirun", environment.get("PATH")) or find_program("mpiexec", environment.get("PATH"))
         if not launcher:
             raise LaunchError("`ranks` needs the MPI launcher, and mpirun is not on PATH")
         self._body = body
         self._folder = folder
+        skip_code = FRAMEWORKS[body.framework].skip_code if body.framework else None
+        allowed = [code for code in range(-signal.NSIG, 256) if is_allowed(body, code) or code == skip_code]
         job = {
             "command": list(command),
             "ranks": body.ranks,
             "host": os.uname().nodename,
             "variables": mpi_settings.for_ranks(environment),
-            "allowed": [code for code in range(-signal.NSIG, 256) if is_allowed(body, code)],
+            "allowed": list(range(256)) if is_listing else allowed,
+            "is_listing": is_listing,
+            "folders": rank_folders,
             # An abstract socket, since not every file system can hold one. Anyone may write to such a one.
             "relay": f"\0hitrun-{os.urandom(16).hex()}",
             "password": os.urandom(16).hex(),
@@ -80,6 +100,9 @@ class _Job:
             notes = rank_waiter.read_notes(self._folder)
         except (OSError, ValueError):
             notes = []
+        report = launcher.report
+        if report and report.ending == "skipped":
+            notes = [(number, word, 0 if code == report.skip_code else code) for number, word, code in notes]
         ranks = _ranks(notes)
         returncode = ending_of_job(self._body, ranks, launcher.returncode)
         left = [f"those of rank {number}" for number, word, _ in sorted(notes) if word == rank_waiter.OUTLIVED]

@@ -13,6 +13,7 @@ from msgspec import structs
 from hitrun.errors import UsageError
 from hitrun.files import shown
 from hitrun.kinds import Kind
+from hitrun.model.ids import part_opening
 from hitrun.model.options import SANITIZERS, Options, SelectionOptions
 from hitrun.model.results import CaseResult, Report, problem
 from hitrun.plan.selection import SortedIds, openings
@@ -139,10 +140,10 @@ def _open_faults(
     results: dict[str, CaseResult] = {}
     ids = SortedIds(still_open)
     for case in report.cases():
-        if case.fails and case.shared:  # A program that gave no list answers for its cases.
-            for case_id in _cases_below(case, ids):
+        if case.fails:  # A program that gave no list, or was not split, answers for its cases.
+            for case_id in _cases_below(case, ids) if case.shared else ids.starting_with(part_opening(case.base_id)):
                 still_open.pop(case_id, None)
-        for case_id in still_open.keys() & {case.base_id, case.program, case.test_id, case.used_by}:
+        for case_id in still_open.keys() & {case.base_id, case.whole, case.program, case.test_id, case.used_by}:
             results[case_id] = structs.replace(case, stdout="", stderr="", tries=())
             if case.fails:
                 del still_open[case_id]
@@ -177,7 +178,8 @@ def _absent(failed: Sequence[str], results: Iterable[CaseResult]) -> set[str]:
     ids = SortedIds(failed)
     present: set[str] = set()
     for case in results:
-        present.update((case.base_id, case.test_id, case.program))
+        present.update((case.base_id, case.test_id, case.program, case.whole))
+        present.update(ids.starting_with(part_opening(case.base_id)))
         if not case.command:  # It may stand for cases that it never became.
             present.update(_cases_below(case, ids))
     return set(failed) - present
@@ -206,7 +208,7 @@ def _note_absent(
         is_alike = failure.platform in (None, platform) and (failure.variant is None or _settings(failure) == settings)
         if failure.id not in absent or not is_alike:
             continue
-        if failure.id.startswith(by_filter):
+        if failure.id.startswith(by_filter) or (failure.whole and any(map(os.environ.get, _FILTER_VARIABLES))):
             notes.append(f"{failure.id} failed earlier, and a filter in the environment may leave it out")
         elif failure.id.startswith(by_device):
             notes.append(f"{failure.id} failed earlier, and no longer exists on this machine")

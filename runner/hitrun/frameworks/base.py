@@ -147,6 +147,7 @@ class Framework(Source):
     """Its programs list their own cases, and run those that hitrun chooses."""
 
     name: ClassVar[str]
+    file_marks: ClassVar[tuple[bytes, ...]] = ()  # The file of each of its programs holds one of these.
     skip_code: ClassVar[int | None] = None  # What a process exits with if every case skips.
     failure_codes: ClassVar[tuple[int, ...]] = (1,)  # Likewise, if it stops at its first failure.
     totals: ClassVar[re.Pattern[str]]  # It is found in a user's pattern that may be about a process's totals.
@@ -166,6 +167,10 @@ class Framework(Source):
     @abstractmethod
     def named_by(self, command: Sequence[str], variables: Set[str]) -> Named | None:
         """The case, if the command is one that this framework's CMake module writes, and a batch could do the same."""
+
+    def is_for_one_case(self, command: Sequence[str]) -> bool:
+        """Whether the command shows that there is nothing to split."""
+        return self.named_by(command, set()) is not None
 
     def at_once(self, cases: Sequence[Address]) -> Set[Address]:
         """As many of these cases as one process can be asked for."""

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import mmap
 import os
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from msgspec import structs
@@ -32,6 +33,22 @@ def named_by(case: Case) -> tuple[Framework, Named] | None:
         if case.command and (named := framework.named_by(case.command.words, case.body.env.keys())):
             return framework, named
     return None
+
+
+@cache
+def framework_in(path: str) -> Framework | None:
+    """Looked up, not asked: another program could take the question for an order."""
+    if not (os.path.isfile(path) and os.access(path, os.X_OK)):
+        return None
+    try:
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as contents:
+            if contents[:4] != b"\x7fELF":
+                return None
+            found = [each for each in FRAMEWORKS.values() if any(contents.find(mark) >= 0 for mark in each.file_marks)]
+    except (OSError, ValueError):
+        return None
+    # Any other framework's program may link GoogleTest for its mocks.
+    return max(found, key=lambda each: each.name != GoogleTest.name, default=None)
 
 
 class Sources(Layer):

@@ -28,6 +28,7 @@ class Try(Struct, frozen=True):
     attempt: Attempt  # The one that stands.
     disturbances: tuple[Attempt, ...] = ()  # It passed alone, and had these failures behind other cases.
     crowded: Attempt | None = None  # It passed alone on its devices, and had this failure beside others.
+    apart: Attempt | None = None  # Its whole program did not fail, and it had this failure apart from that.
 
 
 def decide(case: Case, attempts: Sequence[Attempt], facts: Facts) -> CaseResult:
@@ -57,6 +58,10 @@ def _weigh(first: Attempt, *examinations: Attempt) -> Try:
         return Try(first)
     if examinations[-1].purpose == "solo":
         return _weigh_solo(_weigh(first, *examinations[:-1]), examinations[-1])
+    if examinations[-1].purpose == "whole":
+        apart = _weigh(first, *examinations[:-1]).attempt
+        # The time and the output of the whole program are not this case's.
+        return Try(structs.replace(examinations[-1], duration=apart.duration, stdout="", stderr=""), apart=apart)
     alone = next((each for each in examinations if each.purpose == "alone"), None)
     again = next((each for each in examinations if each.purpose == "replay" and each.fails), None)
     if alone and (alone.fails or not (first.fails or again)):
@@ -131,6 +136,9 @@ def _of_try(case: Case, weighed: Try) -> CaseResult:
         else:
             result.status, result.crowded = "flaky", True
             result.message = f"it passes alone on its GPU, and failed beside {company}"
+    elif weighed.apart and weighed.attempt.outcome == "passed":
+        result.status, result.tries = "flaky", (_of_attempt(case, weighed.apart),)
+        result.message = "it failed when its program was split into cases, and the whole program passes"
     elif weighed.disturbances:
         names = weighed.disturbances[-1].behind
         company = names[0] if len(names) == 1 else f"{counted(len(names), 'case')}, from {names[0]} to {names[-1]}"

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from msgspec import structs
 
-from hitrun.frameworks.base import Answer, LaunchError, ListingError, Program, Source
+from hitrun.frameworks.base import Answer, Launch, LaunchError, ListingError, Source
 from hitrun.frameworks.registry import Sources
 from hitrun.judge.programs import load_failure
 from hitrun.kinds import Kind
@@ -83,9 +83,13 @@ class Lister:
         with starter.scratch.lending() as new_folder:
             folder = new_folder()
             cwd = case.body.cwd.path if case.body.cwd else folder
-            program = Program(command[0], command[1:], starter.surroundings(case, lease).environment, cwd)
+            around = starter.surroundings(case, lease)
+            launch = Launch([case], command, command, command, around.environment, {}, cwd, around.device_ids)
+            if case.command and (own_source := self._sources.of(case)):  # Its cases may depend on its resource groups.
+                launch = own_source.around(launch, new_folder)
+                command = launch.command
             try:
-                return await source.list_cases(program, ask, folder)
+                return await source.list_cases(launch.program, ask, folder)
             except ListingError as error:
                 said = output.stdout + output.stderr if error.output is None else error.output
                 error.output = said[-_OUTPUT_SHOWN:]

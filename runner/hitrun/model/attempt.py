@@ -12,8 +12,8 @@ from hitrun.model.results import Metric, Unmet, UsedDevice
 # What became of this one run. A case's status also depends on its other attempts, on `xfail` and on the options.
 Outcome = Literal["passed", "skipped", "failed", "error"]
 # A try is a first run or a retry. The others examine the try before them, which had company: they run the case
-# alone in a process, again behind the same cases, or solo: alone on its devices.
-Purpose = Literal["try", "alone", "replay", "solo"]
+# alone in a process, again behind the same cases, solo: alone on its devices, or in its whole program.
+Purpose = Literal["try", "alone", "replay", "solo", "whole"]
 
 
 class Attempt(Struct, frozen=True, gc=False, omit_defaults=True):

@@ -12,6 +12,7 @@ class CaseId(Struct, frozen=True, gc=False):
     repeat: int = 0
     node: str = ""
     is_bare: bool = False  # Under `--ctest` the inner name follows the test's id as it is.
+    part: str | None = None  # Its name inside the program that the inner case runs, where that is split.
 
     def __str__(self) -> str:
         return self.test + self.suffix
@@ -21,6 +22,8 @@ class CaseId(Struct, frozen=True, gc=False):
         suffix = self._device_suffix if self.devices else ""
         if self.inner is not None:
             suffix += self._inner_suffix
+        if self.part is not None:
+            suffix += f"[case={self.part}]"
         if self.repeat:
             suffix += f"[repeat={self.repeat}]"
         return suffix + node_suffix(self.node) if self.node else suffix
@@ -43,6 +46,8 @@ class CaseId(Struct, frozen=True, gc=False):
             ids.append(self.test + self._device_suffix)
         if self.inner is not None:
             ids.append(ids[-1] + self._inner_suffix)
+        if self.part is not None:
+            ids.append(f"{ids[-1]}[case={self.part}]")
         return ids
 
     @property
@@ -60,8 +65,17 @@ class CaseId(Struct, frozen=True, gc=False):
         return self.base if self.is_bare else f"{self.base}[case="
 
     @property
+    def part_opening(self) -> str:
+        return part_opening(self.base)
+
+    @property
     def repeat_opening(self) -> str:
         return f"{self.base}[repeat="
+
+
+def part_opening(whole: str) -> str:
+    """How the ids start of the cases that a CTest test is split into."""
+    return f"{whole}[case="
 
 
 def node_suffix(node: str) -> str:

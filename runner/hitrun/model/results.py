@@ -86,6 +86,7 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     tries: "tuple[CaseResult, ...]" = ()  # Earlier tries, which failed.
     base: str = ""  # The id without its repeat and node, where it has one of them.
     program: str = ""  # The id of the program that listed it, where that is not the test's.
+    whole: str = ""  # The id of the CTest test that was split into this case and others.
     source: str = ""  # Where a project adds this CTest test.
     shared: bool = False  # Several shards may have it.
     batched: bool = False  # It ran in one process with other cases.

@@ -124,7 +124,8 @@ class Case(Struct, frozen=True, eq=False, gc=False):
         if suffix:
             lineage = self.id.lineage
             result.test, result.source = test.id, self.declared.location
-            result.program = lineage[1] if len(lineage) == 3 else ""
+            result.program = lineage[1] if self.id.devices and self.id.inner is not None else ""
+            result.whole = "" if self.id.part is None else lineage[-2]
             result.base = lineage[-1] if self.id.repeat or self.id.node else ""
         return result
 

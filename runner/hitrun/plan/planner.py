@@ -99,6 +99,23 @@ class Planner:
             return structs.replace(case, error=error)
         return self.placed(case)
 
+    def parts(self, whole: Case, framework: str, inners: Sequence[InnerCase]) -> list[Case]:
+        """The cases of the program that a CTest test runs. Each has the test's properties."""
+        assert whole.command
+        # The test has had its turn, and its required files were there.
+        links = structs.replace(whole.links, shares_folder=False)
+        declared = structs.replace(
+            whole.declared, command=structs.replace(whole.command, required_files=()), links=links
+        )
+        like = structs.replace(
+            whole, body=structs.replace(whole.body, framework=framework), declared=declared, is_crowded=False
+        )
+        ids = (structs.replace(whole.id, part=inner.name) for inner in inners)
+        parts = (
+            structs.replace(like, id=own, inner=each, skip=each.skip) for own, each in zip(ids, inners, strict=True)
+        )
+        return [self.placed(part) if part.runs else part for part in parts]
+
     def _devices_fault(self, program: Case, body: Body) -> str:
         """`body` is that of one of the program's cases, after the rules."""
         held = len(program.id.devices)

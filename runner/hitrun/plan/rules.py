@@ -101,6 +101,8 @@ def with_settings(body: Body, rule: CaseRule) -> Body:
         keys["lock"] = (*body.lock, *keys["lock"])
     if "env" in keys:
         keys["env"] = {**body.env, **keys["env"]}
+    if "framework" in keys:
+        keys["split_as"] = keys.pop("framework")
     if "requires" in keys:
         keys["requires"] = _merged(body.requires, keys["requires"])
     return structs.replace(body, **keys)

@@ -285,7 +285,21 @@ class Selection:
     def lacks_a_failure(self, program: Case, cases: Sequence[Case]) -> bool:
         """Whether `--last-failed` asks for a case of the program that is not among these."""
         wanted = set(self.failed.starting_with(program.id.inner_opening)) if self.failed else set()
-        return bool(wanted) and not wanted.issubset(str(case.id) for case in cases)
+        if not (self.failed and wanted):
+            return False
+        return not wanted.issubset(each for case in cases for each in self.failed.reaching(case))
+
+    def named_parts(self, case: Case) -> list[str]:
+        """The ids by which `--only` asks for single cases of the program that this CTest test runs."""
+        return self.only.inside(case) if self.only else []
+
+    def takes_only_parts(self, case: Case) -> bool:
+        return any(ids.inside(case) for ids in self._id_sets)
+
+    def chosen_parts(self, whole: Case, parts: Iterable[Case]) -> list[Case]:
+        """Only ids choose among them. Patterns and tags have chosen the test."""
+        narrowing = [ids for ids in self._id_sets if ids.inside(whole)]
+        return [part for part in parts if all(any(ids.reaching(part)) for ids in narrowing)]
 
     def named_targets(self, targets: Iterable[Target]) -> list[Target]:
         if not self._id_sets:
@@ -331,6 +345,13 @@ class _Ids(SortedIds):
             if case.runs:  # Only its listing can tell whether it has a case that prints as another test does.
                 alike = (each for each in self.starting_with(case.id.inner_opening) if each in self._of_tests)
                 yield from (each for each in alike if each.endswith("]"))
+        elif case.command and case.id.part is None:
+            yield from self._below(case.id.part_opening)
+
+    def inside(self, case: Case) -> list[str]:
+        """The ids of cases that this CTest test may be split into, unless another id takes the test whole."""
+        reaching = list(self.reaching(case))
+        return reaching if all(each.startswith(case.id.part_opening) for each in reaching) else []
 
     def unreached(self, cases: Iterable[Case], targets: Iterable[Target]) -> list[str]:
         reached = {each for case in cases for each in self.reaching(case)}

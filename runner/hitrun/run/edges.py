@@ -109,7 +109,7 @@ class Edges:
             self._failed.add(key)
         if self._set_up_among(self._withheld, case):
             self._withheld.add(key)
-        if case.id.repeat:
+        if case.id.repeat and case.id.part is None:
             self._ended[key] += 1
             if following := self._later_repeats.pop((key, self._ended[key]), None):
                 self._submit(following)

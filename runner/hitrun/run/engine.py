@@ -35,6 +35,7 @@ from hitrun.run.policies.placement import Pins, ResourceFiles
 from hitrun.run.policies.retries import Retries
 from hitrun.run.policies.sharing import Sharing
 from hitrun.run.policies.sick_devices import SickDevices
+from hitrun.run.policies.splits import Splits
 from hitrun.run.queue import Order, Queue
 from hitrun.run.scheduler import Scheduler
 from hitrun.spec.models import Fixture
@@ -120,9 +121,11 @@ class Engine:
         devices, options = self._devices.inventory.devices, self._options
         remembered, on_hardware = self._remembered, bool(devices) and not self._devices.simulated
         context = (_CONTEXT if on_hardware else _SIMULATED_CONTEXT) if plan.planner.slots.is_auto else None
+        splits = Splits(scheduler, self._launcher, plan, options, remembered.failed)
         return [
             *device_policies(scheduler, plan, devices, options, remembered.room),
-            Batches(scheduler, self._launcher, remembered, context, by_default=options.wants_batches),
+            splits,
+            Batches(scheduler, self._launcher, splits, remembered, context, by_default=options.wants_batches),
             Advice(self._launcher, options, len(devices), self._emit, on_hardware=on_hardware),
         ]
 

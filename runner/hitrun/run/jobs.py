@@ -65,11 +65,18 @@ class Policy:
         """A try or a listing has ended. True for another."""
         return False
 
+    def defers(self, entry: Entry) -> bool:
+        """Its last try has ended. True if the case must wait for its result until the policy calls `finish`."""
+        return False
+
     def note(self, entry: Entry) -> None:
         """A try has ended. The case has its result by now, unless it is to run again."""
 
     def note_listed(self, entry: Entry) -> None:
         """A program has become its cases."""
+
+    def note_released(self, entry: Entry) -> None:
+        """The case has ended."""
 
     def keeps(self, entry: Entry) -> bool:
         """True if a case that has its result may still run again. The policy then releases it later."""

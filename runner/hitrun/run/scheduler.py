@@ -168,7 +168,12 @@ class Scheduler:
             made = (error,)
         self.reopen(entry)
         self.ledger.add(entry, *made)
-        if goes_on := self.wants_again(entry):
+        goes_on = self.wants_again(entry)
+        if goes_on or not any(policy.defers(entry) for policy in self.policies):
+            self.finish(entry, goes_on=goes_on)
+
+    def finish(self, entry: Entry, *, goes_on: bool = False) -> None:
+        if goes_on:
             self.submit(Try(entry, self))
         else:
             self.ledger.close(entry)
@@ -200,6 +205,8 @@ class Scheduler:
             entry.is_released = True
             self._edges.release(entry)
             self._fixtures.release(entry)
+            for policy in self.policies:
+                policy.note_released(entry)
 
     def reopen(self, entry: Entry) -> None:
         """Takes the case's result back, if it has one, and undoes `release`."""

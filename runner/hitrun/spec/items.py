@@ -200,6 +200,12 @@ class TestDraft:
             raise node.fault("a test with neither `run` nor `call` checks the devices, and needs an `expect` for them")
         if body.batch and "batch" not in node.inherited and not body.lists_cases and "framework" not in node.left_out:
             raise node.value["batch"].key_fault("'batch' is for a test with `framework` or `ctest`")
+        if (
+            body.framework
+            and "cases" not in node.inherited
+            and any("framework" in each.settings for each in body.cases)
+        ):
+            raise node.value["cases"].key_fault("a rule may set 'framework' only for the tests of a CTest folder")
         expects_value = expect.value and "value" not in node.value["expect"].inherited
         if expects_value and "value" not in body.call + body.setup:
             raise node.value["expect"].fault("the call never sets `value`, which is expected; pass it &value")

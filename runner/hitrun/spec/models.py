@@ -92,6 +92,7 @@ class Body(Struct, frozen=True, gc=False):
     gpu_memory: int = 0
     wrap: Program | None = None
     batch: bool | None = None
+    split_as: str = ""  # The framework that a rule names for a CTest test.
     fixtures: tuple[Reference, ...] = ()
 
     def has_any_tag(self, wanted: Collection[str]) -> bool:

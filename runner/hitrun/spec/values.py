@@ -286,6 +286,7 @@ _SETTINGS = (
     "skip",
     "xfail",
     "batch",
+    "framework",
 )
 _UNSET = {"wrap": None, "skip": "", "xfail": "", "batch": None}
 

@@ -31,6 +31,7 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     variant: str | None = None  # Its CTest configuration and sanitizer. None also for a build, which has neither.
     devices: tuple[str, ...] = ()  # Physical ones, since ordinals change with the mask.
     check: str = ""  # Under `each`, the id without its devices.
+    whole: str = ""  # The CTest test that was split into this case and others. A run of that test repeats the case.
 
     def is_like(self, run: RunInfo) -> bool:
         return self.platform in (None, run.platform_label) and self.variant in (None, run.variant)
@@ -47,7 +48,7 @@ class Failure(Struct, frozen=True, omit_defaults=True):
 
 def _failure_of(case: CaseResult, run: RunInfo) -> Failure:
     variant = None if case.is_build else run.variant
-    failure = Failure(case.base_id, _spec_file(case), run.platform_label, variant)
+    failure = Failure(case.base_id, _spec_file(case), run.platform_label, variant, whole=case.whole)
     if case.kind is Kind.NOT_BUILT:  # Its own id goes with the next build, and the cases behind it have yet to run.
         return structs.replace(failure, id=case.program or case.test_id)
     if named := places.identities(case, places.named_ordinals(case), run):
@@ -67,6 +68,8 @@ class _Open:
             if failure.is_like(run):
                 name = (failure.check, failure.devices) if failure.check else (failure.id, ())
                 self._by_name.setdefault(name, []).append(failure)
+                if failure.whole:
+                    self._by_name.setdefault((failure.whole, ()), []).append(failure)
 
     def repeated_by(self, case: CaseResult) -> list[Failure]:
         if not self._by_name or case.status == "skipped":

@@ -27,9 +27,9 @@ def note_room(by_case: dict[str, int], case: CaseResult) -> None:
         by_case[case.base_id] = case.gpu_memory
 
 
-def _without_device(case: CaseResult) -> str:
+def _without_device(case: CaseResult, case_id: str) -> str:
     """A shard takes a program's case on all devices or on none."""
-    return case.test_id + case.base_id.removeprefix(case.program) if case.program else case.base_id
+    return case.test_id + case_id.removeprefix(case.program) if case.program else case_id
 
 
 def read(path: str) -> tuple[dict[str, float], dict[str, int]]:
@@ -42,7 +42,8 @@ def read(path: str) -> tuple[dict[str, float], dict[str, int]]:
             if not case.unfinished:
                 timings[case.test_id] += case.duration
                 if case.base_id != case.test_id and not case.opens_batch:
-                    timings[_without_device(case)] += case.duration
+                    for case_id in filter(None, (case.base_id, case.whole)):  # A shard takes a split test whole.
+                        timings[_without_device(case, case_id)] += case.duration
     return dict(timings), room
 
 

@@ -37,6 +37,7 @@ def _free_name(entry: Entry, taken: Set[str]) -> str:
 
 class Catch2(Framework):
     name = "catch2"
+    file_marks = (b"--libidentify", b"libCatch2")
     skip_code = SKIP_CODE
     failure_codes = (1, 42)  # Older versions count the failed assertions, and stop at the first.
     totals = re.compile(r"assertions|test.cases?|tests.passed|PASSED")
@@ -117,6 +118,9 @@ class Catch2(Framework):
                 break
             taken.update(own)
         return taken
+
+    def is_for_one_case(self, command: Sequence[str]) -> bool:
+        return names_a_case(command) and has_only_options(command[2:])
 
     def console(self, command: Sequence[str]) -> Console:
         return Catch2Console(command)

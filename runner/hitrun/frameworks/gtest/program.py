@@ -25,6 +25,8 @@ _OWN_TIME = re.compile(r"\[       OK \] .* \((\d+) ms\)")
 
 class GoogleTest(Framework):
     name = "gtest"
+    # Its help, and a function that a program takes from the shared library.
+    file_marks = (b"This program contains tests written using", b"_ZN7testing4Test8TearDownEv")
     totals = re.compile(r"tests?.(ran|from)|PASSED")
 
     async def list_cases(self, program: Program, ask: Ask, folder: str) -> list[InnerCase]:
@@ -87,6 +89,9 @@ class GoogleTest(Framework):
             return None
         changes_what_runs = any(re.match("--gtest_(filter|repeat|flagfile|list_tests)", word) for word in rest)
         return None if changes_what_runs else Named((command[0], *rest), name)
+
+    def is_for_one_case(self, command: Sequence[str]) -> bool:
+        return any(re.fullmatch(r"--gtest_filter=[^-:*?]+", word) for word in command)
 
     def own_seconds(self, stdout: str) -> float | None:
         said = _OWN_TIME.search(stdout)

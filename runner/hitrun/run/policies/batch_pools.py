@@ -28,26 +28,26 @@ _LARGE_POOL = 2000
 _GROUPS_PER_LANE = 16
 
 
-def _is_judged_by_itself(case: Case, framework: Framework) -> bool:
+def why_own_process(case: Case, framework: Framework) -> str:
     """Text that must be there may be the program's first or last words, which only one case of a batch has."""
     body, expect, criteria = case.body, case.body.expect, case.criteria
-    if expect.metrics or expect.exit_code or expect.signal or body.xfail or body.probes or criteria.must_fail:
-        return False
+    if case.links.is_fixture or case.links.has_followers or case.resources.pool_file:
+        return "it is a fixture, or another test depends on it"
+    if body.xfail or criteria.must_fail:
+        return f"it has {criteria.must_fail or '`xfail`'}"
+    if expect.metrics or expect.exit_code or expect.signal or body.probes or body.stdin:
+        return "it has `stdin`, or expects an exit code, a signal, a metric or a device's state"
     whole = [pattern.text for pattern in criteria.patterns]
-    if required_texts(case) or any(text.startswith("^") or text.endswith("$") for text in whole):
-        return False
+    is_anchored = any(text.startswith("^") or text.endswith("$") for text in whole)
     texts = [*whole, *(leaf.operand for matcher in output_matchers(body) for leaf in matcher.leaves())]
-    return not any(framework.totals.search(text) for text in texts)
-
-
-def _has_duties(case: Case) -> bool:
-    has_files = case.resources.pool_file or (case.command and case.command.required_files)
-    return bool(case.links.is_fixture or case.links.has_followers or has_files)
+    if required_texts(case) or is_anchored or any(framework.totals.search(text) for text in texts):
+        return "it has a pattern that needs the output of a whole process"
+    return ""
 
 
 def as_member(case: Case) -> Case | None:
     """The case as its framework would run it among others. None if it cannot share a process."""
-    if not case.inner or case.inner.alone or case.body.stdin or not case.body.run or _has_duties(case):
+    if not case.inner or case.inner.alone or not case.body.run or (case.command and case.command.required_files):
         return None
     if not case.body.framework:
         if not (found := named_by(case)):
@@ -58,7 +58,7 @@ def as_member(case: Case) -> Case | None:
         )
         inner = InnerCase(named.name, address=Address(named.name, named.name, case.index))
         case = structs.replace(case, body=body, inner=inner)
-    return case if _is_judged_by_itself(case, FRAMEWORKS[case.body.framework]) else None
+    return None if why_own_process(case, FRAMEWORKS[case.body.framework]) else case
 
 
 def needs_of(case: Case) -> Hashable:
@@ -68,7 +68,8 @@ def needs_of(case: Case) -> Hashable:
     mask = None if case.mask is None else tuple(case.mask.items())
     own = (body.run and body.run.words, command.folder, command.changes, command.skip_codes) if command else None
     places = case.id.devices, case.demand, mask, body.lock, case.resources.groups
-    return case.test, case.id.repeat, places, tuple(body.env.items()), wrap, own, case.criteria
+    whole = None if case.id.part is None else case.id.inner
+    return case.test, whole, case.id.repeat, places, tuple(body.env.items()), wrap, own, case.criteria
 
 
 class Member(Struct, eq=False):
@@ -95,7 +96,7 @@ class Pool:
         self.is_listed = is_listed  # If not, its cases are known only by the names in their commands.
         self.listed: dict[str, InnerCase] | None = None  # By name, once the program has been asked.
         self.is_queued = False
-        self.can_share = True
+        self.why_not_shared = ""
         self.has_pilot = self.awaits_pilot = False  # A pilot is a first batch that shows how long the cases take.
         self.start_up = _GUESS
         self.confirmed_skips: set[str] = set()  # The reasons for which a case has also skipped alone.
@@ -112,6 +113,10 @@ class Pool:
         return len(self._waiting)
 
     @property
+    def can_share(self) -> bool:
+        return not self.why_not_shared
+
+    @property
     def first(self) -> Member:
         return self._waiting[0][-1]
 
@@ -123,7 +128,8 @@ class Pool:
 
     def _push(self, members: Iterable[Member]) -> None:
         for member in members:
-            place = member.address.place if member.case.turn is None else member.case.turn
+            turn = member.case.turn if member.case.id.part is None else None  # A split test's cases share one turn.
+            place = member.address.place if turn is None else turn
             heapq.heappush(self._waiting, (place, next(self._arrivals), member))
             self._count(member, 1)
 
@@ -147,7 +153,7 @@ class Pool:
 
     def _take_in_turn(self, most: int) -> list[Member]:
         """Only a row of cases with no other test between them in their source's order."""
-        members = self.take(1)
+        members = self.take(1 if self.first.case.id.part is None else most)
         while self._waiting and len(members) < most and self.first.case.turn == (members[-1].case.turn or 0) + 1:
             members += self.take(1)
         return members

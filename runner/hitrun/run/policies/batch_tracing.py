@@ -14,7 +14,7 @@ from msgspec import structs
 from hitrun.judge import verdict
 from hitrun.launch.reading import Judged, Shared
 from hitrun.model.attempt import Attempt
-from hitrun.model.results import problem
+from hitrun.model.results import CaseResult, problem
 from hitrun.plan.cases import Case
 from hitrun.run.policies.batch_pools import Member, Pool
 from hitrun.run.scheduler import Scheduler
@@ -43,9 +43,15 @@ class Processes(Protocol):
 
     def give_up_sharing(self, why: str) -> None: ...
 
+    def report(self, error: CaseResult) -> None: ...
+
 
 def _ignore(_judged: Judged) -> None:
     pass
+
+
+def _name(case: Case) -> str:
+    return str(case.id.part or case.id.inner)
 
 
 def _as_try(attempt: Attempt) -> Attempt:
@@ -53,7 +59,7 @@ def _as_try(attempt: Attempt) -> Attempt:
 
 
 def _as_replay(attempt: Attempt, company: Sequence[Case]) -> Attempt:
-    return structs.replace(attempt, purpose="replay", behind=tuple(str(case.id.inner) for case in company))
+    return structs.replace(attempt, purpose="replay", behind=tuple(map(_name, company)))
 
 
 class Tracing:
@@ -186,12 +192,10 @@ class Tracing:
     def _report_unexplained(self, cases: Sequence[Case], ending: Attempt) -> None:
         self._faults += 1
         what = "; ".join(ending.reasons) or describe_exit(ending.exit_code)
-        names = ", ".join(str(case.id.inner) for case in cases[:_NAMES_SHOWN]) + (
-            ", ..." if cases[_NAMES_SHOWN:] else ""
-        )
+        names = ", ".join(map(_name, cases[:_NAMES_SHOWN])) + (", ..." if cases[_NAMES_SHOWN:] else "")
         said = f"a process of {counted(len(cases), 'case')} ended badly, and no single case was found at fault: {what}"
         error = problem(f"batch {self._number} from {cases[0].id}", f"{said}\nits cases: {names}")
-        self._scheduler.ledger.report(verdict.with_evidence(error, ending))
+        self._processes.report(verdict.with_evidence(error, ending))
 
     async def _alone(self, case: Case) -> Attempt | None:
         """With its own command. None if the run ends first."""

@@ -18,12 +18,14 @@ from hitrun.machine.leases import Lease
 from hitrun.model.attempt import Attempt
 from hitrun.model.events import Notice
 from hitrun.model.remembered import Remembered
+from hitrun.model.results import CaseResult
 from hitrun.plan.cases import Case
 from hitrun.process.supervisor import StoppedError
 from hitrun.run.jobs import Job, Policy
 from hitrun.run.ledger import Entry
 from hitrun.run.policies.batch_pools import Member, Pool, as_member, by_sole_title, needs_of
 from hitrun.run.policies.batch_tracing import Tracing
+from hitrun.run.policies.splits import Splits
 from hitrun.run.scheduler import Scheduler, Try
 
 _LONGEST_WAIT_FOR_CONTEXT = 10.0
@@ -41,13 +43,14 @@ class Batches(Policy):
         self,
         scheduler: Scheduler,
         launcher: Launcher,
+        splits: Splits,
         remembered: Remembered,
         context: float | None,
         *,
         by_default: bool,
     ) -> None:
         self.context = context
-        self.scheduler, self.launcher = scheduler, launcher
+        self.scheduler, self.launcher, self.splits = scheduler, launcher, splits
         self.numbers = itertools.count(1)
         self.running: dict[SeveralCases, _Batch] = {}
         self._by_default = by_default
@@ -61,9 +64,10 @@ class Batches(Policy):
         case = entry.case
         if not (self._by_default if case.body.batch is None else case.body.batch):
             return False
-        if entry.failures or case.id.base in self._failed or self.launcher.needs_own_process(case):
+        if entry.failures or case.id.base in self._failed or not case.runs:
             return False
-        if not (case.runs and (member := as_member(case))):
+        if self.launcher.needs_own_process(case) or not (member := as_member(case)):
+            self.splits.explain_own_process(case)
             return False
         if (pool := self._pools.get(key := needs_of(member))) is None:
             framework = FRAMEWORKS[member.body.framework]
@@ -101,7 +105,8 @@ class Batches(Policy):
     def dissolve(self, pool: Pool) -> None:
         pool.is_queued = False
         for member in pool.take(len(pool)):
-            self.scheduler.enqueue(Try(member.entry, self.scheduler))
+            if pool.can_share or not self.splits.takes_back(member.entry, pool.why_not_shared):
+                self.scheduler.enqueue(Try(member.entry, self.scheduler))
 
     async def list_program(self, pool: Pool, lease: Lease) -> None:
         try:
@@ -234,6 +239,9 @@ class _Batch(Job):
         self._batches.queue(self._pool)
 
     def give_up_sharing(self, why: str) -> None:
-        if self._pool.can_share and not self.is_over:
+        if self._pool.can_share and not self.is_over and not self._batches.splits.may_rejoin(self.case):
             self._scheduler.emit(Notice(f"the cases of {self._pool.name} get a process each: {why}"))
-        self._pool.can_share = False
+        self._pool.why_not_shared = why
+
+    def report(self, error: CaseResult) -> None:
+        self._batches.splits.report(self.case, error)

@@ -44,6 +44,11 @@ def of_repeats(letters: Collection[str]) -> str:
     return min(letters, key=_WORST_FIRST.index)
 
 
+def of_parts(letters: Collection[str]) -> str:
+    """For a CTest test, from the cases that it was split into."""
+    return min(set(letters) - {ABSENT}, key=(MIXED + _WORST_FIRST).index, default=ABSENT)
+
+
 def change(record: str, now: str) -> Change | None:
     """Runs that skipped the case say nothing of whether it works."""
     if now == "s":

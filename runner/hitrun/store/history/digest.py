@@ -7,6 +7,7 @@ from statistics import median
 
 from msgspec import Struct
 
+from hitrun.model.ids import part_opening
 from hitrun.model.past import RunName
 from hitrun.model.results import CaseResult, Host, RunInfo
 from hitrun.store import places
@@ -37,6 +38,9 @@ class Outcome(Struct, gc=False):
     test: str
     program: str
     is_fault: bool  # Of a build, a device or the run: it is there only when something is wrong.
+    whole: str = ""  # The CTest test that was split into this case and others.
+    opening: str = ""  # How the ids would start of the cases that it may be split into in other runs.
+    node: str = ""  # How its id ends.
     letters: str = ""
     seconds: float = 0.0
     ids: list[str] = []  # Of its results.
@@ -118,7 +122,10 @@ class Digest:
             self.by_kind[kind] = Results()
         results = self.by_kind[kind]
         is_fault = case.is_problem or case.is_build
-        outcome = results.outcomes.setdefault(case_id, Outcome(case.test_id, case.program, is_fault))
+        node = case_id.removeprefix(case.base_id)
+        opening = part_opening(case.base_id) if case.base_id != case.test_id and not case.whole else ""
+        new = Outcome(case.test_id, case.program, is_fault, case.whole and case.whole + node, opening, node)
+        outcome = results.outcomes.setdefault(case_id, new)
         outcome.ids.append(case.id)
         outcome.letters += changes.letter_of(case)
         outcome.seconds += (case.duration - outcome.seconds) / len(outcome.letters)

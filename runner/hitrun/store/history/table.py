@@ -7,12 +7,14 @@ import math
 import sqlite3
 import zlib
 from collections.abc import Collection, Iterator
+from functools import cached_property
 
 import msgspec
 from msgspec import Struct
 
 from hitrun.model.past import Point, RunName
 from hitrun.model.results import Moment
+from hitrun.plan.selection import SortedIds
 from hitrun.store.history import changes
 from hitrun.store.history.database import select, unpack_letters, unpack_numbers
 from hitrun.store.history.digest import DeviceUse, MachineKind, SeriesKey
@@ -117,6 +119,10 @@ class Table:
         """A letter for each row."""
         case = self.cases.get(case_id)
         return self._letters[case.number :: self._width] if case else changes.ABSENT * len(self.rows)
+
+    @cached_property
+    def sorted_ids(self) -> SortedIds:
+        return SortedIds(self.cases)
 
     def cases_in(self, place: int) -> Iterator[StoredCase]:
         letters = self._letters[place * self._width : (place + 1) * self._width]

@@ -193,7 +193,7 @@ def install_hook(login, hitrun=None, **machines):
     text = (ROOT / "diagnose/slurm-hook").read_text()
     text = text.replace("export PATH=", f"export PATH={login.path}/bin:{login.env['PATH']}:")
     text = text.replace("/var/cache/hitrun", str(login.on_simulator()[-1]))
-    text = text.replace('options=""', f'options="--sim {login.path}/$SLURMD_NODENAME.yaml {login.path}/node.yaml"')
+    text = text.replace('options="', f'options="--sim {login.path}/$SLURMD_NODENAME.yaml {login.path}/node.yaml ')
     login.write("hook", text).chmod(0o755)
 
 

@@ -163,9 +163,8 @@ def test_catch2_tags_are_listed(shared_builds, tmp_path, kind):
 
 @pytest.mark.parametrize(("kind", "word"), [("gtest", "--gtest_filter=No"), ("catch2-2", "[no]"), ("catch2-3", "[no]")])
 def test_an_empty_list_has_its_own_error(shared_builds, tmp_path, kind, word):
-    with pytest.raises(NoCasesError) as raised:
+    with pytest.raises(NoCasesError, match="its own filter selects no case"):
         Subject(built(kind, shared_builds), tmp_path, word)
-    assert raised.value.filtered
 
 
 def test_names_with_colons_share_a_process_unless_a_filter_confuses_them(shared_builds, tmp_path):

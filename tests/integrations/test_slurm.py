@@ -60,11 +60,9 @@ def test_each_job_keeps_to_its_devices_and_ranks_work(login):
 def test_jobs_share_out_the_cases_of_one_program(login):
     script = f"echo job $SLURM_ARRAY_TASK_ID; test $CASE != c -o -e {login.path}/mended"
     rules = [{"match": "a$", "gpus": "all"}, {"match": "typo", "skip": "x"}]
-    login.spec(
-        scripted(login, "a b c d", script, cases=rules), scripted(login, "a", name="u", env={"GTEST_FILTER": "None"})
-    )
+    login.spec(scripted(login, "a b c d", script, cases=rules))
     result = login.run("--slurm", "2", "--gpus", "2")
-    assert list(result.statuses.values()) == ["passed", "passed", "failed", "passed", "skipped"], result
+    assert list(result.statuses.values()) == ["passed", "passed", "failed", "passed"], result
     assert ["job 1" in output for output in by_case(result, "stdout").values()] == [True, False, True, False]
     assert (len(by_case(result, "held")["a"]), result.stdout.count("matches no case")) == (2, 1)
     login.write("mended", "")

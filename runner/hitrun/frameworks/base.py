@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence, Set
+from functools import cache
 from typing import ClassVar, NamedTuple
 from xml.etree import ElementTree
 
@@ -149,6 +151,7 @@ class Framework(Source):
     """Its programs list their own cases, and run those that hitrun chooses."""
 
     name: ClassVar[str]
+    file_marks: ClassVar[tuple[bytes, ...]] = ()  # The file of each of its programs holds one of these.
     skip_code: ClassVar[int | None] = None  # What a process exits with if every case skips.
     failure_codes: ClassVar[tuple[int, ...]] = (1,)  # Likewise, if it stops at its first failure.
     totals: ClassVar[re.Pattern[str]]  # It is found in a user's pattern that may be about a process's totals.
@@ -168,6 +171,10 @@ class Framework(Source):
     @abstractmethod
     def named_by(self, command: Sequence[str], variables: Set[str]) -> Named | None:
         """The case, if the command is one that this framework's CMake module writes, and a batch could do the same."""
+
+    def is_for_one_case(self, command: Sequence[str]) -> bool:
+        """Whether the command shows that there is nothing to split."""
+        return self.named_by(command, set()) is not None
 
     def at_once(self, cases: Sequence[Address]) -> Set[Address]:
         """As many of these cases as one process can be asked for."""
@@ -212,6 +219,18 @@ def line_mark(start: str, rest: str = "") -> Matcher:
 
 def is_in(text: str, sought: Matcher) -> bool:
     return sought.operand in text if sought.kind == "contains" else bool(re.search(sought.operand, text, re.MULTILINE))
+
+
+@cache
+def program_has(path: str, marks: tuple[bytes, ...]) -> bool:
+    """Whether a program's file holds one of the marks. If asked instead, it could take the question for an order."""
+    if not (os.path.isfile(path) and os.access(path, os.X_OK)):
+        return False
+    try:
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as contents:
+            return contents[:4] == b"\x7fELF" and any(contents.find(mark) >= 0 for mark in marks)
+    except (OSError, ValueError):
+        return False
 
 
 def folders_for_ranks(folder: str, ranks: int) -> list[str]:

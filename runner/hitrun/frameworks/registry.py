@@ -13,7 +13,7 @@ from pathlib import Path
 from msgspec import structs
 
 from hitrun.files import stamp
-from hitrun.frameworks.base import Console, Framework, Launch, Layer, Named, NewFolder, Source
+from hitrun.frameworks.base import Console, Framework, Launch, Layer, Named, NewFolder, Source, program_has
 from hitrun.frameworks.catch2.program import Catch2
 from hitrun.frameworks.ctest.source import CTest
 from hitrun.frameworks.doctest.program import Doctest
@@ -33,6 +33,12 @@ def named_by(case: Case) -> tuple[Framework, Named] | None:
         if case.command and (named := framework.named_by(case.command.words, case.body.env.keys())):
             return framework, named
     return None
+
+
+def framework_in(path: str) -> Framework | None:
+    found = [each for each in FRAMEWORKS.values() if program_has(path, each.file_marks)]
+    # Any other framework's program may link GoogleTest for its mocks.
+    return max(found, key=lambda each: each.name != GoogleTest.name, default=None)
 
 
 class Sources(Layer):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec import structs
 
-from hitrun.frameworks.base import Answer, LaunchError, ListingError, Program, Source, folders_for_ranks
+from hitrun.frameworks.base import Answer, Launch, LaunchError, ListingError, Source, folders_for_ranks
 from hitrun.frameworks.registry import Sources
 from hitrun.judge.programs import load_failure
 from hitrun.judge.seen import Seen
@@ -105,9 +105,13 @@ class Lister:
             folder = new_folder()
             cwd = case.body.cwd.path if case.body.cwd else folder
             rank_folders = folders_for_ranks(new_folder(), case.body.ranks) if case.body.ranks else []
-            program = Program(command[0], command[1:], starter.surroundings(case, lease).environment, cwd)
+            around = starter.surroundings(case, lease)
+            launch = Launch([case], command, command, command, around.environment, {}, cwd, around.device_ids)
+            if case.command and (own_source := self._sources.of(case)):  # Its cases may depend on its resource groups.
+                launch = own_source.around(launch, new_folder)
+                command = launch.command
             try:
-                return await source.list_cases(program, ask, rank_folders[0] if rank_folders else folder)
+                return await source.list_cases(launch.program, ask, rank_folders[0] if rank_folders else folder)
             except ListingError as error:
                 said = output.stdout + output.stderr if error.output is None else error.output
                 error.output = said[-_OUTPUT_SHOWN:]

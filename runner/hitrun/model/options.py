@@ -269,9 +269,7 @@ class ExecutionOptions(Struct, frozen=True):
     ] = ""
     batch: Annotated[
         bool,
-        Option(
-            "--batch", "let GoogleTest and Catch2 cases share a process, and so a GPU context", not_for=NotFor.RERUN
-        ),
+        Option("--batch", "let a program's cases share a process, and so a GPU context", not_for=NotFor.RERUN),
     ] = False
     pin_devices: Annotated[
         tuple[str, ...],

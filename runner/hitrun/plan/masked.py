@@ -15,6 +15,7 @@ from hitrun.plan.selection import MOST_DEVICES
 from hitrun.platforms import BY_NAME
 from hitrun.platforms.masks import VARIABLES, DeviceSpace, in_force
 from hitrun.platforms.variables import is_uuid
+from hitrun.spec.expectations import Expect
 from hitrun.spec.models import ALL_GPUS, Body
 
 _LEADING_NUMBER = re.compile(r"\s*[-+]?\d{1,12}", re.ASCII)
@@ -108,7 +109,7 @@ def most_shown(space: DeviceSpace, mask: Mapping[str, str]) -> int:
 
 def shortfall(body: Body, space: DeviceSpace, mask: Mapping[str, str]) -> str:
     """The reason to skip it. A test that says what it expects to see is judged by that instead."""
-    if body.gpus is None and not (body.call or body.expect.checks_devices):
+    if body.gpus is None and (body.run or body.ctest) and body.expect == Expect():
         # A number that no machine has, such as 99, is there to hide devices.
         entries = (entry.strip() for value in in_force(space.platform, mask).values() for entry in value.split(","))
         named = [int(each) for each in entries if re.fullmatch("[0-9]{1,2}", each) and int(each) < MOST_DEVICES]

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import functools
-import mmap
 import os
 import re
 from collections.abc import Sequence, Set
 
-from hitrun.frameworks.base import Console, Launch, NewFolder, is_in, mark
+from hitrun.frameworks.base import Console, Launch, NewFolder, is_in, mark, program_has
 from hitrun.judge.seen import Seen, Sign, Summary
 from hitrun.spec.matchers import Matcher
 
@@ -50,14 +48,8 @@ _TEXTS = {
 }
 
 
-@functools.cache
 def is_doctest(path: str) -> bool:
-    """Looked up, not asked: another program could take the question for an order."""
-    try:
-        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as contents:
-            return contents[:4] == b"\x7fELF" and any(contents.find(each) >= 0 for each in FILE_MARKS)
-    except (OSError, ValueError):
-        return False
+    return program_has(path, FILE_MARKS)
 
 
 def given(arguments: Sequence[str], options: str) -> list[str]:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from hitrun.frameworks.base import Ask, Choice, Console, Framework, ListingError, Named, NoCasesError, Program
 from hitrun.frameworks.doctest.console import (
+    FILE_MARKS,
     FILTERS,
     NAMES,
     OUT,
@@ -119,6 +120,7 @@ class Doctest(Framework):
     name = "doctest"
     totals = re.compile(r"assertions|test.cases|Status|SUCCESS|FAILURE|doctest")
     has_exact_names = False
+    file_marks = FILE_MARKS
 
     async def list_cases(self, program: Program, ask: Ask, folder: str) -> list[InnerCase]:
         own = program.arguments
@@ -170,6 +172,9 @@ class Doctest(Framework):
 
     def console(self, command: Sequence[str]) -> Console:
         return DoctestConsole(command)
+
+    def is_for_one_case(self, command: Sequence[str]) -> bool:
+        return names_a_case(command) and not re.search(r"[*?]|[^\\],", command[1])
 
     def named_by(self, command: Sequence[str], variables: Set[str]) -> Named | None:
         rest = command[2:]

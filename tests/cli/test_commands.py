@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 
 import jsonschema
 import pytest
@@ -193,7 +194,7 @@ def test_help_and_version(project):
 
 @pytest.mark.parametrize("no_color", [None, "1"])
 def test_a_terminal_gets_a_bar_and_a_log_gets_lines(suite, no_color):
-    assert "PASS  a::one" in (plain := suite.run().stdout)
+    assert re.search(r"^PASS  \[\d+/\d+\] a::one ", plain := suite.run().stdout, re.MULTILINE)
     assert "\x1b" not in plain
     ours, theirs = pty.openpty()
     process = suite.start_run(stdout=theirs, env={"TERM": "xterm", "NO_COLOR": no_color, "LC_ALL": "C.UTF-8"})

@@ -87,6 +87,7 @@ class Ninja:
         self._process = supervisor.start(
             command, environment, self._read, cwd=workspace.build_dir, keep_open=[lock], many_files=True
         )
+        self._process.label = "the build"
         self._process.callbacks.append(self._wake)
 
     def _wake(self) -> None:

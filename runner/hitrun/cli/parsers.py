@@ -221,6 +221,8 @@ def refuse_contradictions(command: str, options: Options) -> None:
         raise UsageError("--gpus-per-test needs --ctest; in a spec, write `gpus`")
     if output.quiet and options.execution.verbose:
         raise UsageError("give only one of -q and -v")
+    if options.execution.until_fail and options.cases.repeat == 1:
+        raise UsageError("--until-fail needs --repeat N, the most times to run a case")
     folder, name = os.path.split(output.junit)
     if name in (RESULTS, PAGE, JOURNAL) and os.path.realpath(folder) == os.path.realpath(output.out):
         raise UsageError(f"--junit {output.junit} is another of hitrun's files; choose another name")

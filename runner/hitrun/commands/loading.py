@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 
@@ -224,7 +225,8 @@ class LoadedSuite(Struct, frozen=True):
         extra_targets = buildable(
             chosen.extra_targets, partial(met_by_devices, inventory=inventory, simulated=simulated)
         )
-        plan = Plan(planner, chosen, planner.expand(chosen.tests), extra_targets, chosen.ids_must_exist)
+        is_debugged = bool(self.options.execution.debugger)
+        plan = Plan(planner, chosen, planner.expand(chosen.tests), extra_targets, chosen.ids_must_exist, is_debugged)
         plan.check(plan.cases)
         return plan
 
@@ -236,7 +238,8 @@ class LoadedSuite(Struct, frozen=True):
     def heading(self) -> str:
         shard = self.workload.shard
         which = f", shard {shard.index}/{shard.count}" if shard else ""
-        tests = f"hitrun: {counted(len(self.workload.tests), 'test')}{which}"
+        kinds = Counter("CTest folder" if test.body.ctest else "test" for test in self.workload.tests) or {"test": 0}
+        tests = f"hitrun: {' and '.join(counted(count, kind) for kind, count in kinds.items())}{which}"
         where = joined([self.backend.name, text.simulation_note(self.backend.simulated)])
         return tests if self.backend.is_bare_host else f"{tests} for {where}"
 

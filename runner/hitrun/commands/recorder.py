@@ -6,6 +6,7 @@ import contextlib
 import os
 import signal
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import structs
@@ -78,6 +79,7 @@ class Recorder:
         elif isinstance(event, Notice) and event.lasting:
             self.run.notes.append(event.text)
             self._journal.write(Line(run=self.run))
+        self._terminal.total = len(self._journal.entries)
         self._terminal(event)
 
     def _record(self, result: CaseResult) -> None:
@@ -149,11 +151,11 @@ class Recorder:
             self._journal.write(Line(self.run))
         else:
             self._expect(plan.cases)
-        programs = sum(case.is_program and case.runs for case in plan.cases)
+        unlisted = [case for case in plan.cases if case.is_program and case.runs]
+        programs = Counter("CTest folder" if case.body.ctest else "program" for case in unlisted)
         count = plan.planner.count(case for case in plan.cases if not (case.is_program and case.runs))
         what = [counted(count, "case")] if count or not programs else []
-        if programs:
-            what.append(f"the cases of {counted(programs, 'program')}")
+        what += [f"the cases of {counted(number, kind)}" for kind, number in programs.items()]
         where = f" on {inventory.summary()}, {inventory.runtime_name}" if inventory.devices else "; no GPU needed"
         self._terminal.say_progress(f"hitrun: {' and '.join(what)}{where}")
         self._terminal.expect(len(plan.cases))

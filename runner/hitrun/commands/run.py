@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import os
 from functools import partial
 
+from msgspec import structs
+
 from hitrun.commands import last_failed
-from hitrun.commands.loading import LoadedSuite, Specs, load_suite
+from hitrun.commands.destination import Destination
+from hitrun.commands.loading import LoadedSuite, Specs, load_suite, recall_failures
 from hitrun.commands.recorder import Recorder
 from hitrun.commands.session import Review, Session
 from hitrun.commands.slurm import run_on_slurm
 from hitrun.commands.with_history import earlier_values
+from hitrun.errors import EXIT_ALL_SKIPPED, UsageError
 from hitrun.machine.backend import Backend
 from hitrun.machine.machine import Machine
-from hitrun.model.options import Options
+from hitrun.model.options import Options, OutputOptions
 from hitrun.model.remembered import EarlierValues, Remembered
 from hitrun.report.terminal import Terminal
 from hitrun.run.engine import Engine
@@ -20,9 +25,14 @@ from hitrun.store.journal import Journal
 
 
 def run(options: Options, terminal: Terminal, review: Review | None = None) -> int:
+    if options.execution.debugger:
+        return _debug(options, terminal)
     with Session(options, terminal) as session:
         session.stop_when_unread()
+        session.break_silences()
         session.recall_and_clear()
+        if options.execution.stream and options.slurm.is_used:
+            raise UsageError("--stream cannot show the output of Slurm's jobs; leave it out, or run hitrun under srun")
         specs = partial(Specs, session.options, session.earlier)
         with last_failed.explaining_absence(session.options, session.folder, lambda: specs().choose_backend().label):
             carry_out = run_on_slurm if options.slurm.is_used else _run_here
@@ -55,6 +65,26 @@ def _run_here(session: Session, review: Review) -> int:
         report = recorder.report()
         review.of_node(report)
         return session.conclude(report, suite, built)
+
+
+def _debug(options: Options, terminal: Terminal) -> int:
+    """It has an output folder of its own, so the last run's reports, timings and failures stay, as does the history."""
+    options, earlier = recall_failures(options)
+    if options.slurm.is_used or options.selection.shard or options.cases.repeat > 1 or options.execution.sanitize:
+        raise UsageError("--debugger runs one case once, here: leave out Slurm, --shard, --repeat and --sanitize")
+    out = os.path.join(options.output.out, "debugger")
+    options = structs.replace(
+        options,
+        selection=structs.replace(options.selection, last_failed=False),
+        cases=structs.replace(options.cases, retries=0),
+        execution=structs.replace(options.execution, slots_per_gpu=1, fail_on_skip=False),
+        output=structs.replace(options.output, out=out),
+    )
+    terminal.forgo_bar()
+    with Session(options, terminal, Destination(OutputOptions(out))) as session:
+        session.earlier = earlier
+        session.destination.clear()
+        return _run_here(session, Review()) or EXIT_ALL_SKIPPED  # A selected build may have passed.
 
 
 def _remembered(session: Session, suite: LoadedSuite, recorder: Recorder) -> Remembered:

@@ -60,9 +60,9 @@ class Review:
 class Session:
     """As a context manager it holds the output folder, and owns this process's children and signals."""
 
-    def __init__(self, options: Options, terminal: Terminal) -> None:
+    def __init__(self, options: Options, terminal: Terminal, destination: Destination | None = None) -> None:
         self.options, self.terminal = options, terminal
-        self.destination = Destination(options.output)
+        self.destination = destination or Destination(options.output)
         self.folder = self.destination.folder
         self.earlier = Earlier()
 
@@ -82,6 +82,9 @@ class Session:
 
     def stop_when_unread(self) -> None:
         self.terminal.on_failure = lambda: self.supervisor.stop(signal.SIGPIPE)
+
+    def break_silences(self) -> None:
+        self.supervisor.on_poll = lambda: self.terminal.break_silence(self.supervisor.at_work)
 
     def recall_and_clear(self) -> None:
         """`--timings` may name the results that go now."""

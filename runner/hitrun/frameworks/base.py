@@ -177,10 +177,11 @@ class Framework(Source):
 
     def around(self, launch: Launch, new_folder: NewFolder) -> Launch:
         cases = [case.inner for case in launch.cases if case.inner]
-        choice = self.choose(launch.program, cases, new_folder(), stop_at_failure=len(cases) > 1)
+        choice = self.choose(launch.program, cases, folder := new_folder(), stop_at_failure=len(cases) > 1)
         command = [launch.command[0], *choice.arguments]
+        shown = [word for word in command if len(cases) > 1 or folder not in word]  # To be pasted once that is gone.
         return structs.replace(
-            launch, command=command, shown=command, environment=choice.environment, follower=choice.follower
+            launch, command=command, shown=shown, environment=choice.environment, follower=choice.follower
         )
 
 

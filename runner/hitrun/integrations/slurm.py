@@ -188,6 +188,7 @@ class ClusterRun:
                         self.ending = self.ending or f"--fail-fast ended the run after {result.id} failed"
             if self.ending:
                 return
+            self._terminal.break_silence(lambda: [job.title for job in self.jobs if job.state.name == "RUNNING"])
             self._supervisor.sleep(_TICK)
 
     def _poll(self, jobs: list[_Job]) -> None:

@@ -31,6 +31,7 @@ class Observed(Struct):
     command: tuple[str, ...] = ()
     environment: dict[str, str] = {}
     batched: bool = False
+    is_debugged: bool = False
     visible: Inventory | None = None  # What the probe saw, if the case asks about the devices.
     program: Seen | None = None
     use: Use = Use()
@@ -73,7 +74,9 @@ def _findings(case: Case, observed: Observed, inventory: Inventory) -> Findings:
     body, found = case.body, Findings()
     if observed.visible:
         judge_devices(case, observed.visible, inventory, found)
-    if observed.program:
+    if observed.is_debugged:  # The exit code is the debugger's, the output went unread, and the user may change both.
+        found.skip = "it ran under a debugger, so it has no verdict"
+    elif observed.program:
         _judge_run(case, observed.program, found)
         _judge_gpu_use(body.expect.gpu_used, observed.use.used, found)
     if observed.cut_short:

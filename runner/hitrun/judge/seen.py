@@ -19,6 +19,8 @@ SANITIZER_REPORTS = (
     Matcher("mark", f"Sanitizer(?:{'|'.join(f'(?<={start}Sanitizer)' for start in _SANITIZERS)})"),
     Matcher("mark", r":\d+:\d+:(?:\x1b\[[\d;]*m)* runtime error: "),
 )
+# In the first line of a failed assertion of GoogleTest, Catch2, doctest or C.
+ASSERTION = r": (?:(?<=\d: )(?:Failure\r?$|FAILED:\r?$|(?:FATAL )?ERROR: )|Assertion )"
 
 
 class Readings(Struct):

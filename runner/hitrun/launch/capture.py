@@ -14,7 +14,7 @@ from msgspec import structs
 
 from hitrun.files import shown
 from hitrun.judge.programs import sought_in_output
-from hitrun.judge.seen import Readings, Seen
+from hitrun.judge.seen import ASSERTION, Readings, Seen
 from hitrun.model.attempt import Attempt
 from hitrun.plan.cases import Case
 from hitrun.plan.declared import Pattern
@@ -29,6 +29,10 @@ _WHOLE_OUTPUT_LIMIT = 128 << 20
 _WINDOW = 1 << 20
 _LONGEST_MATCH = 64 << 10
 _LOOK_BEHIND = 1 << 10
+_ASSERTION = re.compile(ASSERTION.encode(), re.MULTILINE)
+_ASSERTION_KEPT, _LONGEST_OPENING = 4 << 10, 32
+_LINE_END = re.compile(r"\r\n|\r(?!\Z)|\n")
+_LONGEST_LINE = 64 << 10
 
 
 def _numbers(pattern: str, text: str, start: int, end: int) -> list[tuple[str, int]]:
@@ -125,25 +129,61 @@ class _WholeOutput:
 
 
 class _Ends:
-    """The first and last bytes of a stream."""
+    """The first and last bytes of a stream, and the first failed assertion between them."""
 
-    __slots__ = ("kept", "left_out")
+    __slots__ = ("assertion", "kept", "left_out")
 
     def __init__(self) -> None:
         self.kept = bytearray()
         self.left_out = 0
+        self.assertion = b""
 
     def feed(self, data: bytes) -> None:
         self.kept += data
         if (excess := len(self.kept) - 2 * KEPT) > 0:
+            self.assertion = self.assertion or self._assertion_before(KEPT + excess)
             del self.kept[KEPT : KEPT + excess]
             self.left_out += excess
+
+    def _assertion_before(self, end: int) -> bytes:
+        """In whole lines. The search looks ahead, since the start of the assertion's line may be about to go."""
+        ahead = _LOOK_BEHIND if self.left_out else 0
+        start = KEPT + ahead - _LONGEST_OPENING
+        if not (found := _ASSERTION.search(self.kept, start, end + _LOOK_BEHIND)):
+            return b""
+        start = max(self.kept.rfind(b"\n", 0, found.start()) + 1, found.start() - _LOOK_BEHIND // 2)
+        return bytes(self.kept[start : self.kept.rfind(b"\n", 0, start + _ASSERTION_KEPT) + 1])
 
     def text(self) -> str:
         if not self.kept:
             return ""
         gap = f"\n[hitrun: {self.left_out} bytes left out]\n".encode() if self.left_out else b""
+        if self.assertion:
+            gap += b"[hitrun: these lines were among them]\n" + self.assertion + b"[hitrun: the end follows]\n"
         return (self.kept[:KEPT] + gap + self.kept[KEPT:]).decode(errors="replace")
+
+
+class Echo:
+    """For `--stream`. It passes on whole lines, since a secret may come in two writes."""
+
+    def __init__(self, hide: Callable[[str], str], show: Callable[[list[str]], None]) -> None:
+        self._hide, self._show = hide, show
+        self._decoders = [codecs.getincrementaldecoder("utf-8")("replace") for _ in (STDOUT, STDERR)]
+        self._pending = ["", ""]
+
+    def feed(self, stream: int, data: bytes) -> None:
+        text = self._pending[stream] = self._pending[stream] + self._decoders[stream].decode(data)
+        if b"\n" in data or b"\r" in data or len(text) > 2 * _LONGEST_LINE:
+            *lines, rest = _LINE_END.split(self._hide(text))
+            if len(rest) > _LONGEST_LINE:  # Its end stays, as a secret may have begun there.
+                lines.append(rest[:-_LONGEST_LINE])
+            self._pending[stream] = rest[-_LONGEST_LINE:]
+            self._show(lines)
+
+    def flush(self) -> None:
+        for stream in (STDOUT, STDERR):
+            if self._pending[stream]:
+                self.feed(stream, b"\n")
 
 
 class Capture:
@@ -152,7 +192,10 @@ class Capture:
     `marks` are hitrun's own patterns, to be searched for besides those of the case.
     """
 
-    def __init__(self, case: Case, marks: Sequence[Matcher], log_path: Callable[[], str]) -> None:
+    def __init__(
+        self, case: Case, marks: Sequence[Matcher], log_path: Callable[[], str], echo: Echo | None = None
+    ) -> None:
+        self._echo = echo
         self.log = ""
         self._log_fault = ""
         self._log_path = log_path
@@ -165,6 +208,8 @@ class Capture:
         self._room = LOG_LIMIT - 2 * KEPT
 
     def __call__(self, stream: int, data: bytes) -> None:
+        if self._echo:
+            self._echo.feed(stream, data)
         self._ends[stream].feed(data)
         if stream not in self._searches:
             self._searches[stream] = _Search([*self._sought, *self._marks], self._metrics, self._readings)
@@ -210,6 +255,8 @@ class Capture:
 
     def finish(self, returncode: int | None, process: Process | None = None) -> Seen:
         """`process` is given if the output has ended because the process has."""
+        if self._echo:
+            self._echo.flush()
         found = self._found(STDOUT), self._found(STDERR)
         if self.log:
             self.save_log()

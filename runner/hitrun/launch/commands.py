@@ -14,19 +14,19 @@ from hitrun.plan.cases import Case
 _NO_PROGRAM = "is neither a target nor a command on PATH"
 
 
-def _find_wrapper(words: Sequence[str]) -> list[str]:
+def find_wrapper(flag: str, words: Sequence[str]) -> list[str]:
     """By its whole path, as tests run in other folders."""
     if not words:
         return []
     if not (program := find_program(words[0])):
-        raise UsageError(f"--wrap: '{words[0]}' is not a program")
+        raise UsageError(f"{flag}: '{words[0]}' is not a program")
     return [program, *words[1:]]
 
 
 class Commands:
     def __init__(self, build_dir: str, wrap: Sequence[str]) -> None:
         self._build_dir = build_dir
-        self._wrap = _find_wrapper(wrap)
+        self._wrap = find_wrapper("--wrap", wrap)
         self._found: dict[tuple[str, str, str], str] = {}
 
     def program(self, case: Case, environment: Mapping[str, str]) -> list[str]:

@@ -17,6 +17,7 @@ from hitrun.judge.attempts import Observed
 from hitrun.judge.devices import count_fault
 from hitrun.judge.verdict import is_red
 from hitrun.kinds import Kind
+from hitrun.launch.debugger import Debugger
 from hitrun.launch.lister import Lister
 from hitrun.launch.mpi import Mpi
 from hitrun.launch.reading import OneCase, Reader, SeveralCases, Shared
@@ -31,7 +32,7 @@ from hitrun.model.options import ExecutionOptions
 from hitrun.model.remembered import EarlierValues
 from hitrun.plan.cases import Case
 from hitrun.process.limits import ShortageError
-from hitrun.process.supervisor import Process, discard
+from hitrun.process.supervisor import Process, Streams, discard
 
 
 class _GpuUse(Layer):
@@ -49,8 +50,9 @@ class Launcher:
         sources = Sources(options)
         sanitizer = [Sanitizer(options.sanitize, machine.tools)] if options.sanitize else []
         self._wrappers = Wrappers(starter)
+        self._debugger = Debugger(options.debugger)
         # From the program outwards.
-        self._layers: list[Layer] = [sources, *sanitizer, self._wrappers, Consoles(), Mpi(), _GpuUse()]
+        self._layers: list[Layer] = [sources, self._debugger, *sanitizer, self._wrappers, Consoles(), Mpi(), _GpuUse()]
         self.starter = starter
         self.lister = Lister(starter, sources)
         self._earlier = earlier
@@ -77,7 +79,10 @@ class Launcher:
         with starter.scratch.lending() as new_folder:
             for layer in self._layers:
                 launch = layer.around(launch, new_folder)
+            reader.echo = starter.echo(launch, lambda: reader.process.label)
             streams = reader.begin(launch)
+            if self._debugger.takes(case):
+                streams = Streams.TERMINAL
             reader.process = process = starter.start(
                 case, lease, launch.command, launch.environment, reader, cwd, case.body.timeout, launch.shown, streams
             )
@@ -141,7 +146,7 @@ class Launcher:
             if (body.run or body.call) and not (observed.visible and count_fault(body, observed.visible)):
                 await self._run([case], lease, around, folder, reader)
                 observed.program, observed.cut_short = reader.seen, reader.process.cut_short
-                observed.use = reader.use
+                observed.use, observed.is_debugged = reader.use, self._debugger.takes(case)
                 observed.environment = reader.launch.own_variables
             visible = None if observed.cut_short else observed.visible
             if visible and (body.expect.health or body.expect.asks_for_lost_cards(len(visible.devices))):

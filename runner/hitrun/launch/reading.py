@@ -14,7 +14,7 @@ from hitrun.frameworks.following import Ended, Event, FailedOutside, Follower, P
 from hitrun.judge import attempts
 from hitrun.judge.attempts import Observed
 from hitrun.judge.seen import HIP_SKIP, CaseReport, Seen
-from hitrun.launch.capture import Capture
+from hitrun.launch.capture import Capture, Echo
 from hitrun.launch.starter import Starter, printable
 from hitrun.machine.gpu_use import Meter, Use
 from hitrun.machine.leases import Lease
@@ -35,6 +35,7 @@ class Reader(ABC):
 
     launch: Launch
     process: Process
+    echo: Echo | None = None
 
     @abstractmethod
     def begin(self, launch: Launch) -> Streams:
@@ -67,7 +68,7 @@ class OneCase(Reader):
 
     def begin(self, launch: Launch) -> Streams:
         self.launch, self.shown = launch, printable(launch.shown)
-        self._capture = self.capture = Capture(launch.case, launch.marks, self._log_path)
+        self._capture = self.capture = Capture(launch.case, launch.marks, self._log_path, self.echo)
         return Streams.MERGED if launch.case.criteria.patterns else Streams.APART
 
     def __call__(self, stream: int, data: bytes) -> None:
@@ -165,7 +166,7 @@ class SeveralCases(Reader):
         return Streams.IN_STEP
 
     def _next_capture(self) -> None:
-        self._capture = Capture(self._first, (), self._log_path)
+        self._capture = Capture(self._first, (), self._log_path, self.echo)
         self._started, self._began = time.time(), self._clock()
 
     def _log_path(self) -> str:
@@ -227,6 +228,7 @@ class SeveralCases(Reader):
             if self.start_up is None:
                 self.start_up = self._clock() - self._began
             self._running, self._started, self._began = case, time.time(), self._clock()
+            self.process.label, self.process.started_at = str(case.id), self._began
             self._starter.supervisor.set_timeout(self.process, case.body.timeout)
 
     def _spend(self) -> None:

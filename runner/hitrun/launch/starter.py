@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
 from hitrun import platforms
 from hitrun.files import shown, slug
-from hitrun.frameworks.base import LaunchError
+from hitrun.frameworks.base import Launch, LaunchError
+from hitrun.launch.capture import Echo
 from hitrun.launch.commands import Commands
 from hitrun.launch.probes import Probes
 from hitrun.launch.scratch import Scratch
 from hitrun.machine.leases import FOLDER_VARIABLE, Lease
 from hitrun.machine.machine import Devices, Machine
 from hitrun.model.attempt import Attempt
-from hitrun.model.events import CommandStarted, Emit
+from hitrun.model.events import CommandStarted, Emit, Notice, OutputCame
 from hitrun.model.ids import CaseId
 from hitrun.model.options import ExecutionOptions
 from hitrun.model.results import UsedDevice, used_devices
+from hitrun.model.secrets import Secrets
 from hitrun.plan.cases import Case
 from hitrun.process.supervisor import Process, Sink, Streams
 
@@ -63,6 +65,7 @@ class Starter:
         self._environments = machine.environments
         self._space = devices.space
         self._verbose = options.verbose
+        self._streams = options.stream
         self._logs = logs
         self._emit = emit
 
@@ -117,6 +120,13 @@ class Starter:
             moving = f"cd {shlex.quote(folder)} && " if folder else ""
             self._emit(CommandStarted(str(case.id), moving + shlex.join(words)))
 
+    def echo(self, launch: Launch, subject: Callable[[], str]) -> Echo | None:
+        """`subject` gives the id of the case that is printing."""
+        if not self._streams:
+            return None
+        hide = Secrets().hider(launch.shown, launch.environment)
+        return Echo(hide, lambda lines: self._emit(OutputCame(subject(), lines)))
+
     def start(
         self,
         case: Case,
@@ -134,8 +144,12 @@ class Starter:
         if body.stdin and not (os.path.isfile(stdin) or stdin.startswith("/dev/")):
             raise LaunchError(f"{body.stdin.place}: no such file for stdin: {shown(stdin)}")
         self.announce(case, shown_command or command, environment, cwd)
+        if streams is Streams.TERMINAL:
+            timeout = None
+            if body.stdin:
+                self._emit(Notice(f"this test reads {stdin} as its standard input; redirect that in the debugger"))
         try:
-            return self.supervisor.start(
+            process = self.supervisor.start(
                 command,
                 environment,
                 sink,
@@ -147,3 +161,5 @@ class Starter:
             )
         except OSError as error:
             raise LaunchError(f"it could not start: {_why_not_started(error, command[0])}") from None
+        process.label = "" if case.test.step == "service" else str(case.id)
+        return process

@@ -30,6 +30,13 @@ class CommandStarted(Struct, frozen=True):
     command: str
 
 
+class OutputCame(Struct, frozen=True):
+    """For `--stream`. Its secrets are hidden."""
+
+    subject: str
+    lines: list[str]
+
+
 class CasesPlanned(Struct, frozen=True):
     """One case has become these. Each is an error until its result comes."""
 
@@ -60,5 +67,15 @@ class CaseReopened(Struct, frozen=True):
     had_status: Status
 
 
-Event = Notice | BuildProgress | CommandStarted | CasesPlanned | CasesSplit | CaseFinished | CaseReopened | RunEnding
+Event = (
+    Notice
+    | BuildProgress
+    | CommandStarted
+    | OutputCame
+    | CasesPlanned
+    | CasesSplit
+    | CaseFinished
+    | CaseReopened
+    | RunEnding
+)
 Emit = Callable[[Event], None]

@@ -70,6 +70,7 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     warnings: tuple[str, ...] = ()
     metrics: dict[str, Metric] = {}
     command: tuple[str, ...] = ()
+    folder: str = ""  # Where a failure ran, unless that was a fresh, empty folder.
     environment: dict[str, str] = {}  # What hitrun and the spec set; never what was inherited.
     exit_code: int | None = None  # Negative for a signal.
     stdout: str = ""

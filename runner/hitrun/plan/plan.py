@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct, structs
 
+from hitrun.errors import UsageError
 from hitrun.plan import clashes
 from hitrun.plan.cases import Case
 from hitrun.plan.declared import Pool
@@ -35,11 +36,13 @@ class Plan(Struct, frozen=True):
     cases: list[Case]
     extra_targets: list[Target]  # Those of the workload that this machine can use.
     ids_must_exist: bool  # Nothing but `--only` narrows the run, so each of its ids must name a case.
+    is_debugged: bool = False
 
     @property
     def needs_all_cases_first(self) -> bool:
         """Whether `check`, or the split into shards, has to see every listing and build before a case may start."""
-        if (self.ids_must_exist or self.workload.case_share) and any(case.is_program for case in self.cases):
+        concerns_cases = self.ids_must_exist or self.workload.case_share or self.is_debugged
+        if concerns_cases and any(case.is_program for case in self.cases):
             return True
         build_ids = {target.case_id for target in self.extra_targets}
         return any(test.body.lists_cases or test.id in build_ids for test in self.workload.at_risk)
@@ -60,3 +63,20 @@ class Plan(Struct, frozen=True):
                 clashes.refuse(dict.fromkeys((str(case.id), case.test.location) for case in named))
         if self.ids_must_exist:
             self.workload.selection.refuse_absent(cases, self.workload.extra_targets)
+        if self.is_debugged:
+            _refuse_undebuggable(cases)
+
+
+def _refuse_undebuggable(cases: Sequence[Case]) -> None:
+    """A program that has yet to be listed is checked again, as its cases."""
+    if cases and all(case.links.is_fixture for case in cases):
+        raise UsageError("--debugger does not take set-up or clean-up tests, and no other test is selected")
+    chosen = [case for case in cases if case.runs and not (case.is_program or case.links.is_fixture)]
+    if len(chosen) > 1:
+        ids = ", ".join(str(case.id) for case in chosen[:3]) + (", ..." if chosen[3:] else "")
+        raise UsageError(f"--debugger takes one case, and {len(chosen)} are selected: {ids}. Choose with --only ID")
+    for case in chosen:
+        if case.body.ranks:
+            raise UsageError(f"--debugger takes one process, and {case.id} has `ranks`")
+        if not (case.body.run or case.body.call):
+            raise UsageError(f"--debugger needs a program, and {case.id} only checks the devices")

@@ -19,17 +19,20 @@ class Streams(enum.Enum):
     APART = enum.auto()
     MERGED = enum.auto()  # Both come as stdout, in the order in which they were written.
     IN_STEP = enum.auto()  # Apart, but stderr is never more than one write to stdout early, and never late.
+    TERMINAL = enum.auto()  # It has hitrun's own three streams and its terminal, and the sink gets nothing.
 
 
 class Process(Future):
     """One command and everything that descends from it. Its times are those of `Supervisor.clock`."""
 
-    def __init__(self, pid: int, owner: int, deadline: float, sink: Sink, kept: Sequence[int]) -> None:
+    def __init__(self, pid: int, owner: int, started_at: float, sink: Sink, kept: Sequence[int]) -> None:
         super().__init__()
         self.pid = pid
         self.owner = owner
         self.sink = sink
         self.kept = kept
+        self.label = ""  # What a user calls the work that it is doing, if a user would wait for that.
+        self.started_at = started_at  # Of that work.
         self.returncode: int | None = None  # Negative for a signal.
         self.exited_at: float | None = None  # It is done later if it left processes behind.
         self.timed_out = False
@@ -38,10 +41,10 @@ class Process(Future):
         self.outlived_by: list[str] = []
         self.unkillable: list[str] = []
         self.pipes: list[int] = []
-        self.is_in_step = False
+        self.streams = Streams.APART
         self.orphans: set[int] = set()
         self.in_doubt = False  # An orphan lives that may be its own, or a running command's.
-        self.deadline = deadline
+        self.deadline = NEVER
         self.terminated_at: float | None = None
         self.asked_to_end: set[int] = set()
         self.is_spared = False  # When the run is stopped, unless a second signal comes.

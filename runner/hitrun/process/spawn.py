@@ -28,14 +28,14 @@ def _check(error: int, path: str | None = None) -> None:
         raise OSError(error, os.strerror(error), path)
 
 
-def _attributes() -> ctypes.Array[ctypes.c_uint64]:
-    """A new session, with no signal ignored or blocked, whatever hitrun inherited."""
+def _attributes(*, new_session: bool) -> ctypes.Array[ctypes.c_uint64]:
+    """With no signal ignored or blocked, whatever hitrun inherited."""
     attributes = _Opaque()
     libc.posix_spawnattr_init(attributes)
     # Not sigfillset, which leaves out the C library's own two signals; posix_spawn would leave those ignored.
     libc.posix_spawnattr_setsigdefault(attributes, b"\xff" * _SIGNAL_SET_BYTES)
     libc.posix_spawnattr_setsigmask(attributes, bytes(_SIGNAL_SET_BYTES))
-    if libc.posix_spawnattr_setflags(attributes, _SETSIGDEF | _SETSIGMASK | _SETSID):
+    if libc.posix_spawnattr_setflags(attributes, _SETSIGDEF | _SETSIGMASK | (_SETSID if new_session else 0)):
         raise MachineError("this machine's C library is too old: hitrun needs glibc 2.27 or later")
     return attributes
 
@@ -51,14 +51,16 @@ def _strings(words: Sequence[str]) -> ctypes.Array[ctypes.c_char_p]:
 class Descriptors:
     """What a program finds open: its three streams, and `kept` in ascending order from the number `first_kept`.
 
+    With no `stdin` it has hitrun's own, and stays in hitrun's session and process group, which own the terminal.
     Make it before lowering the limit on open files, since the C library refuses a number past the limit.
     """
 
     _destroy = libc.posix_spawn_file_actions_destroy  # At Python's exit, `libc` may go before the last of these.
 
-    def __init__(self, stdin: str, stdout: int, stderr: int, kept: Sequence[int], first_kept: int) -> None:
+    def __init__(self, stdin: str | None, stdout: int, stderr: int, kept: Sequence[int], first_kept: int) -> None:
         self.actions = _Opaque()
         libc.posix_spawn_file_actions_init(self.actions)
+        self.has_terminal = stdin is None
         self._copy(stdout, 1)
         self._copy(stderr, 2)
         moves = list(enumerate(sorted(kept), first_kept))
@@ -66,13 +68,15 @@ class Descriptors:
         up = [(target, source) for target, source in reversed(moves) if source < target]
         # In this order none is overwritten before it has moved.
         for target, source in down + up:
-            if source == target:  # Before glibc 2.29, a descriptor that is copied onto itself still closes at exec.
+            if source == target and not self.has_terminal:
+                # Before glibc 2.29, a descriptor that is copied onto itself still closes at exec.
                 self._copy(source, 0)
                 self._copy(0, target)
             else:
                 self._copy(source, target)
-        self._stdin = _strings([stdin])[0]
-        _check(libc.posix_spawn_file_actions_addopen(self.actions, 0, self._stdin, os.O_RDONLY, 0))
+        if stdin is not None:
+            self._stdin = _strings([stdin])[0]
+            _check(libc.posix_spawn_file_actions_addopen(self.actions, 0, self._stdin, os.O_RDONLY, 0))
 
     def __del__(self) -> None:
         self._destroy(self.actions)
@@ -89,7 +93,8 @@ def spawn(command: Sequence[str], environment: Mapping[str, str], descriptors: D
         raise OSError(errno.EINVAL, "a variable's name holds '='")
     variables = _strings([f"{name}={value}" for name, value in environment.items()])
     arguments, pid = _strings(command), ctypes.c_int()
-    error = libc.posix_spawnp(ctypes.byref(pid), arguments[0], descriptors.actions, _attributes(), arguments, variables)
+    attributes = _attributes(new_session=not descriptors.has_terminal)
+    error = libc.posix_spawnp(ctypes.byref(pid), arguments[0], descriptors.actions, attributes, arguments, variables)
     _check(error, command[0])
     return pid.value
 

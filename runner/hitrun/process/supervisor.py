@@ -63,6 +63,7 @@ _PIPES: dict[Streams, tuple[Callable[[], tuple[int, int]], ...]] = {
     Streams.APART: (os.pipe, os.pipe),
     Streams.MERGED: (os.pipe,),
     Streams.IN_STEP: (_one_write_pipe, os.pipe),
+    Streams.TERMINAL: (),
 }
 
 
@@ -100,6 +101,7 @@ class Supervisor:
         self._stopped_at = NEVER
         self._last_stop_at = -NEVER
         self.clock = Clock().read  # Monotonic seconds, less those in which hitrun was suspended or blocked.
+        self.on_poll: Callable[[], None] = lambda: None
         self._running: dict[int, Process] = {}
         self._readers: dict[int, tuple[Process, int]] = {}
         self._awaited: dict[int, Future] = {}
@@ -159,9 +161,17 @@ class Supervisor:
             # At once, not at the next poll: hitrun may be blocked writing to a pager that has just stopped too.
             with limits.lifted():
                 suspension.suspend(self._orphans.is_ours)
+        elif number == signal.SIGINT and any(each.streams is Streams.TERMINAL for each in self._running.values()):
+            return  # Ctrl-C is meant for the command that has the terminal, which gets it too.
         elif number != signal.SIGCHLD:
             self.stop(number)
             _give_up_unread_output()
+
+    def at_work(self) -> list[str]:
+        """The labels of the running commands, each with its time so far. The oldest comes first."""
+        working = [each for each in self._running.values() if each.label and (each.is_open or not each.is_ending)]
+        working.sort(key=lambda each: each.started_at)
+        return [f"{each.label} ({self.clock() - each.started_at:.0f} s)" for each in working]
 
     def room(self, descriptors_each: int, besides: int = 0) -> int:
         """How many more commands can run at once, if each needs its pipes and so many further descriptors.
@@ -208,7 +218,10 @@ class Supervisor:
                 readers.append(reader)
                 writers.append(writer)
                 self._poller.register(reader, select.EPOLLIN)
-            descriptors = Descriptors(stdin, writers[STDOUT], writers[-1], kept, FIRST_KEPT)
+            if streams is Streams.TERMINAL:
+                descriptors = Descriptors(None, 1, 2, kept, FIRST_KEPT)
+            else:
+                descriptors = Descriptors(stdin, writers[STDOUT], writers[-1], kept, FIRST_KEPT)
             # posix_spawn can set neither the folder nor a limit, so the child inherits both.
             if cwd:
                 os.chdir(cwd)
@@ -228,9 +241,9 @@ class Supervisor:
                 os.fchdir(self._home)
             for writer in writers:
                 os.close(writer)
-        deadline = self.clock() + timeout if timeout else NEVER
-        process = self._running[pid] = Process(pid, owner, deadline, sink, kept)
-        process.pipes, process.is_in_step = readers, streams is Streams.IN_STEP
+        process = self._running[pid] = Process(pid, owner, self.clock(), sink, kept)
+        process.pipes, process.streams = readers, streams
+        self.set_timeout(process, timeout)
         for stream, reader in enumerate(readers):
             self._readers[reader] = (process, stream)
         self._guardian.watch(pid)
@@ -327,6 +340,7 @@ class Supervisor:
 
     def poll(self, at_most: float = 1.0) -> list[Process]:
         """Wait for something to happen, and return the processes that are done because of it."""
+        self.on_poll()
         nearest = NEVER
         for process in self._running.values():
             if process.deadline < nearest:
@@ -376,7 +390,7 @@ class Supervisor:
 
     def _read(self, descriptor: int) -> bool:
         process, stream = self._readers[descriptor]
-        if process.is_in_step and stream == STDOUT and process.pipes[-1] != descriptor:
+        if process.streams is Streams.IN_STEP and stream == STDOUT and process.pipes[-1] != descriptor:
             self._drain(process.pipes[-1])
         # Only now, since most pipes close without ever being read.
         os.set_blocking(descriptor, False)

@@ -90,8 +90,8 @@ class _Closing:
         lines = self._first_if_quiet(lines, "line", _QUIET_NOTES)
         for name, output in (("stdout", case.stdout), ("stderr", case.stderr)):
             every = output.splitlines()
-            kept = every[-most:] if case.command else text.from_first_error(output, most)
-            part = "" if len(kept) == len(every) else f", {len(kept)} of {len(every)} lines"
+            kept = text.assertion_and_end(output, most) if case.command else text.from_first_error(output, most)
+            part = "" if kept == every else f", {len(kept)} of {len(every)} lines"
             lines += [f"  {name}{part}:", *(f"    | {line[:_WIDEST]}" for line in kept)] if kept else []
         for name, value in text.circumstances(case).items():
             if name in _QUIET_CIRCUMSTANCES or not quiet:

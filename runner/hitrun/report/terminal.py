@@ -6,11 +6,12 @@ import json
 import os
 import re
 import sys
+import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from hitrun.model.events import BuildProgress, CaseFinished, CaseReopened, CasesPlanned, CommandStarted, Event, Notice
+from hitrun.model.events import BuildProgress, CaseFinished, CaseReopened, CommandStarted, Event, Notice, OutputCame
 from hitrun.model.results import CaseResult
 from hitrun.model.secrets import Secrets
 from hitrun.report import text
@@ -27,6 +28,8 @@ LABELS = {
     "skipped": "SKIP",
     "xfailed": "XFAIL",
 }
+SILENCE = 30.0  # Seconds, after which a log says what is running.
+_MOST_NAMED = 8
 _COLOURS = {"passed": 32, "flaky": 33, "failed": 31, "error": 31, "skipped": 33, "xfailed": 33}
 # GitHub's runner ends a line at a carriage return too, and drops a byte order mark at the start of a stream.
 _COMMAND_START = re.compile(r"(?<![^\r\n])(\ufeff?[^\S\r\n]*)::")
@@ -53,6 +56,7 @@ class Terminal:
     def __init__(self) -> None:
         self.verbose = False
         self.quiet = False
+        self.total = 0  # Of the results to come, as far as that is known.
         self.failure: OSError | None = None
         self.on_failure: Callable[[], None] = lambda: None
         self._defuses = is_under_github()
@@ -61,13 +65,24 @@ class Terminal:
         self._colours = self._interactive and not os.environ.get("NO_COLOR")
         self._bar: Bar | None = None
         self._counts: Counter[str] = Counter()
-        self._total = 0
+        self._last_said = time.monotonic()
         self._building = ""
         self._secrets = Secrets()
 
     @property
     def hides_passes(self) -> bool:
         return self.quiet or (self._interactive and not self.verbose)
+
+    def forgo_bar(self) -> None:
+        """Another program is to have the screen."""
+        self._interactive = False
+
+    def break_silence(self, running: Callable[[], Sequence[str]]) -> None:
+        if self.quiet or self._interactive or time.monotonic() - self._last_said < SILENCE:
+            return
+        if names := running():
+            more = f", and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else ""
+            self.say(f"hitrun: still running: {spelt_out(', '.join(names[:_MOST_NAMED]))}{more}")
 
     def say(self, lines: str) -> None:
         self._write(text.readable(lines) + "\n")
@@ -95,6 +110,7 @@ class Terminal:
     def _write_as_is(self, lines: str) -> None:
         if self.failure is None:
             self._guarded(self._bar.print if self._bar else _print, lines)
+        self._last_said = time.monotonic()
 
     def _guarded(self, write: Callable[..., None], *arguments: object) -> None:
         try:
@@ -119,11 +135,13 @@ class Terminal:
             self._guarded(bar.close)
 
     def expect(self, total: int) -> None:
-        self._total = total
+        self.total = total
         if self._interactive and not self.quiet:
             self._progress(self._counts.total(), total, "running")
 
     def __call__(self, event: Event) -> None:
+        if isinstance(event, OutputCame) and event.lines:
+            self.say("\n".join(f"{spelt_out(event.subject)} | {line}" for line in event.lines))
         if self.quiet:
             return
         if isinstance(event, CaseFinished):
@@ -137,8 +155,6 @@ class Terminal:
             if self.verbose:
                 command = self._secrets.hide_in_shell_line(event.command)
                 self.say(f"START {spelt_out(event.subject)}\n      {command}")
-        elif isinstance(event, CasesPlanned):
-            self._total += len(event.unfinished) - 1
         elif isinstance(event, BuildProgress):
             self._step_finished(event)
 
@@ -153,7 +169,7 @@ class Terminal:
 
     def _show_tally(self) -> None:
         done = self._counts.total()
-        self._progress(done, max(done, self._total), joined([text.tally(self._counts), self._building]))
+        self._progress(done, max(done, self.total), joined([text.tally(self._counts), self._building]))
 
     def _case_finished(self, case: CaseResult) -> None:
         self._counts[case.status] += 1
@@ -165,6 +181,8 @@ class Terminal:
             else:
                 more = f" ({case.duration:.2f} s)"
             label = self._painted(f"{LABELS[case.status]:<5}", case.status)
-            self._write(f"{label} {text.readable(spelt_out(case.id) + more)}\n")
+            done = self._counts.total()
+            number = "" if self._interactive else f"[{done}/{max(done, self.total)}] "
+            self._write(f"{label} {number}{text.readable(spelt_out(case.id) + more)}\n")
         if self._interactive:
             self._show_tally()

@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Mapping
 
 from hitrun.errors import EXIT_FAILED, EXIT_PASSED
+from hitrun.judge.seen import ASSERTION
 from hitrun.model.results import CaseResult, Report, RunInfo, UsedDevice
 from hitrun.words import counted, joined
 
@@ -64,6 +65,16 @@ def from_first_error(compiler_output: str, count: int) -> list[str]:
     return lines[max(0, first - 2) :][:count]
 
 
+def assertion_and_end(output: str, count: int) -> list[str]:
+    """The last lines, and as many from the first failed assertion on, since many cases may pass behind a failure."""
+    lines = output.splitlines()
+    end = max(0, len(lines) - count)
+    first = next((index for index, line in enumerate(lines[:end]) if re.search(ASSERTION, line)), end)
+    if first + count >= end:
+        return lines[first:]
+    return [*lines[first : first + count], "[...]", *lines[end:]]
+
+
 def measured(case: CaseResult) -> list[str]:
     return [f"{name} = {metric.value:.12g} {metric.unit}".rstrip() for name, metric in case.metrics.items()]
 
@@ -92,6 +103,13 @@ def _earlier_tries(case: CaseResult) -> str:
     return joined(joined([f"failed on {_devices(each)}", _health(each)]) for each in other)
 
 
+def _to_paste(case: CaseResult) -> str:
+    """The brackets leave the user's shell in its folder, from where the rerun line works."""
+    settings = [f"{name}={shlex.quote(value)}" for name, value in case.environment.items()]
+    command = " ".join([*settings, *map(shlex.quote, case.command)])
+    return f"(cd {shlex.quote(case.folder)} && {command})" if case.folder else command
+
+
 def circumstances(case: CaseResult) -> dict[str, str]:
     """What it takes to understand a failure, and to repeat it."""
     known = {
@@ -103,8 +121,8 @@ def circumstances(case: CaseResult) -> dict[str, str]:
         "beside": ", ".join(case.beside),
         "health": _health(case),
         "earlier": _earlier_tries(case),
-        "set": shlex.join(f"{name}={value}" for name, value in case.environment.items()),
-        "command": shlex.join(case.command),
+        "folder": case.folder,
+        "command" if case.command else "set": _to_paste(case),
         "note": joined(case.warnings),
         "log": case.log,
         "rerun": case.rerun,

@@ -90,8 +90,9 @@ class Engine:
         identities, timings = devices.inventory.distinct_identities(), self._remembered.timings
         if devices.simulated:
             identities = [f"simulated {identity}" for identity in identities]
-        if options.verbose and (names := machine.environments.held_back()):
-            emit(Notice(f"held back from tests, unless `inherit_env` or --inherit-env names them: {' '.join(names)}"))
+        has_specs_tests = not all(case.body.ctest for case in plan.cases)  # CTest's tests inherit every variable.
+        if options.verbose and has_specs_tests and (names := " ".join(machine.environments.held_back())):
+            emit(Notice(f"held back from specs' tests, unless `inherit_env` or --inherit-env names them: {names}"))
         count, slots, cards = len(identities), plan.planner.slots.count, devices.cards
         if options.slots != 1 and any(device.is_exclusive for device in devices.inventory.devices):
             emit(Notice("no GPU is shared, since one is in exclusive-process mode", lasting=True))

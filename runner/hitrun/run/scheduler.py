@@ -22,6 +22,7 @@ from hitrun.run.jobs import Gate, Job, Policy
 from hitrun.run.ledger import Entry, Ledger
 from hitrun.run.loop import Loop
 from hitrun.run.neighbours import Neighbours
+from hitrun.run.repeats import UntilFail
 from hitrun.spec.models import Fixture
 
 
@@ -49,7 +50,8 @@ class Scheduler:
         self._fail_fast = options.fail_fast
         self._edges = Edges(self.ledger, self._submit_later)
         self._fixtures = Fixtures(provide, loop, self.submit, self.ledger.report)
-        self._gates: Sequence[Gate] = (self._fixtures, self._edges)
+        repeats = [UntilFail(self._submit_later, lambda entry: self.replace(entry, []))] if options.until_fail else []
+        self._gates: Sequence[Gate] = (*repeats, self._fixtures, self._edges)
         self._why_out: dict[int, str] = {}  # By device, for those that are not handed out again.
 
     def run(self) -> None:
@@ -198,8 +200,8 @@ class Scheduler:
         """What has waited for the case goes on."""
         if not entry.is_released:
             entry.is_released = True
-            self._edges.release(entry)
-            self._fixtures.release(entry)
+            for gate in reversed(self._gates):
+                gate.release(entry)
 
     def reopen(self, entry: Entry) -> None:
         """Takes the case's result back, if it has one, and undoes `release`."""

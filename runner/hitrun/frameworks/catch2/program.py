@@ -105,7 +105,7 @@ class Catch2(Framework):
         if first.version == 2:
             arguments += ["--use-colour", "no"]
         else:
-            arguments += ["--colour-mode", "none", "--reporter", f"compact::out={unwrapped}"]
+            arguments += ["--colour-mode", "none", f"--reporter=compact::out={unwrapped}"]
         return Choice(arguments, environment, order, ConsoleFollower(order[0], unwrapped))
 
     def at_once(self, cases: Sequence[Address]) -> Set[Address]:

@@ -73,7 +73,8 @@ def apply_diff(project, diff):
 
 
 def untimed_lines(output):
-    return set(re.sub(r" \([\d.]+ s\)", "", output).splitlines())
+    """Without the numbers too, since results come in any order."""
+    return set(re.sub(r" \([\d.]+ s\)| \[\d+/\d+\]", "", output).splitlines())
 
 
 def follow(project, page):

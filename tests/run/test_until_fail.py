@@ -3,6 +3,7 @@
 import pytest
 
 from ctest_folders import run_on_host, script, write_folder
+from framework_programs import built
 from harness import shell
 from made_up_runs import Run
 from planning import plan_of
@@ -41,3 +42,27 @@ def test_repeats_that_were_not_needed_are_in_no_report_and_hold_nothing_up(proje
     assert "--until-fail" not in result.cases["racy[repeat=2]"]["rerun"]
     assert project.hitrun("merge", "hitrun-out").statuses == result.statuses
     assert "--until-fail needs --repeat" in run_on_host(project, "--until-fail").stderr
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_dead_card_leaves_no_repeat_waiting_and_the_run_red(tmp_path, seed):
+    def outcome(_run, _name, held):
+        return "failed" if held == (1,) else "passed"
+
+    tests = [shell(f"t{n}", "true", fixtures=["data"] * (n % 2)) for n in range(12)]
+    plan = plan_of(tmp_path, tests, 4, repeat=4, fixtures={"data": {"setup": "true", "teardown": "true"}})
+    run = Run(plan, outcome, seed=seed, until_fail=True)
+    assert run.red
+    assert run.fixture_steps == ["a::data", "a::data"]
+    for test in tests:
+        numbers = [n for n in range(1, 5) if f"a::{test['name']}[repeat={n}]" in run.results]
+        has_failed = any(name == test["name"] and status == "failed" for name, _, status in run.log)
+        assert numbers == list(range(1, len(numbers) + 1))
+        assert len(numbers) == 4 or has_failed
+
+
+def test_it_works_in_batches(project, shared_builds):
+    project.spec({"name": "unit", "run": [built("gtest", shared_builds)], "framework": "gtest", "gpus": 0})
+    result = project.hitrun("specs", "--fast", "-k", r"A\.(Passes|Fails)\]", "--repeat", "3", "--until-fail")
+    passes = {f"unit[case=A.Passes][repeat={n}]": "passed" for n in (1, 2, 3)}
+    assert result.statuses == passes | {"unit[case=A.Fails][repeat=1]": "failed"}

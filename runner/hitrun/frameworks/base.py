@@ -192,10 +192,11 @@ class Framework(Source):
         choice = choices[folders[0]]
         ranks = {folder: each.follower for folder, each in choices.items()} if count else {}
         command = [launch.command[0], *choice.arguments]
+        shown = [word for word in command if len(cases) > 1 or folders[0] not in word]  # For when that is gone.
         return structs.replace(
             launch,
             command=command,
-            shown=command,
+            shown=shown,
             environment=choice.environment,
             follower=choice.follower,
             ranks=ranks,

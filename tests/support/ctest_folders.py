@@ -13,9 +13,9 @@ each_ctest = pytest.mark.parametrize("version", ["system", "current"])
 
 def use_ctest(project, version):
     need("ctest")
-    if version == "current":
-        need("CMAKE_CURRENT_PREFIX", "CMAKE_CURRENT_PREFIX" in os.environ)
-        project.env["PATH"] = f"{os.environ['CMAKE_CURRENT_PREFIX']}/bin:{project.env['PATH']}"
+    if prefix := {"current": "CMAKE_CURRENT_PREFIX", "3.28": "CMAKE_3_28_PREFIX"}.get(version):
+        need(prefix, prefix in os.environ)
+        project.env["PATH"] = f"{os.environ[prefix]}/bin:{project.env['PATH']}"
 
 
 def quoted(text):

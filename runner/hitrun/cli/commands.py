@@ -16,7 +16,7 @@ COMMANDS = {
     "run": (
         "build and run specs (the default command)",
         "hitrun specs/\nhitrun specs/ --sim mi300x:8 -k peer\nhitrun specs/ --last-failed --verbose\n"
-        "hitrun --ctest build --gpus-per-test 1",
+        "hitrun --fast ctest --preset ci -j8",
     ),
     "list": ("list tests; needs no GPU and no compiler", "hitrun list specs/ --platform nvidia --json"),
     "check": ("validate specs for both platforms, and run nothing", "hitrun check specs/"),

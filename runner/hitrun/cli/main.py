@@ -98,7 +98,7 @@ def _tell_github(words: list[str], message: str, faults: Sequence[str]) -> list[
     if "--part" in words:
         return []
     has_verdict = bool(words) and (words[0] in _WITH_A_VERDICT or words[0] not in commands.NAMES)
-    return github.refuse(message, faults, has_verdict=has_verdict)
+    return github.refuse(message, faults, has_verdict=has_verdict or parsers.split_at_ctest(words)[1] is not None)
 
 
 def _carry_out(words: list[str], terminal: Terminal) -> int:
@@ -108,6 +108,9 @@ def _carry_out(words: list[str], terminal: Terminal) -> int:
     if not words or words[0] in ("-h", "--help"):
         terminal.say(f"{parsers.OVERVIEW}\n{parsers.parser_for('run').format_help()}".rstrip())
         return EXIT_PASSED if words else EXIT_USAGE
+    words, of_ctest = parsers.split_at_ctest(words)
+    if of_ctest is not None:
+        return _in_front_of_ctest(words, of_ctest, terminal)
     command = words.pop(0) if words[0] in commands.NAMES else "run"
     if {"-h", "--help"}.intersection(parsers.with_values_attached(words)):
         terminal.say(parsers.parser_for(command).format_help().rstrip())
@@ -126,6 +129,37 @@ def _carry_out(words: list[str], terminal: Terminal) -> int:
         if command == "diagnose":  # It looks at its options and paths before it takes the output folder.
             remove_stale_reports(options.output)
         raise
+
+
+def _in_front_of_ctest(words: list[str], of_ctest: list[str], terminal: Terminal) -> int:
+    from hitrun.cli import ctest  # noqa: PLC0415  A command imports only its own part.
+    from hitrun.plan.workload import NothingSelectedError  # noqa: PLC0415
+
+    if {"-h", "--help"}.intersection([*words, *of_ctest]):
+        terminal.say(ctest.HELP)
+        return EXIT_PASSED
+    command = ctest.CTestCommand(of_ctest)
+    try:
+        _refuse_slips("ctest", [*words, *of_ctest])
+        command.read_preset()
+        options, own = parsers.parse("run", words)
+        options = command.options(options)
+        parsers.refuse_contradictions("run", options)
+        if not command.only_lists:
+            command.prepare_files(terminal)
+    except HitrunError:
+        if not command.only_lists:
+            command.remove_junit_of_ctest()
+            _remove_old_reports("run", [*words, f"--junit={command.junit}"])
+        raise
+    terminal.verbose, terminal.quiet = options.execution.verbose, options.output.quiet
+    try:
+        return commands.carry_out("list" if command.only_lists else "run", options, own, terminal)
+    except NothingSelectedError:
+        if not ctest.may_select_nothing(options):
+            raise
+        terminal.say("hitrun: no test is selected, which --no-tests=ignore allows")
+        return EXIT_PASSED
 
 
 def _remove_old_reports(command: str, words: list[str]) -> None:

@@ -35,8 +35,8 @@ from hitrun.store.results_file import RESULTS
 
 OVERVIEW = "\n".join(
     [
-        "usage: hitrun [COMMAND] PATH... [OPTION...]\n",
-        "Builds and runs the HIP and CUDA tests that YAML specs describe.\n",
+        "usage: hitrun [COMMAND] PATH... [OPTION...]\n       hitrun [OPTION...] ctest [CTEST_OPTION...]\n",
+        "Builds and runs the HIP and CUDA tests that YAML specs describe, or those that `ctest` would run.\n",
         *(f"  {name:<13}{summary}" for name, (summary, _) in COMMANDS.items()),
         "\n  --version       print the version",
         "  --specs-dir     print the folder of the shipped conformance specs",
@@ -206,6 +206,19 @@ def with_values_attached(words: Sequence[str]) -> list[str]:
     return attached
 
 
+def split_at_ctest(words: Sequence[str]) -> tuple[list[str], list[str] | None]:
+    """The words before and after `ctest`, if that is the first word which is no option and no option's value."""
+    options = (option for field in DECLARED if not isinstance(field.default, bool) for option in field.spellings)
+    with_value = {flag for option in options for flag in option.flags}
+    place = 0
+    while place < len(words) and words[place].startswith("-"):
+        place += 2 if words[place] in with_value else 1
+    # `ctest --step` serves hitrun_discover_tests.
+    if "ctest" not in words[place : place + 1] or "--step" in words[place + 1 : place + 2]:
+        return list(words), None
+    return list(words[:place]), list(words[place + 1 :])
+
+
 def parse(command: str, words: Sequence[str]) -> tuple[Options, OwnOptions]:
     given = parser_for(command).parse_intermixed_args(with_values_attached(words))
     values = {"out": _default_out(command)} | _values(given, DECLARED)
@@ -218,7 +231,7 @@ def refuse_contradictions(command: str, options: Options) -> None:
         instead = ", or --ctest DIR" if command in ("run", "list") else ""
         raise UsageError(f"the following arguments are required: PATH{instead}")
     if selection.gpus_per_test is not None and not selection.ctest:
-        raise UsageError("--gpus-per-test needs --ctest; in a spec, write `gpus`")
+        raise UsageError("--gpus-per-test needs --ctest or `hitrun ctest`; in a spec, write `gpus`")
     if output.quiet and options.execution.verbose:
         raise UsageError("give only one of -q and -v")
     folder, name = os.path.split(output.junit)

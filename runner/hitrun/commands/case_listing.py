@@ -10,20 +10,22 @@ from msgspec import structs
 
 from hitrun.commands.loading import Earlier, load_suite
 from hitrun.errors import UsageError
-from hitrun.frameworks.base import Answer, ListingError
+from hitrun.frameworks.base import Answer, ListingError, Program
 from hitrun.frameworks.ctest import listing as ctest
+from hitrun.frameworks.ctest.source import CTest
 from hitrun.judge.attempts import without_running
 from hitrun.judge.verdict import Facts, decide
 from hitrun.machine.machine import Machine
 from hitrun.model.events import CaseFinished, Event, Notice
-from hitrun.model.options import Options
+from hitrun.model.options import ExecutionOptions, Options
 from hitrun.model.remembered import Remembered
 from hitrun.model.results import CaseResult
 from hitrun.plan import listed
-from hitrun.plan.cases import Case
+from hitrun.plan.cases import Case, InnerCase
 from hitrun.plan.listed import Listed
 from hitrun.plan.workload import Workload
 from hitrun.process.supervisor import Output, Supervisor
+from hitrun.process.tasks import Tasks
 from hitrun.report.text import readable
 from hitrun.run.engine import Engine
 
@@ -53,19 +55,31 @@ def whole_cases(options: Options, earlier: Earlier) -> tuple[Workload, list[Case
     return suite.workload, sorted(results, key=lambda result: result.order)
 
 
-def ctest_cases(workload: Workload, config: str) -> list[CaseResult]:
+def ctest_cases(workload: Workload, options: ExecutionOptions) -> list[CaseResult]:
     """Those of `--ctest`, with no device."""
     program = next((Case.for_test(test) for test in workload.tests if not test.name), None)
     if not program or not program.body.ctest:
         return []
     folder, output = program.body.ctest.path, Output()
+
+    async def ask(arguments: list[str], environment: dict[str, str]) -> Answer:
+        nonlocal output
+        output = Output()
+        process = supervisor.start([command[0], *arguments], environment, output, timeout=ctest.LISTING_TIMEOUT)
+        await process
+        return Answer(process.returncode or 0, output.stdout_bytes, output.stderr)
+
+    async def list_cases() -> None:
+        inners.extend(
+            await CTest(options).list_cases(Program(command[0], command[1:], dict(os.environ), own), ask, own)
+        )
+
+    inners: list[InnerCase] = []
     try:
         with tempfile.TemporaryDirectory(prefix="hitrun-") as own, Supervisor() as supervisor:
-            query = ctest.Query(folder, config, f"{own}/log")
-            command = [*ctest.lister(folder), *query.arguments]
-            process = supervisor.start(command, os.environ, output, timeout=ctest.LISTING_TIMEOUT)
-            supervisor.wait_for(process)
-            inners = query.cases(Answer(process.returncode or 0, output.stdout_bytes, output.stderr))
+            command, tasks = ctest.lister(folder), Tasks(supervisor.poll)
+            tasks.start(list_cases())
+            supervisor.finish(tasks)
     except ListingError as error:
         raise UsageError(f"{error}\n{output.stderr[-4000:]}".rstrip()) from None
     cases = [

@@ -196,6 +196,8 @@ def _note_absent(
     last_runs, chosen = folder.last_runs, options.selection
     if chosen.patterns or chosen.only or chosen.tags or chosen.skip_tags or chosen.shard or not last_runs.failed:
         return []
+    if chosen.ctest_filter:
+        return []
     absent, own = _absent(last_runs.failed, results), set(of_these_specs(chosen, last_runs))
     settings = (options.execution.ctest_config, options.execution.sanitize)
     by_device = tuple(opening for test in tests if test.body.each for opening in openings(test))

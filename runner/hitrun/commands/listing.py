@@ -107,7 +107,7 @@ def list_tests(options: Options, terminal: Terminal, *, as_json: bool, cases: bo
         if options.selection.ctest:
             from hitrun.commands.case_listing import ctest_cases  # noqa: PLC0415  A plain list needs no engine.
 
-            descriptions += map(_description_of_case, ctest_cases(workload, options.execution.ctest_config))
+            descriptions += map(_description_of_case, ctest_cases(workload, options.execution))
     has_error = any("error" in each for each in descriptions)
     knows_all_cases = (cases or not options.selection.paths) and not (has_error or options.selection.last_failed)
     if descriptions and knows_all_cases and workload.selection.unmatched:

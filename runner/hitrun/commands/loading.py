@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 
@@ -30,7 +31,7 @@ from hitrun.spec import grammar
 from hitrun.spec.discovery import SUITE_FILE, SpecFile, find_specs
 from hitrun.spec.expectations import Tolerance
 from hitrun.spec.loader import Loaded, Loader, Trees
-from hitrun.spec.models import Spec, Suite, Target, Test
+from hitrun.spec.models import ALL_GPUS, Spec, Suite, Target, Test
 from hitrun.spec.shapes import InputPath
 from hitrun.store import places, timings
 from hitrun.store.output import OutputFolder
@@ -77,7 +78,8 @@ class Specs:
     def __init__(self, options: Options, earlier: Earlier, *, loads_once: bool = False) -> None:
         paths = options.selection.paths
         self.files: list[SpecFile] = find_specs(paths)
-        self._imported = [_ctest_test(options.selection, self.files)] if options.selection.ctest else []
+        self._imported = [_ctest_test(options, self.files)] if options.selection.ctest else []
+        _refuse_ctest_folders(paths)
         if paths and not self.files:
             raise UsageError(f"nothing selected: no spec in {', '.join(paths)}; `hitrun init` writes a first one")
         self.roots = list(dict.fromkeys(file.root for file in self.files))
@@ -160,23 +162,33 @@ class Specs:
         return digest(texts, _selecting(options.selection), options.cases.repeat, variant)
 
 
-def _ctest_test(options: SelectionOptions, files: Sequence[SpecFile]) -> Test:
+def _refuse_ctest_folders(paths: Sequence[str]) -> None:
+    """Unless the project has put specs there. CMake's own log and the fetched projects have YAML files too."""
+    for folder in (path for path in paths if not ctest.folder_fault(path)):
+        if all({"CMakeFiles", "_deps"}.intersection(file.name.split("/")) for file in find_specs([folder])):
+            command = shlex.join(["hitrun", "ctest", "--test-dir", folder])
+            raise UsageError(f"{folder} has no spec, but is a CTest folder. To run its tests, type: {command}")
+
+
+def _ctest_test(options: Options, files: Sequence[SpecFile]) -> Test:
     """For `--ctest`. It has no name, so that the ids of its cases are `ctest::` and CTest's names."""
-    folder = os.path.abspath(options.ctest)
+    folder = os.path.abspath(options.selection.ctest)
     if fault := ctest.folder_fault(folder):
         raise UsageError(f"--ctest: {fault}")
     if not find_program("ctest"):
         raise MachineError(ctest.NO_CTEST)
     if clashing := next((file for file in files if file.name == last_failed.CTEST_SPEC), None):
         raise UsageError(f"--ctest: its ids would clash with those of {shown(clashing.path)}; rename that spec")
-    gpus = {} if options.gpus_per_test is None else {"gpus": options.gpus_per_test}
+    given = {"gpus": options.selection.gpus_per_test, "timeout": options.execution.ctest_timeout}
+    keys = {name: value for name, value in given.items() if value is not None}
     place = f"{shown(folder)}/CTestTestfile.cmake:1:1"
-    body = grammar.make_body(ctest=InputPath(folder, place), **gpus)
+    body = grammar.make_body(ctest=InputPath(folder, place), **keys)
     return Test(f"{last_failed.CTEST_SPEC}::", "", Spec(last_failed.CTEST_SPEC, folder, Suite(folder)), place, body)
 
 
 def _selecting(options: SelectionOptions) -> list[object]:
-    return [sorted(set(words)) for words in (options.patterns, options.only, options.tags, options.skip_tags)]
+    own = [sorted(set(words)) for words in (options.patterns, options.only, options.tags, options.skip_tags)]
+    return [*own, *options.ctest_filter]
 
 
 def add_call_programs(tests: Sequence[Test]) -> None:
@@ -210,7 +222,8 @@ class LoadedSuite(Struct, frozen=True):
 
     def plan(self, machine: Machine, devices: Devices) -> Plan:
         chosen, inventory, simulated = self.workload, devices.inventory, devices.simulated
-        tools, slots = ToolNames(machine.tools), choose_slots(self.options.execution, inventory)
+        holds_all = all(test.body.gpus == ALL_GPUS for test in chosen.tests)
+        tools, slots = ToolNames(machine.tools), choose_slots(self.options.execution, inventory, holds_all=holds_all)
         planner = RepeatingPlanner(
             inventory, devices.space, chosen.selection, self.options.cases, tools, simulated=simulated, slots=slots
         )

@@ -38,7 +38,7 @@ class Sources(Layer):
     """The innermost layer. It lets a case's source, and then its framework, prepare the launch."""
 
     def __init__(self, options: ExecutionOptions) -> None:
-        self._ctest = CTest(options.ctest_config)
+        self._ctest = CTest(options)
         self._reports = Reports()
 
     def of(self, case: Case) -> Source | None:

@@ -2,33 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import msgspec
 import psutil
-from msgspec import Struct
 
 from hitrun.files import read_text
-from hitrun.integrations.ctest_presets import Presets
+from hitrun.frameworks.ctest.presets import FILES, Presets
+from hitrun.frameworks.ctest.resource_file import read_resource_file
 from hitrun.plan.masked import with_mask_of_command
 from hitrun.spec.models import ALL_GPUS, Test, with_needs
 
 _CACHE = "CMakeCache.txt"
-
-
-class _Gpu(Struct):
-    slots: int = 1
-
-
-class _Socket(Struct):
-    gpus: list[_Gpu] = []
-
-
-class _ResourceFile(Struct):
-    local: list[_Socket]
 
 
 def _option(words: Sequence[str], flag: str) -> str:
@@ -57,12 +45,11 @@ def _from_preset(words: Sequence[str], top: Path, environment: Mapping[str, str]
     if not name or not (top / _CACHE).is_file():
         return ""
     cache = dict(re.findall(r"^(\w+):INTERNAL=(.*)", read_text(str(top / _CACHE)), re.MULTILINE))
-    source_dir = cache.get("CMAKE_HOME_DIRECTORY", "")
-    presets = Presets(source_dir, cache.get("CMAKE_GENERATOR", ""), environment)
     given = _option(words, "--presets-file")
-    for file in [given] if given else ["CMakePresets.json", "CMakeUserPresets.json"]:
-        presets.read(os.path.join(source_dir, file))
-    return presets.resource_file(name)
+    presets = Presets(cache.get("CMAKE_HOME_DIRECTORY", ""), environment, [given] if given else FILES)
+    with contextlib.suppress(KeyError):  # CTest has read the presets of another folder.
+        return dict(presets.options(name)).get("--resource-spec-file") or ""
+    return ""
 
 
 def find_resource_file(from_cache: str, script: str) -> str:
@@ -81,10 +68,9 @@ def find_resource_file(from_cache: str, script: str) -> str:
 def slots_of_gpus(resource_file: str) -> list[int]:
     """Empty if there is no file to be had. CTest itself reports a faulty one."""
     try:
-        sockets = msgspec.json.decode(read_text(resource_file), type=_ResourceFile).local
-    except (OSError, ValueError, msgspec.MsgspecError):
+        return [slots for slots in read_resource_file(resource_file).get("gpus", {}).values() if slots > 0]
+    except ValueError:
         return []
-    return [gpu.slots for socket in sockets for gpu in socket.gpus if gpu.slots > 0]
 
 
 def _rules_choose_devices(test: Test) -> bool:

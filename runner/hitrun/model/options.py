@@ -182,11 +182,13 @@ class SelectionOptions(Struct, frozen=True):
         str,
         Option("--ctest DIR", "take the tests of this CTest folder, with no spec", commands=(*_START_A_RUN, "list")),
     ] = ""
+    # The options by which `hitrun ctest` lets CTest choose among the folder's tests.
+    ctest_filter: Annotated[tuple[str, ...], Option("--ctest-filter 'OPTIONS'", "", Form.WORDS)] = ()
     gpus_per_test: Annotated[
         int | None,
         Option(
             "--gpus-per-test N|all",
-            "what each test of --ctest holds and sees; default: all",
+            "what each test of CTest holds and sees; default: all",
             Form.GPUS,
             (*_START_A_RUN, "list"),
         ),
@@ -264,6 +266,13 @@ class ExecutionOptions(Struct, frozen=True):
             section="what",
         ),
     ] = ""
+    # `hitrun ctest` sets these six, for the folder that it runs.
+    ctest_filter: tuple[str, ...] = ()  # That of `SelectionOptions`.
+    ctest_preset: Annotated[str, Option("--ctest-preset NAME", "")] = ""  # The tests get its variables.
+    ctest_timeout: Annotated[float | None, Option("--ctest-timeout TIME", "", Form.TIME)] = None  # Without `TIMEOUT`.
+    ctest_resources: Annotated[str, Option("--ctest-resources FILE", "")] = ""
+    ctest_may_be_empty: Annotated[bool, Option("--ctest-may-be-empty", "", not_for=NotFor.RERUN)] = False
+    in_turn: Annotated[bool, Option("--in-turn", "", not_for=NotFor.RERUN)] = False  # Only a program's batches overlap.
     sanitize: Annotated[
         str, Option("--sanitize TOOL", "run programs under NVIDIA's compute-sanitizer", choices=SANITIZERS)
     ] = ""

@@ -80,6 +80,7 @@ class Resources(Struct, frozen=True):
     cost: float = 0.0  # One at a time, the costliest cases run first.
     groups: tuple[tuple[Requirement, ...], ...] = ()
     other_ids: Mapping[str, tuple[str, ...]] = {}  # Those that it was given of resources that are not GPUs, by kind.
+    pool: Pool | None = None  # The resource file that is there from the start.
     pool_file: str = ""  # The resource file that it writes.
     awaits_pool: bool = False  # Another case writes the resource file that its groups are taken from.
 

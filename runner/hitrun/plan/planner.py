@@ -119,9 +119,10 @@ class Planner:
     def placed(self, case: Case, pool: Pool | None = None) -> Case:
         """With what it holds. `pool` is the resource file that another case of its source has written."""
         asked = case.resources
+        pool = asked.pool if pool is None else pool
         try:
             if asked.groups:
-                asked = structs.replace(asked, other_ids=resources.other_ids(asked, pool))
+                asked = structs.replace(asked, other_ids=resources.other_ids(asked, pool, case.body.gpus))
                 case = structs.replace(case, declared=structs.replace(case.declared, resources=asked))
             demand, mask = self._place(case.test, case.body, case.id.devices, asked, pool)
         except (_CannotRunError, UnsafeMaskError) as reason:

@@ -12,23 +12,29 @@ from hitrun.plan.cases import Demand
 from hitrun.plan.declared import Pool, Requirement, Resources
 from hitrun.platforms.inventory import Device
 
-_GPU_WORDS = re.compile(r"gpu|^(cuda|hip|rocm|devices?|accelerators?)(_|$)")
+_GPU_WORDS = re.compile(r"gpu|^(cuda|hip|rocm)(_|$)")
+_DEVICE_WORDS = re.compile(r"(devices?|accelerators?)(_|$)")  # In a build for the CPU these may mean its cores.
 
 
 class InsufficientError(Exception):
     pass
 
 
-def is_gpu(kind: str) -> bool:
-    return bool(_GPU_WORDS.search(kind) or platforms.owner_of_arch(kind))
+def is_gpu(kind: str, gpus: int | None = None) -> bool:
+    """`gpus` is the number that the user has given the test."""
+    return bool(_GPU_WORDS.search(kind) or platforms.owner_of_arch(kind) or (gpus != 0 and _DEVICE_WORDS.match(kind)))
 
 
-def _requirements(asked: Resources, *, of_gpus: bool) -> list[Requirement]:
-    return [each for group in asked.groups for each in group if is_gpu(each.kind) == of_gpus]
+def of_other_kinds(asked: Resources, gpus: int | None) -> list[Requirement]:
+    return [each for group in asked.groups for each in group if not is_gpu(each.kind, gpus)]
+
+
+def _of_gpus(asked: Resources) -> list[Requirement]:
+    return [each for group in asked.groups for each in group if is_gpu(each.kind) and each.kind not in asked.other_ids]
 
 
 def wants_gpus(asked: Resources) -> bool:
-    return bool(asked.groups and _requirements(asked, of_gpus=True))
+    return bool(asked.groups and _of_gpus(asked))
 
 
 def _serves(wanted: Requirement, ordinal: int, device: Device, pool: Pool | None) -> bool:
@@ -39,7 +45,7 @@ def _serves(wanted: Requirement, ordinal: int, device: Device, pool: Pool | None
 
 def demand(asked: Resources, devices: Mapping[int, Device], slots_per_gpu: int, pool: Pool | None) -> Demand:
     """Each requirement gets a device of its own. Only where there are too few do they share, as slots allow."""
-    wanted = _requirements(asked, of_gpus=True)
+    wanted = _of_gpus(asked)
     if not wanted:
         return Demand()
     among = tuple(n for n, device in devices.items() if all(_serves(each, n, device, pool) for each in wanted))
@@ -55,9 +61,9 @@ def demand(asked: Resources, devices: Mapping[int, Device], slots_per_gpu: int, 
     return Demand(count, among, math.ceil(load * slots_per_gpu / capacity))
 
 
-def other_ids(asked: Resources, pool: Pool | None) -> dict[str, tuple[str, ...]]:
+def other_ids(asked: Resources, pool: Pool | None, gpus: int | None) -> dict[str, tuple[str, ...]]:
     """A kind that is no GPU is held whole, as a lock, so any of its ids will do."""
-    wanted, ids = _requirements(asked, of_gpus=False), {}
+    wanted, ids = of_other_kinds(asked, gpus), {}
     for kind, count in Counter(each.kind for each in wanted).items():
         if pool is None:
             ids[kind] = tuple(map(str, range(count)))

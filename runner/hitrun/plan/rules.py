@@ -40,7 +40,7 @@ def _with_command(body: Body, command: Command, place: str) -> Body:
 
 
 def _with_resources(body: Body, wanted: Resources) -> Body:
-    other_kinds = (each.kind for group in wanted.groups for each in group if not resources.is_gpu(each.kind))
+    other_kinds = (each.kind for each in resources.of_other_kinds(wanted, body.gpus))
     return structs.replace(
         body,
         lock=(*body.lock, *wanted.locks, *(f"resource {kind}" for kind in other_kinds)),

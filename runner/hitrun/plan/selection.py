@@ -110,6 +110,7 @@ class Selection:
         self._id_sets = [ids for ids in (self.only, self.failed) if ids]
         self.is_unfiltered = not (self._patterns or self._tags or self._skip_tags or self._id_sets or self._quick)
         self._tests = tests
+        self.is_unfiltered &= not options.ctest_filter
         given = {"-k": options.patterns, "--tag": options.tags, "--only": only}
         self.selectors = [Selector(flag, value) for flag, values in given.items() for value in values]
         self.unmatched = dict.fromkeys(self.selectors)

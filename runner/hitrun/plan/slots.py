@@ -43,15 +43,18 @@ class Slots(Struct, frozen=True):
         return math.ceil(8 * largest / share) / 8 if largest else 1.0
 
 
-def choose_slots(options: ExecutionOptions, inventory: Inventory) -> Slots:
-    """Under `auto` the count is only a ceiling. Batches start as many processes as their work pays for."""
+def choose_slots(options: ExecutionOptions, inventory: Inventory, *, holds_all: bool = False) -> Slots:
+    """Under `auto` the count is only a ceiling. Batches start as many processes as their work pays for.
+
+    `holds_all` says that each process takes a slot of every device.
+    """
     devices = inventory.devices
     if not devices or any(device.is_exclusive for device in devices):
         return Slots(1, False, devices)
     if options.slots != AUTO_SLOTS:
         return Slots(options.slots, False, devices)
     limits = [
-        max(2, math.ceil((options.jobs or cpu_count()) / len(devices))),
+        max(2, math.ceil((options.jobs or cpu_count()) / (1 if holds_all else len(devices)))),
         *(max(1, memory_of(device) // _LEAST_MEMORY_OF_A_SLOT) for device in devices if memory_of(device)),
         _MOST[inventory.platform],
     ]

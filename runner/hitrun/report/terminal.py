@@ -49,10 +49,16 @@ def _print(lines: str) -> None:
     sys.stdout.flush()
 
 
+def _append(path: str, lines: str) -> None:
+    with open(path, "a", errors="backslashreplace") as file:
+        file.write(lines)
+
+
 class Terminal:
     def __init__(self) -> None:
         self.verbose = False
         self.quiet = False
+        self._log = ""
         self.failure: OSError | None = None
         self.on_failure: Callable[[], None] = lambda: None
         self._defuses = is_under_github()
@@ -68,6 +74,10 @@ class Terminal:
     @property
     def hides_passes(self) -> bool:
         return self.quiet or (self._interactive and not self.verbose)
+
+    def copy_to(self, log: str) -> None:
+        """From here on it prints plain lines, as in a pipe."""
+        self._log, self._interactive, self._colours = log, False, False
 
     def say(self, lines: str) -> None:
         self._write(text.readable(lines) + "\n")
@@ -93,6 +103,8 @@ class Terminal:
         self._write_as_is(defused(lines) if self._defuses else lines)
 
     def _write_as_is(self, lines: str) -> None:
+        if self._log:
+            self._guarded(_append, self._log, lines)
         if self.failure is None:
             self._guarded(self._bar.print if self._bar else _print, lines)
 

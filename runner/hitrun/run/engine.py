@@ -98,7 +98,7 @@ class Engine:
         room = _room(plan, machine, count, len(set(cards.values())), slots)
         jobs = min(options.jobs or max(cpu_count(), count * slots), room)
         with contextlib.closing(Leases(identities, slots, cards)) as leases, contextlib.closing(self):
-            queue = Queue(Order(plan.cases, timings, count, slots, jobs), leases, emit)
+            queue = Queue(Order(plan.cases, timings, count, slots, jobs, in_turn=options.in_turn), leases, emit)
             scheduler = Scheduler(Loop(machine.supervisor, queue), self._launcher, self._provide, options, emit)
             if not on_case:
                 scheduler.policies = self._policies(scheduler, plan)

@@ -35,6 +35,11 @@ class Job:
         return False
 
     @property
+    def company(self) -> object:
+        """Where tests run in turn, only jobs with the same company may overlap."""
+        return self
+
+    @property
     def seconds(self) -> float | None:
         """How long it is expected to take, if that is not its case's time."""
         return None

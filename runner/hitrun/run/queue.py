@@ -36,8 +36,16 @@ class Order:
     """
 
     def __init__(
-        self, cases: Iterable[Case], timings: Mapping[str, float], device_count: int, slots: int, jobs: int
+        self,
+        cases: Iterable[Case],
+        timings: Mapping[str, float],
+        device_count: int,
+        slots: int,
+        jobs: int,
+        *,
+        in_turn: bool = False,
     ) -> None:
+        self.in_turn = in_turn  # Whatever room there is.
         self._timings = timings
         self.device_count, self.slots, self.jobs = device_count, slots, jobs
         self._ranks: dict[Rank, Rank] = {}  # Most cases share one.
@@ -51,7 +59,7 @@ class Order:
         default, demand = case.test.body, case.demand
         wants_all = demand.count == self.device_count or default.gpus == ALL_GPUS
         holds_all = self.device_count > 0 and wants_all and demand.slots >= self.slots
-        return self.jobs == 1 or holds_all or bool(default.lock)
+        return self.in_turn or self.jobs == 1 or holds_all or bool(default.lock)
 
     def rank(self, job: Job) -> Rank:
         if job.is_urgent:
@@ -178,6 +186,8 @@ class Queue:
             self._wake([self._foreign_locks.pop()])
         while self._free_jobs and len(started) < at_most and (item := self._first(blocked)):
             demand, job = item[-2:]
+            if self._order.in_turn and any(other.company is not job.company for other in self._running):
+                break
             among, locks = demand.among, job.case.body.lock
             if closed := self._closed_to(job, demand, of_fixtures):
                 among = tuple(each for each in among if each in self._free and each not in closed)

@@ -66,22 +66,22 @@ def _commands(log: str, variable: str) -> Iterator[tuple[str, tuple[str, ...]]]:
             raise ListingError(f"cannot split the command `{text}` of {variable}: {error}") from None
 
 
-def _distinct(names: Sequence[str]) -> list[str]:
+def distinct(names: Sequence[str]) -> list[str]:
     """Tests in different folders may have one name."""
-    taken, given, distinct = set(names), {""}, []
+    taken, given, free_names = set(names), {""}, []
     for name in names:
         free, number = name, 1
         while free in given or (number > 1 and free in taken):
             number += 1
             free = f"{name} #{number}"
         given.add(free)
-        distinct.append(free)
-    return distinct
+        free_names.append(free)
+    return free_names
 
 
 def link(titles: Sequence[str], properties: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[Links]]:
     """A distinct name for each test, and its links to the others by those names."""
-    names = _distinct(titles)
+    names = distinct(titles)
     members: dict[tuple[str, str], list[str]] = defaultdict(list)
     for name, said in zip(names, properties, strict=True):
         for role in ("FIXTURES_SETUP", "FIXTURES_CLEANUP", "FIXTURES_REQUIRED"):

@@ -6,7 +6,8 @@ import contextlib
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
@@ -15,11 +16,12 @@ from msgspec import Struct, structs
 
 from hitrun.files import find_program, read_text, shown
 from hitrun.frameworks.base import Answer, ListingError
-from hitrun.frameworks.ctest import links
+from hitrun.frameworks.ctest import links, resource_file
 from hitrun.frameworks.ctest.regex import OutputPattern, translate
+from hitrun.model.options import ExecutionOptions
 from hitrun.plan import variable_changes
 from hitrun.plan.cases import InnerCase
-from hitrun.plan.declared import Command, Criteria, Declared, Requirement, Resources
+from hitrun.plan.declared import Command, Criteria, Declared, Pool, Requirement, Resources
 
 LISTING_TIMEOUT = 1500.0
 NO_CTEST = "ctest is not on PATH; it comes with CMake, and is needed to read a CTest folder"
@@ -53,6 +55,7 @@ class _Test(Struct):
     properties: list[_Property] = []
     backtrace: int | None = None
     is_hook: bool = False
+    title: str = ""  # Its name in ids, if another test has the same name.
 
 
 class _Frame(Struct):
@@ -92,8 +95,13 @@ class Query(Struct, frozen=True):
     """Asking CTest for a folder's tests."""
 
     folder: str
-    config: str
+    options: ExecutionOptions
     log: str  # A file for CTest to write. It shows the tests that the list leaves out or garbles.
+    variables: Mapping[str, str] = {}  # Of a preset.
+
+    @property
+    def config(self) -> str:
+        return self.options.ctest_config
 
     @property
     def arguments(self) -> list[str]:
@@ -101,12 +109,17 @@ class Query(Struct, frozen=True):
         debug = ["--debug"] if links.may_have_hooks(self.folder) else []
         return ["--show-only=json-v1", "--verbose", "--output-log", self.log, *config, *debug]
 
-    def cases(self, answer: Answer) -> list[InnerCase]:
-        exit_code, stdout, stderr = answer
+    def refuse_failure(self, answer: Answer) -> None:
+        exit_code, _, stderr = answer
         if exit_code != 0 or "CMake Error" in stderr:
             cause = links.cause_in(self.log) or f"exit code {exit_code}"
             raise ListingError(f"ctest could not list the tests of {shown(self.folder)} ({cause})")
-        before, listing = _decode(self.folder, stdout)
+
+    def cases(self, answer: Answer, whole: Answer) -> list[InnerCase]:
+        """`whole` is the answer without CTest's filters."""
+        self.refuse_failure(answer)
+        before, listing = _decode(self.folder, answer.stdout)
+        every = listing.tests if whole is answer else _decode(self.folder, whole.stdout)[1].tests
         with open(self.log, "rb") as file:
             log = file.read()
         if b": Test command: NOT_AVAILABLE\n" in log:
@@ -114,8 +127,9 @@ class Query(Struct, frozen=True):
             raise ListingError(
                 f"{shown(self.folder)} has tests for several configurations, and {lack}; name one with --ctest-config"
             )
-        if not listing.tests:
+        if not (every or self.options.ctest_may_be_empty):
             raise ListingError(f"CTest finds no test in {shown(self.folder)}")
+        _name_apart(listing.tests, every)
         # Older versions take fewer groups, and say so of a pattern that has more.
         most_groups = 9 if b"Too many parentheses" in before else 31
         if links.may_have_hooks(self.folder):
@@ -133,6 +147,32 @@ def _decode(folder: str, stdout: bytes) -> tuple[bytes, _Listing]:
         raise ListingError(
             f"ctest gave no list for {shown(folder)}, which takes CMake 3.14 or later: {error}"
         ) from None
+
+
+def _identity(test: _Test) -> str:
+    said = {each.name: each.value for each in test.properties}
+    return repr((test.name, test.command, said.get("WORKING_DIRECTORY"), said.get("LABELS")))
+
+
+def _name_apart(chosen: list[_Test], every: list[_Test]) -> None:
+    """A test that shares its name must have the same id whether or not a filter leaves the other test out."""
+    names = defaultdict(list)
+    if len({test.name for test in every}) < len(every):
+        for test, name in zip(every, links.distinct([test.name for test in every]), strict=True):
+            names[_identity(test)].append(name)
+        for test in chosen:
+            test.title = (names[_identity(test)] or [""]).pop(0)
+
+
+def _pool(asked: Query, properties: list[dict[str, Any]]) -> Pool | None:
+    """The resource file that the command names, or else the one that the folder does."""
+    path = asked.options.ctest_resources
+    if not path and any("RESOURCE_GROUPS" in said for said in properties):
+        path = resource_file.named_by(asked.folder)
+    try:
+        return resource_file.read_resource_file(path) if path else None
+    except ValueError as error:
+        raise ListingError(f"cannot use the resource file {shown(os.path.abspath(path))}: {error}") from None
 
 
 def _add_hooks(tests: list[_Test], hooks: list[links.Hook]) -> None:
@@ -155,9 +195,12 @@ def _garbled(log: bytes) -> set[int]:
 def _cases(asked: Query, listing: _Listing, most_groups: int, garbled: set[int]) -> list[InnerCase]:
     pattern = cache(lambda name, text: OutputPattern(name, text, translate(text, most_groups)))
     properties = [{each.name: each.value for each in test.properties} for test in listing.tests]
-    names, all_links = links.link([test.name for test in listing.tests], properties)
+    names, all_links = links.link([test.title or test.name for test in listing.tests], properties)
     graph, default_timeout = listing.backtrace_graph or _Backtraces(), _default_timeout(asked.folder)
     has_generator = any("GENERATED_RESOURCE_SPEC_FILE" in said for said in properties)
+    if has_generator and asked.options.ctest_resources:
+        raise ListingError("a test writes a GENERATED_RESOURCE_SPEC_FILE, so CTest takes no --resource-spec-file")
+    pool = None if has_generator else _pool(asked, properties)
     files = list(map(shown, graph.files))
     cases: list[InnerCase] = []
     for test, name, said, own_links in zip(listing.tests, names, properties, all_links, strict=True):
@@ -166,10 +209,10 @@ def _cases(asked: Query, listing: _Listing, most_groups: int, garbled: set[int])
         is_stand_in = not test.command and bool(_STAND_IN.fullmatch(test.name))
         fault = _NOT_BUILT if is_stand_in else fault
         declared = Declared(
-            _command(asked.folder, test, said, changes, default_timeout),
+            _command(asked, test, said, changes, default_timeout),
             _criteria(said, pattern),
             structs.replace(own_links, is_hook=test.is_hook),
-            _resources(said, has_generator=has_generator),
+            _resources(said, pool, has_generator=has_generator),
             location=f"{files[frame.file]}:{frame.line}" if frame else "",
             error=_NOT_UTF8 if len(cases) + 1 in garbled else fault or _unknown_property(test),
             is_stand_in=is_stand_in,
@@ -212,7 +255,7 @@ def _changes(entries: list[str]) -> tuple[tuple[tuple[str, str, str], ...], str]
 
 
 def _command(
-    folder: str,
+    asked: Query,
     test: _Test,
     said: dict[str, Any],
     changes: tuple[tuple[str, str, str], ...],
@@ -222,9 +265,9 @@ def _command(
     timeout = said.get("TIMEOUT")
     return Command(
         test.command,
-        os.path.join(folder, said.get("WORKING_DIRECTORY", "")),
+        os.path.join(asked.folder, said.get("WORKING_DIRECTORY", "")),
         if_missing=_MISSING,
-        variables={name: value if has_value else None for name, has_value, value in settings if name},
+        variables={**asked.variables, **{name: value if is_set else None for name, is_set, value in settings if name}},
         changes=changes,
         timeout=timeout if timeout is not None and timeout >= 0 else None,
         default_timeout=default_timeout,
@@ -246,7 +289,7 @@ def _criteria(said: dict[str, Any], pattern: Callable[[str, str], OutputPattern]
     )
 
 
-def _resources(said: dict[str, Any], *, has_generator: bool) -> Resources:
+def _resources(said: dict[str, Any], pool: Pool | None, *, has_generator: bool) -> Resources:
     groups = [group["requirements"] for group in said.get("RESOURCE_GROUPS", ())]
     return Resources(
         locks=tuple(said.get("RESOURCE_LOCK", ())),
@@ -254,6 +297,7 @@ def _resources(said: dict[str, Any], *, has_generator: bool) -> Resources:
         cost=said.get("COST", 0.0),
         processors=said.get("PROCESSORS", 1),
         groups=tuple(tuple(Requirement(each[".type"], each["slots"]) for each in group) for group in groups),
+        pool=pool,
         pool_file=said.get("GENERATED_RESOURCE_SPEC_FILE", ""),
         awaits_pool=bool(groups) and has_generator,
     )

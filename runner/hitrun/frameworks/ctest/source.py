@@ -6,25 +6,24 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache, partial
-from typing import Any
 
-import msgspec
-from msgspec import Struct, structs
+from msgspec import structs
 
-from hitrun.files import read_text, shown
+from hitrun.files import shown
 from hitrun.frameworks.base import Ask, Launch, LaunchError, ListingError, NewFolder, Program, Source, without
-from hitrun.frameworks.ctest import in_turn, listing
+from hitrun.frameworks.ctest import in_turn, listing, presets
+from hitrun.frameworks.ctest.resource_file import read_resource_file
 from hitrun.judge.seen import Seen
+from hitrun.model.options import ExecutionOptions
 from hitrun.plan.cases import InnerCase
-from hitrun.plan.declared import Command, Pool, Resources
-from hitrun.plan.resources import is_gpu
+from hitrun.plan.declared import Command, Resources
 from hitrun.platforms.masks import VISIBILITY_VARIABLES
 from hitrun.spec.models import Body
 
 
 class CTest(Source):
-    def __init__(self, config: str) -> None:
-        self._config = config
+    def __init__(self, options: ExecutionOptions) -> None:
+        self._options = options
 
     def lister(self, body: Body) -> Sequence[str]:
         assert body.ctest
@@ -34,15 +33,20 @@ class CTest(Source):
         return listing.LISTING_TIMEOUT
 
     async def list_cases(self, program: Program, ask: Ask, folder: str) -> list[InnerCase]:
-        query = listing.Query(program.arguments[-1], self._config, f"{folder}/log")
+        of_preset = presets.environment_of(self._options.ctest_preset)
+        query = listing.Query(program.arguments[-1], self._options, f"{folder}/log", of_preset)
         # Under DISCOVERY_MODE PRE_TEST the folder keeps the first list of cases, so the listing sees the GPUs that
         # plain ctest would. It does not wait for them, as plain ctest would not.
         masks = {name: os.environ[name] for name in VISIBILITY_VARIABLES if name in os.environ}
         environment = without(program.environment, VISIBILITY_VARIABLES) | masks
         provisional = [] if environment == dict(os.environ) else [in_turn.PROVISIONAL]
-        answer = await ask([*program.arguments, *provisional, *query.arguments], environment)
+        command, environment = [*program.arguments, *provisional, *query.arguments], environment | of_preset
+        answer = whole = await ask(command, environment)
         try:
-            return query.cases(answer)
+            if filters := self._options.ctest_filter:
+                query.refuse_failure(whole)
+                answer = await ask([*command, *filters], environment)
+            return query.cases(answer, whole)
         except ListingError as error:
             error.output = answer.stderr  # Its stdout is the list.
             raise
@@ -55,9 +59,10 @@ class CTest(Source):
             command = ["/bin/sh", *command]
         if case.resources.pool_file:
             readers += (partial(_with_pool, case.resources.pool_file),)
-        usual = {"CTEST_INTERACTIVE_DEBUG_MODE": "1", "CMAKE_CONFIG_TYPE": self._config}
+        usual = {"CTEST_INTERACTIVE_DEBUG_MODE": "1", "CMAKE_CONFIG_TYPE": self._options.ctest_config}
         usual = {name: value for name, value in usual.items() if value and name not in case.body.env}
-        granted = _resource_variables(case.resources, launch.device_ids) if case.resources.groups else {}
+        has_resources = case.resources.groups or case.resources.pool is not None
+        granted = _resource_variables(case.resources, launch.device_ids) if has_resources else {}
         return structs.replace(
             launch,
             command=command,
@@ -94,42 +99,12 @@ def _resource_variables(asked: Resources, device_ids: Sequence[str]) -> dict[str
     for number, group in enumerate(asked.groups):
         by_kind: dict[str, list[str]] = {kind: [] for kind in sorted(each.kind for each in group)}
         for each in group:
-            source, ids = ("", device_ids) if is_gpu(each.kind) else (each.kind, asked.other_ids[each.kind])
+            source, ids = (each.kind, asked.other_ids[each.kind]) if each.kind in asked.other_ids else ("", device_ids)
             by_kind[each.kind].append(f"id:{ids[given[source] % len(ids)]},slots:{each.slots}")
             given[source] += 1
         said[f"CTEST_RESOURCE_GROUP_{number}"] = ",".join(by_kind)
         said |= {f"CTEST_RESOURCE_GROUP_{number}_{kind.upper()}": ";".join(ids) for kind, ids in by_kind.items()}
     return said
-
-
-class _Resource(Struct):
-    id: str
-    slots: int = 1
-
-
-class _Version(Struct):
-    major: int
-    minor: int
-
-
-class _ResourceFile(Struct):
-    version: _Version
-    local: list[dict[str, Any]]
-
-
-def read_resource_file(path: str) -> Pool:
-    """Raises ValueError for one that CTest would refuse."""
-    try:
-        file = msgspec.json.decode(read_text(path), type=_ResourceFile)
-        if file.version != _Version(1, 0) or len(file.local) > 1:
-            raise ValueError("it is not version 1.0 with one entry in `local`")
-        kinds = {kind: entries for socket in file.local for kind, entries in socket.items() if kind.isidentifier()}
-        pool = msgspec.convert(kinds, dict[str, list[_Resource]])
-    except OSError as error:
-        raise ValueError(error.strerror) from None
-    except msgspec.MsgspecError as error:
-        raise ValueError(str(error)) from None
-    return {kind: {each.id: each.slots for each in entries} for kind, entries in pool.items()}
 
 
 def _with_pool(path: str, seen: Seen) -> Seen:

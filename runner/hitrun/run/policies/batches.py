@@ -153,6 +153,10 @@ class _Batch(Job):
         return self._seconds
 
     @property
+    def company(self) -> object:
+        return self._pool
+
+    @property
     def label(self) -> str:
         readers = (reader for reader, batch in self._batches.running.items() if batch is self)
         running = next((case for reader in readers for case in reader.left.values()), None)

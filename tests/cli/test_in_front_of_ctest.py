@@ -9,6 +9,7 @@ import pytest
 
 from ctest_folders import add_test, script, use_ctest, write_folder
 from hitrun.cli import parsers
+from scripted_cases import built
 
 each_version = pytest.mark.parametrize("version", ["system", "3.28", "current"])
 SHOWN = [
@@ -233,6 +234,17 @@ def test_without_j_tests_never_overlap(project, own):
     folder = write_folder(project, *tests)
     assert project.hitrun(*project.on_simulator("h200:2"), *own, "ctest", "--test-dir", "b").code == 0
     assert "".join(taken(folder / "order")) == "ccaabb"
+
+
+def test_under_fast_only_the_batches_of_one_program_overlap(project):
+    project.env |= {"CASES": "a b c d e f g h", "SCRIPT": "echo + >> order; sleep 0.4; echo - >> order"}
+    words = (built(project.shared_builds), "--gtest_also_run_disabled_tests")
+    cases = [add_test(f"S.{name}", words[0], f"--gtest_filter=S.{name}", words[1]) for name in "abcdefgh"]
+    folder = write_folder(project, script("first", "echo [ >> order"), *cases, script("last", "echo ] >> order"))
+    assert project.hitrun(*project.on_simulator("h200:2"), "--fast", "ctest", "--test-dir", "b").code == 0
+    order = "".join(taken(folder / "order"))
+    assert re.fullmatch(r"\[[-+]{16}]", order)
+    assert "++" in order
 
 
 def test_the_folders_resource_file_gives_slots_and_ids(project):

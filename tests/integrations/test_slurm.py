@@ -1,6 +1,7 @@
 """Against a real Slurm, which these tests start themselves."""
 
 import getpass
+import json
 import signal
 
 import pytest
@@ -77,6 +78,16 @@ def test_jobs_share_out_a_ctest_folder(login):
     login.write("b/CTestTestfile.cmake", "".join(f"add_test(t{n} printenv SLURM_ARRAY_TASK_ID)\n" for n in range(4)))
     result = login.hitrun("--ctest", "b", "--gpus-per-test", "1", *login.on_simulator(), "--slurm", "2", "--gpus", "2")
     assert [(case["stdout"], len(case["held"])) for case in result.cases.values()] == [("1\n", 1), ("2\n", 1)] * 2
+
+
+def test_jobs_get_the_filter_and_variables_of_a_ctest_preset(login):
+    need("ctest")
+    login.write("b/CTestTestfile.cmake", "".join(f"add_test(t{n} printenv OF_PRESET)\n" for n in range(4)))
+    configure = {"name": "b", "binaryDir": "b", "environment": {"OF_PRESET": "set"}}
+    presets = {"configurePresets": [configure], "testPresets": [{"name": "ci", "configurePreset": "b"}]}
+    login.write("CMakePresets.json", json.dumps({"version": 3, **presets}))
+    result = login.hitrun(*login.on_simulator(), "--slurm", "2", "--gpus", "2", "ctest", "--preset", "ci", "-E", "t1")
+    assert {name: case["stdout"] for name, case in result.cases.items()} == dict.fromkeys(["t0", "t2", "t3"], "set\n")
 
 
 def halfway(login, *options):

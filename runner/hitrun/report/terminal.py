@@ -58,9 +58,9 @@ class Terminal:
     def __init__(self) -> None:
         self.verbose = False
         self.quiet = False
-        self._log = ""
         self.failure: OSError | None = None
         self.on_failure: Callable[[], None] = lambda: None
+        self._log = ""  # A file that gets a copy.
         self._defuses = is_under_github()
         # There even a terminal, as of `docker run -t`, ends in a log.
         self._interactive = sys.stdout.isatty() and os.environ.get("TERM") != "dumb" and not self._defuses
@@ -74,10 +74,6 @@ class Terminal:
     @property
     def hides_passes(self) -> bool:
         return self.quiet or (self._interactive and not self.verbose)
-
-    def copy_to(self, log: str) -> None:
-        """From here on it prints plain lines, as in a pipe."""
-        self._log, self._interactive, self._colours = log, False, False
 
     def say(self, lines: str) -> None:
         self._write(text.readable(lines) + "\n")
@@ -95,6 +91,10 @@ class Terminal:
         if self._defuses:
             document = document.replace("##[", "##\\u005b")  # The same string. No line of JSON starts with a colon.
         self._write_as_is(document + "\n")
+
+    def copy_to(self, log: str) -> None:
+        """From here on it prints plain lines, as in a pipe."""
+        self._log, self._interactive, self._colours = log, False, False
 
     def say_workflow_command(self, line: str) -> None:
         self._write_as_is(line + "\n")

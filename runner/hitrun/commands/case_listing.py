@@ -79,7 +79,9 @@ def ctest_cases(workload: Workload, options: ExecutionOptions) -> list[CaseResul
         with tempfile.TemporaryDirectory(prefix="hitrun-") as own, Supervisor() as supervisor:
             command, tasks = ctest.lister(folder), Tasks(supervisor.poll)
             tasks.start(list_cases())
-            supervisor.finish(tasks)
+            while tasks:
+                supervisor.raise_if_stopped()
+                tasks.wait(1.0)
     except ListingError as error:
         raise UsageError(f"{error}\n{output.stderr[-4000:]}".rstrip()) from None
     cases = [

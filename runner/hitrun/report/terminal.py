@@ -52,6 +52,11 @@ def _print(lines: str) -> None:
     sys.stdout.flush()
 
 
+def _append(path: str, lines: str) -> None:
+    with open(path, "a", errors="backslashreplace") as file:
+        file.write(lines)
+
+
 class Terminal:
     def __init__(self) -> None:
         self.verbose = False
@@ -59,6 +64,7 @@ class Terminal:
         self.total = 0  # Of the results to come, as far as that is known.
         self.failure: OSError | None = None
         self.on_failure: Callable[[], None] = lambda: None
+        self._log = ""  # A file that gets a copy.
         self._defuses = is_under_github()
         # There even a terminal, as of `docker run -t`, ends in a log.
         self._interactive = sys.stdout.isatty() and os.environ.get("TERM") != "dumb" and not self._defuses
@@ -101,6 +107,10 @@ class Terminal:
             document = document.replace("##[", "##\\u005b")  # The same string. No line of JSON starts with a colon.
         self._write_as_is(document + "\n")
 
+    def copy_to(self, log: str) -> None:
+        """From here on it prints plain lines, as in a pipe."""
+        self._log, self._interactive, self._colours = log, False, False
+
     def say_workflow_command(self, line: str) -> None:
         self._write_as_is(line + "\n")
 
@@ -108,6 +118,8 @@ class Terminal:
         self._write_as_is(defused(lines) if self._defuses else lines)
 
     def _write_as_is(self, lines: str) -> None:
+        if self._log:
+            self._guarded(_append, self._log, lines)
         if self.failure is None:
             self._guarded(self._bar.print if self._bar else _print, lines)
         self._last_said = time.monotonic()

@@ -80,6 +80,7 @@ def test_each_fault_of_a_machine_file_is_red_and_blames_no_sound_device(project,
 
 
 @pytest.mark.parametrize("hang", ["always", "masked"])
+@pytest.mark.slow
 def test_a_runtime_that_hangs_is_a_bad_node(project, hang):
     result = diagnose(project, "--quick", "--timeout", "1", machine=f"faults: {{hang: {hang}}}")
     assert (result.code, result.verdict[:12]) == (1, "hitrun: BAD:"), result

@@ -39,6 +39,7 @@ def test_every_match_must_be_near_the_median_of_the_last_twenty(project, said, s
     assert (case["status"], case["metrics"]["bw"]["value"]) == (status, recorded)
 
 
+@pytest.mark.slow
 def test_neither_red_runs_nor_pruning_turn_it_green_but_a_reset_does(project):
     prepare(project, [1000] * 5)
     assert [measure(project, 800).code for _ in range(7)] == [1] * 7

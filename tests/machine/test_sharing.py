@@ -114,6 +114,7 @@ def test_device_checks_and_calls_hold_nothing(project):
 @pytest.mark.parametrize(
     ("keys", "sim", "slots"), [({"gpus": "all"}, "mi300x:4", 1), ({"exclusive": True}, "mi300x:1", 4)]
 )
+@pytest.mark.slow
 def test_another_run_does_not_starve_a_test_that_needs_all_devices_or_all_slots(project, keys, sim, slots):
     project.spec(
         shell("t", f"touch {project.path}/busy; sleep 0.0{{{{ 3 + n | int % 7 }}}}", matrix={"n": list(range(20_000))}),

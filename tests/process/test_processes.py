@@ -230,6 +230,7 @@ def test_a_flood_is_judged_whole_and_kept_in_part(project):
     assert (63 << 20 < len(log) <= 64 << 20, log[-5:]) == (True, b"last\n")
 
 
+@pytest.mark.slow
 def test_a_device_check_that_hangs_is_a_clear_error(project):
     project.spec(
         {"name": "t", "mask": "0", "timeout": 1, "expect": {"device_count": 1}}, shell("next", "true", gpus="all")

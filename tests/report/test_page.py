@@ -280,6 +280,7 @@ def test_a_log_link_has_no_scheme(project):
     assert link.startswith("javascript%3Aalert%281%29/logs/")
 
 
+@pytest.mark.slow
 def test_20000_cases_give_a_small_page(project, mixed):
     first = mixed.cases["passes"] | {"stdout": ""}
     cases = [
@@ -292,6 +293,7 @@ def test_20000_cases_give_a_small_page(project, mixed):
     assert (merged.out / "report.html").stat().st_size < 3 << 20
 
 
+@pytest.mark.slow
 def test_what_is_cut_is_said_to_be(project, mixed):
     first = mixed.cases["bytes"] | {"stdout": "first\n" + "output\n" * 3000 + "last", "tries": []}
     letters = str.maketrans("0123456789", "ghijklmnop")  # Causes that differ only in numbers are one.

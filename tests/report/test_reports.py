@@ -69,6 +69,7 @@ def test_results_that_cannot_be_read(project, content, said):
     ("failing", "filler", "failures_are_whole"),
     [(3, "<é>", True), (300, "<é>", False), (3, "&&", True)],  # The last is 6 MB of results, and 30 as XML.
 )
+@pytest.mark.slow
 def test_junit_stays_under_30_mb_and_passes_give_way_first(project, mixed, failing, filler, failures_are_whole):
     report, output = mixed.report, "first\n" + filler * 10_000 + "\nlast"
     report["cases"] = [

@@ -175,6 +175,7 @@ def test_a_few_tests_that_fail_only_there_do_not_get_a_device_blamed(plan):
     assert len(run.red) == 5
 
 
+@pytest.mark.slow
 def test_bad_code_gets_no_healthy_card_blamed(plan):
     checked = 0
     for seed in range(1000):

@@ -259,6 +259,7 @@ TOO_MUCH = {
 
 
 @pytest.mark.parametrize("which", TOO_MUCH)
+@pytest.mark.slow
 def test_input_past_a_limit_is_refused_in_little_memory(project, which):
     make, named = TOO_MUCH[which]
     project.write("specs/a.yaml", make())

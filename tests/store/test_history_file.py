@@ -107,6 +107,7 @@ def test_format_1_opens_whole(project):
     assert (changes(result), len(result.report["run"]["vanished"])) == ({"broken": "known_failure"}, 5)
 
 
+@pytest.mark.slow
 def test_runs_that_write_at_once_lose_nothing(project):
     project.spec(shell("t", "true", gpus=0))
     project.run()
@@ -135,6 +136,7 @@ def test_it_keeps_no_output(project):
     assert b"secret" not in (project.path / "h.db").read_bytes()
 
 
+@pytest.mark.slow
 def test_pruning_keeps_the_last_runs_of_each_kind_and_the_last_whole_one(project):
     project.spec(shell("t", "true"), shell("u", "true"))
     add_runs(project, project.run(), [{}] * 200)
@@ -177,6 +179,7 @@ def test_pruning_spares_only_so_many_runs(tmp_path, monkeypatch, are_whole):
 
 
 @pytest.mark.parametrize("lock", ["EXCLUSIVE", "IMMEDIATE"])
+@pytest.mark.slow
 def test_a_signal_ends_the_wait_for_the_file(project, lock):
     project.spec(shell("t", "true", gpus=0))
     night(project)

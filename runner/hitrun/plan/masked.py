@@ -114,7 +114,8 @@ def shortfall(body: Body, space: DeviceSpace, mask: Mapping[str, str]) -> str:
         entries = (entry.strip() for value in in_force(space.platform, mask).values() for entry in value.split(","))
         named = [int(each) for each in entries if re.fullmatch("[0-9]{1,2}", each) and int(each) < MOST_DEVICES]
         needed = max(named, default=-1) + 1
-        return f"its mask {too_few(needed, len(space.names))}" if needed > len(space.names) else ""
+        sees_none = needed > len(space.names) and not most_shown(space, mask)
+        return f"its mask {too_few(needed, len(space.names))}" if sees_none else ""
     count = body.expect.device_count
     if not body.gpus or body.gpus == ALL_GPUS or body.expect.devices is not None or (count and count.kind == "equals"):
         return ""

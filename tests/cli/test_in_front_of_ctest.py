@@ -159,6 +159,8 @@ def test_the_word_ctest_counts_only_where_a_command_would(line, before, after):
         ("--fast", "give it before the word"),
         ("--preset random", "--schedule-random as an option of CTest, which the preset"),
         ("--preset off", "'off' does not exist, or is hidden or disabled"),
+        ("b", "write --test-dir b"),
+        ("--rerun-faild", "did you mean '--rerun-failed'"),
         ("-j x", "ctest -j: expected"),
         ("-R", "-R needs a value"),
         ("-R nothing", "nothing selected"),
@@ -201,6 +203,20 @@ def test_the_rerun_line_keeps_the_presets_variables_and_the_default_timeout(proj
     write_folder(project, script("t", 'test "$A" != own || sleep 60', LABELS="gpu"))
     line = front(project, "--preset ci --timeout 0.3").cases["t"]["rerun"]
     assert "timed out" in project.hitrun(*shlex.split(line)[1:]).stdout
+
+
+@pytest.mark.parametrize(("line", "said"), [("-R a ctest", "go after the word"), ("--fsat ctest", "mean '--fast'")])
+def test_an_unknown_option_before_the_word_gets_a_hint(project, line, said):
+    result = project.hitrun(*line.split())
+    assert (result.code, said in result.stderr) == (2, True), result
+
+
+def test_only_the_same_preset_clears_a_failure(project):
+    write_project(project)
+    write_folder(project, script("t", 'test "$A" != own', LABELS="gpu"))
+    assert front(project, "--preset ci").code == 1
+    assert front(project, "--test-dir b").code == 0
+    assert front(project, "--test-dir b --rerun-failed").statuses == {"t": "failed"}
 
 
 def test_a_filter_neither_clears_nor_renames_a_failure(project):

@@ -91,6 +91,7 @@ def test_cases_spread_over_gpus_with_their_resource_groups(project):
     ("arguments", "properties", "options", "why"),
     [
         ((), {"PASS_REGULAR_EXPRESSION": "OK"}, (), "a pattern"),
+        ((), {"FAIL_REGULAR_EXPRESSION": "DISABLED"}, (), "only the whole program prints"),
         (("--gtest_list_tests",), {}, (), "it has --gtest_list_tests"),
         (("--gtest_repeat=2",), {}, (), "cannot share a process"),
         ((), {}, ("--fail-on-skip",), "--fail-on-skip"),

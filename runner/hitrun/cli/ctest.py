@@ -111,9 +111,12 @@ def _refuse_unknown(given: Given, typed: Given) -> None:
     for flag, value in given:
         name, source = _NAMES.get(flag), "" if (flag, value) in typed else ", which the preset or a variable sets"
         if not name:
-            is_own_option = any(flag in option.flags for field in DECLARED for option in field.spellings)
-            hint = "give it before the word `ctest`" if is_own_option else "`hitrun ctest --help` lists what it can"
-            raise UsageError(f"hitrun cannot honour {flag} as an option of CTest{source}; {hint}")
+            if any(flag in option.flags for field in DECLARED for option in field.spellings):
+                raise UsageError(f"{flag} is hitrun's option: give it before the word `ctest`")
+            if not flag.startswith("-"):
+                raise UsageError(f"ctest takes no path; to name a folder, write --test-dir {flag}")
+            hint = did_you_mean(flag, _NAMES, or_list=False) or "; `hitrun ctest --help` lists what it can"
+            raise UsageError(f"hitrun cannot honour {flag} as an option of CTest{source}{hint}")
         if value is None and name in _NEED_A_VALUE:
             raise UsageError(f"ctest {flag} needs a value")
         if name in _VALUES and not re.fullmatch(_VALUES[name], value or ""):

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from msgspec import structs
 
 from hitrun.cli.commands import COMMANDS, OwnOptions
-from hitrun.errors import UsageError
+from hitrun.errors import UsageError, did_you_mean
 from hitrun.model.options import (
     AUTO_SLOTS,
     DECLARED,
@@ -220,7 +220,14 @@ def split_at_ctest(words: Sequence[str]) -> tuple[list[str], list[str] | None]:
 
 
 def parse(command: str, words: Sequence[str]) -> tuple[Options, OwnOptions]:
-    given = parser_for(command).parse_intermixed_args(with_values_attached(words))
+    parser = parser_for(command)
+    given, unknown = parser.parse_known_intermixed_args(with_values_attached(words))
+    if unknown:
+        flags = [flag for field in (*DECLARED, *_OWN) for option in field.spellings for flag in option.flags]
+        hint = "" if unknown[0] in flags else did_you_mean(unknown[0], flags, or_list=False)
+        if not hint and "ctest" in words:
+            hint = "; CTest's own options go after the word `ctest`"
+        parser.error(f"unrecognized argument {unknown[0]}{hint}")
     values = {"out": _default_out(command)} | _values(given, DECLARED)
     return options_from(values), OwnOptions(**_values(given, _OWN))
 

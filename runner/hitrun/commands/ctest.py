@@ -35,7 +35,6 @@ from hitrun.plan.workload import Workload, needed_by
 from hitrun.report.terminal import Terminal
 from hitrun.store import results_file
 from hitrun.store.output import OutputFolder
-from hitrun.words import joined
 
 _BUILDS = "builds"
 _NOT_STARTED = "CTest could not start this test; CTest's own output says why, such as too few GPUs in the resource file"
@@ -161,7 +160,7 @@ def set_up(options: Options, terminal: Terminal, *, bare_names: bool) -> int:
     if not session.earlier.failed:
         results += unmatched_errors(selection)
     run = RunInfo(suite.backend.name, suite.backend.simulated, started=time.time(), shard=suite.workload.shard)
-    run.commit, run.variant = commit, joined([options.execution.ctest_config, options.execution.sanitize])
+    run.commit, run.variant = commit, options.execution.variant
     results_file.write_part(os.path.join(parts, _BUILDS), run, results)
     # If nobody reads our output, CTest is gone, and `runner` may be whoever adopted us.
     if any(test.fixtures for test in suite.workload.tests) and not terminal.failure:

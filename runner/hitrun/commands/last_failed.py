@@ -14,7 +14,7 @@ from hitrun.errors import UsageError
 from hitrun.files import shown
 from hitrun.kinds import Kind
 from hitrun.model.ids import part_opening
-from hitrun.model.options import SANITIZERS, Options, SelectionOptions
+from hitrun.model.options import PRESET_IN_VARIANT, SANITIZERS, Options, SelectionOptions
 from hitrun.model.results import CaseResult, Report, problem
 from hitrun.plan.selection import SortedIds, openings
 from hitrun.plan.workload import NothingSelectedError
@@ -44,32 +44,36 @@ def of_these_specs(options: SelectionOptions, last_runs: LastRuns) -> list[Failu
     return [each for each in last_runs.failures if not all(map(each.is_of_other_spec, paths.get(each.id, ())))]
 
 
-def _settings(failure: Failure) -> tuple[str, str]:
-    """The CTest configuration and the sanitizer in its variant."""
-    variant = failure.variant or ""
-    config, _, last = variant.rpartition("; ")
-    return (config, last) if last in SANITIZERS else (variant, "")
+def _settings(variant: str | None) -> dict[str, str]:
+    """By the names of the options' fields."""
+    settings = dict.fromkeys(("ctest_config", "ctest_preset", "sanitize"), "")
+    for part in filter(None, (variant or "").split("; ")):
+        if part.startswith(PRESET_IN_VARIANT):
+            settings["ctest_preset"] = part.removeprefix(PRESET_IN_VARIANT)
+        else:
+            settings["sanitize" if part in SANITIZERS else "ctest_config"] = part
+    return settings
 
 
-def _as_words(config: str, sanitizer: str) -> str:
-    return shlex.join(
-        [*(["--ctest-config", config] if config else []), *(["--sanitize", sanitizer] if sanitizer else [])]
-    )
+def _as_words(variant: str | None) -> str:
+    given = ((f"--{name.replace('_', '-')}", value) for name, value in _settings(variant).items() if value)
+    return shlex.join(word for pair in given for word in pair)
 
 
 def as_they_failed(options: Options, folder: OutputFolder) -> tuple[Options, list[Failure]]:
     """The options under which to repeat failures, and those failures.
 
-    A run has one configuration and one sanitizer: those of the latest failure that the given options do not contradict.
+    A run has one variant: that of the latest failure that the given options do not contradict.
     """
     last_runs, execution = folder.last_runs, options.execution
     if folder.unreadable:
         raise folder.unreadable
     failures = of_these_specs(options.selection, last_runs)
-    for config, sanitizer in (_settings(each) for each in reversed(failures) if each.variant is not None):
-        if execution.ctest_config in ("", config) and execution.sanitize in ("", sanitizer):
-            execution = structs.replace(execution, ctest_config=config, sanitize=sanitizer)
-            failures = [each for each in failures if each.variant is None or _settings(each) == (config, sanitizer)]
+    for variant in (each.variant for each in reversed(failures) if each.variant is not None):
+        settings = _settings(variant)
+        if all(getattr(execution, name) in ("", value) for name, value in settings.items()):
+            execution = structs.replace(execution, **settings)
+            failures = [each for each in failures if each.variant in (None, variant)]
             break
     selection = options.selection
     if failures and last_runs.has_failures_of_shard and not options.output.part:
@@ -85,7 +89,7 @@ def announcement(options: Options, folder: OutputFolder, *, runs_everything: boo
         yield f"the last run in {shown(folder.path)} lacked some results, so --last-failed runs every test"
     elif runs_everything:
         yield f"no case failed in {shown(folder.path)} for these specs, so --last-failed runs every test"
-    if words := _as_words(options.execution.ctest_config, options.execution.sanitize):
+    if words := _as_words(options.execution.variant):
         yield f"--last-failed runs with {words}"
 
 
@@ -107,8 +111,8 @@ def _why_open(failure: Failure, result: CaseResult | None, report: Report) -> st
     if failure.platform not in (None, report.run.platform_label):
         return f"failed on {failure.platform}, and this run is on {report.run.platform_label}"
     if not failure.is_like(report.run):
-        words = _as_words(*_settings(failure))
-        how = f"with {words}" if words else "without --sanitize and --ctest-config"
+        words = _as_words(failure.variant)
+        how = f"with {words}" if words else "with no sanitizer, configuration or preset"
         return f"failed {how}, and this run did not repeat that. Run --last-failed again {how}"
     if result is None:
         return "failed earlier, and this run left it out"
@@ -201,13 +205,12 @@ def _note_absent(
     if chosen.ctest_filter:
         return []
     absent, own = _absent(last_runs.failed, results), set(of_these_specs(chosen, last_runs))
-    settings = (options.execution.ctest_config, options.execution.sanitize)
     by_device = tuple(opening for test in tests if test.body.each for opening in openings(test))
     by_filter = tuple(opening for test in tests if _has_filter(test) for opening in openings(test))
     notes, gone = [], []
     for failure in last_runs.failures:
         # Another platform or configuration may still have the case.
-        is_alike = failure.platform in (None, platform) and (failure.variant is None or _settings(failure) == settings)
+        is_alike = failure.platform in (None, platform) and failure.variant in (None, options.execution.variant)
         if failure.id not in absent or not is_alike:
             continue
         if failure.id.startswith(by_filter) or (failure.whole and any(map(os.environ.get, _FILTER_VARIABLES))):

@@ -50,7 +50,7 @@ class Recorder:
     def __init__(self, options: Options, journal: Journal, terminal: Terminal) -> None:
         self._host = Host(os.environ.get("SLURMD_NODENAME") or os.uname().nodename)
         self.run = RunInfo(options.machine.platform, hosts=[self._host], started=time.time())
-        self.run.variant = joined([options.execution.ctest_config, options.execution.sanitize])
+        self.run.variant = options.execution.variant
         self.run.id, self.run.repeat = new_run_id(self.run.started), options.cases.repeat
         self._commit: origin.Commit | None = None
         self._options = options

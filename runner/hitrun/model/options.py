@@ -15,6 +15,7 @@ from hitrun.platforms.catalogue import PLATFORMS
 DEFAULT_OUT = "hitrun-out"
 DIAGNOSE_OUT = "hitrun-diagnose"  # A diagnosis follows a red run, whose reports and logs must stay.
 AUTO_SLOTS = -1
+PRESET_IN_VARIANT = "preset "
 SANITIZERS = ("memcheck", "racecheck", "initcheck", "synccheck")
 
 # Which commands take an option. `ctest` serves hitrun_discover_tests.
@@ -306,6 +307,12 @@ class ExecutionOptions(Struct, frozen=True):
     ] = True
     # The socket of the process that holds the fixtures of CTest's run.
     holder: Annotated[str, Option("--holder SOCKET", "", not_for=NotFor.EITHER)] = ""
+
+    @property
+    def variant(self) -> str:
+        """Runs are comparable only if this is the same."""
+        preset = self.ctest_preset and PRESET_IN_VARIANT + self.ctest_preset
+        return "; ".join(filter(None, (self.ctest_config, preset, self.sanitize)))
 
     @property
     def wants_batches(self) -> bool:

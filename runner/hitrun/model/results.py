@@ -168,7 +168,7 @@ class RunInfo(Struct):
     history_notes: list[str] = []  # Those of the notes that came from the comparison with a history file.
     # None if the run takes each of its tests whole. Otherwise the tests and programs that it does take whole.
     narrowed_to: list[str] | None = None
-    variant: str = ""  # Its CTest configuration and its sanitizer.
+    variant: str = ""  # Its CTest configuration and preset, and its sanitizer.
     id: str = ""
     commit: str = ""
     repeat: int = 1

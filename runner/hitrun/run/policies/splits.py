@@ -151,6 +151,8 @@ class Splits(Policy):
             return f"it has {setting}"
         if why := why_own_process(case, framework):
             return why
+        if case.criteria.failing:
+            return "its FAIL_REGULAR_EXPRESSION may match what only the whole program prints"
         if self._selection.named_parts(case):
             return ""
         if case.id.repeat:  # A pass of the whole program would excuse the failures that the repeats are looking for.
@@ -160,6 +162,8 @@ class Splits(Policy):
         return self._why_alone(case, framework) if self.launcher.needs_own_process(case) else ""
 
     def _why_alone(self, case: Case, framework: Framework) -> str:
+        if self._options.debugger:
+            return "--debugger runs it whole. To debug one case, give its id to --only"
         if self.launcher.needs_own_process(case):
             return "--sanitize, `ranks` and `expect.gpu_used` need a process for each case"
         otherwise = "its name, launcher, required files or arguments do not allow a shared process"

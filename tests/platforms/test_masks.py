@@ -145,12 +145,12 @@ def test_a_mask_that_shows_fewer_than_gpus_is_a_skip(project, sim):
     assert result.cases["<1,2>"]["message"] == "has `gpus: 2`, and its mask shows 1 here"
 
 
-def test_a_mask_that_names_a_missing_device_is_a_skip(project):
+def test_a_mask_that_shows_only_missing_devices_is_a_skip(project):
     masks = ["2,3", "1,2", "1,0", "99"]
     tests = [{"name": f"<{mask}>", "run": "true", "mask": mask} for mask in masks]
     project.spec(*tests, {"name": "counted", "run": "true", "mask": "2,3", "expect": {"device_count": 0}})
     result = project.run(sim="mi300x:2")
-    assert list(result.statuses.values()) == ["skipped"] * 2 + ["passed"] * 3, result
+    assert list(result.statuses.values()) == ["skipped"] + ["passed"] * 4, result
     assert result.cases["<2,3>"]["message"] == "its mask needs 4 devices, and the run has 2"
 
 

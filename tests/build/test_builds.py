@@ -43,6 +43,7 @@ def test_a_change_rebuilds_just_what_it_touches(two_programs):
     assert steps(project.run()) == ["b::p (link)", "specs/common.cpp", "specs/two.cpp"]
 
 
+@pytest.mark.slow
 def test_a_new_compiler_rebuilds_and_an_idle_run_starts_none(two_programs):
     project, calls = two_programs, two_programs.path / "calls"
     compiler = project.write("cxx", f'#!/bin/sh\necho >> {calls}\nexec c++ "$@"\n')

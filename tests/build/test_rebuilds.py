@@ -270,6 +270,7 @@ def test_a_file_that_incbin_embeds(project):
     assert_follows(project, lambda value: project.write("blob", str(value)))
 
 
+@pytest.mark.slow
 def test_a_new_assembler(project):
     def install(value):
         script(project, "bin/as", f'exec {shutil.which("as")} --defsym NUMBER={value} "$@"')

@@ -33,6 +33,7 @@ def diagnose(project, *words, machine="", model="mi300x", count=4, **how):
 
 
 @pytest.mark.parametrize("model", ["mi300x", "h200"])
+@pytest.mark.slow
 def test_a_sound_node_is_green_and_says_what_was_not_checked(project, model):
     result = diagnose(project, model=model)
     assert (result.code, result.verdict) == (0, f"hitrun: NO FAULT FOUND in 4 devices. Not checked: {KERNELS}"), result
@@ -310,6 +311,7 @@ def on_host(tmp_path_factory):
 SMALL = "device: {attributes: {MultiprocessorCount: 1}}"
 
 
+@pytest.mark.slow
 def test_a_copy_of_the_shipped_specs_runs_beside_them(project, on_host):
     result = diagnose(project, on_host, "--burn", "0.5", count=2, machine=SMALL)
     unchecked = "shipped-arithmetic::under load, shipped-memory::patterns"

@@ -34,6 +34,7 @@ def files_of(out):
         {"CTEST_RESOURCE_GROUP_0_GPUS": "id:3;id:1;id:2"},
     ],
 )
+@pytest.mark.slow
 def test_it_takes_the_same_devices_with_the_mask_or_without(project, mask):
     tests = [shell("one", FAILS, retries=1), shell("two", FAILS, gpus=2, retries=1), shell("all", FAILS, gpus="all")]
     project.spec(*tests, shell("pair", FAILS, each="adjacent_pair"))

@@ -6,6 +6,7 @@ from harness import HAS_NVIDIA, SPECS, need, needs_no_gpu
 @pytest.mark.parametrize(
     "sim", ["mi300x:1", "mi300x:2", "mi300x:4", "mi300x:8", "mi210:1", "mi210:4", "h200:1", "h200:2", "h200:4"]
 )
+@pytest.mark.slow
 def test_passes_on_every_healthy_machine(project, sim):
     result = project.run(path=SPECS, sim=sim)
     assert result.code == 0, result
@@ -19,6 +20,7 @@ def test_passes_on_every_healthy_machine(project, sim):
         ("h200:8", {"CUDA_VISIBLE_DEVICES": "6,1,4"}),
     ],
 )
+@pytest.mark.slow
 def test_passes_on_part_of_a_machine(project, sim, inherited):
     result = project.run(path=SPECS, sim=sim, env=inherited)
     assert result.code == 0, result

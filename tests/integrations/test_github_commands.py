@@ -37,6 +37,7 @@ def test_the_model_obeys_each_form():
 
 @settings(max_examples=1000)
 @given(texts)
+@pytest.mark.slow
 def test_defusing_leaves_no_command_and_only_adds_backslashes(text):
     assert commands_in(defused(text)) == []
     assert defused(text).replace("\\", "") == text.replace("\\", "")

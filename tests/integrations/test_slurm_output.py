@@ -32,6 +32,7 @@ def test_a_jobs_exit_code_is_read_in_each_format(project, none_yet, three):
     assert (result.code, result.statuses) == (3, {"t": "error"}), result
 
 
+@pytest.mark.slow
 def test_lines_that_are_not_rows_end_nothing(project):
     stand_ins(project, "a banner \udcff", "7|1|RUNNING|?|a|b\nsecond line", "note\n7|1|COMPLETED|0:0|None")
     result = project.run("--slurm", "1")

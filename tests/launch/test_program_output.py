@@ -27,6 +27,7 @@ def two_sources(project, **keys):
     return {"p": {"sources": ["main.cpp", "say.cpp"], **keys}}
 
 
+@pytest.mark.slow
 def test_output_survives_a_hang_and_a_crash(project):
     flags = ["-std=c++11", "-Wall", "-Wextra", "-Werror"]
     project.spec(

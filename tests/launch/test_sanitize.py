@@ -127,6 +127,7 @@ def test_without_a_finding_a_case_ends_as_its_program_did(stand_in):
     }, result
 
 
+@pytest.mark.slow
 def test_a_check_that_broke_off_is_never_green(stand_in):
     result = run(
         stand_in,
@@ -150,6 +151,7 @@ def test_a_sanitizer_that_never_starts_the_program_is_an_error(stand_in):
     assert outcomes(run(stand_in, shell("a", "true"))) == {"a": ("error", UNCHECKED)}
 
 
+@pytest.mark.slow
 def test_leftover_processes_do_not_hold_a_case_up(stand_in):
     result = run(
         stand_in,

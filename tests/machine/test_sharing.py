@@ -67,6 +67,7 @@ def test_exclusive_cases_share_with_none_among_runs_with_different_slots(project
     assert [names for names in shared if "S.x" in names] == []
 
 
+@pytest.mark.slow
 def test_the_longest_goes_first_after_one_that_needs_all_devices(project):
     project.spec(shell("short", "true"), shell("long", "sleep 1"), shell("all", "true", gpus="all"))
     project.run("-j", "1")
@@ -74,6 +75,7 @@ def test_the_longest_goes_first_after_one_that_needs_all_devices(project):
     assert sorted(cases, key=lambda name: cases[name]["started"]) == ["all", "long", "short"]
 
 
+@pytest.mark.slow
 def test_nothing_is_held_twice_among_three_runs(project):
     rows = [
         {"id": n, "gpus": [1, 1, 2, "all", 1][n % 5], "lock": [["x", "y"], ["y", "x"], [], ["y"]][n % 4]}

@@ -76,6 +76,7 @@ def test_timings_balance_64_shards_within_5_percent():
     assert max(loads) <= 1.05 * max(sum(loads) / 64, *seconds.values())
 
 
+@pytest.mark.slow
 def test_timings_may_be_the_results_that_the_run_replaces(project):
     project.spec(shell("long", "sleep 1.5"), shell("short", "true", matrix={"n": [1, 2, 3]}))
     project.run()

@@ -92,6 +92,7 @@ def inherit(machine, platform, inherited):
 @pytest.mark.parametrize("platform", ["amd", "nvidia"])
 @settings(max_examples=250)
 @given(data=st.data())
+@pytest.mark.slow
 def test_no_mask_reaches_outside_the_run(machines, platform, data):
     machine = machines[platform]
     space, own = inherit(machine, platform, data.draw(masks_of(platform)))
@@ -105,6 +106,7 @@ def test_no_mask_reaches_outside_the_run(machines, platform, data):
 @pytest.mark.parametrize("platform", ["amd", "nvidia"])
 @settings(max_examples=150)
 @given(data=st.data())
+@pytest.mark.slow
 def test_ordinals_count_the_runs_devices(machines, platform, data):
     machine = machines[platform]
     space, own = inherit(machine, platform, data.draw(masks_of(platform)))
@@ -118,6 +120,7 @@ def test_ordinals_count_the_runs_devices(machines, platform, data):
 @pytest.mark.parametrize("platform", ["amd", "nvidia"])
 @settings(max_examples=200)
 @given(data=st.data())
+@pytest.mark.slow
 def test_no_mask_shows_more_than_is_planned_for(machines, platform, data):
     machine, mask = machines[platform], data.draw(masks_of(platform))
     space, _ = inherit(machine, platform, {})

@@ -35,6 +35,7 @@ def test_a_timeout_ends_the_whole_tree_and_keeps_the_output(project):
     assert_all_ended(project)
 
 
+@pytest.mark.slow
 def test_children_that_outlive_their_test_are_ended_and_noted(project):
     project.spec(shell("t", family(project, "exit 0")))
     case = project.run().cases["t"]
@@ -43,6 +44,7 @@ def test_children_that_outlive_their_test_are_ended_and_noted(project):
     assert_all_ended(project)
 
 
+@pytest.mark.slow
 def test_another_tests_daemon_and_a_stranger_are_left_alone(project):
     pid = project.path / "pid"
     project.spec(
@@ -170,6 +172,7 @@ def three_stages(project):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_signal_ends_the_tests_and_writes_every_report(project, number):
     process = three_stages(project)
     process.send_signal(number)
@@ -218,6 +221,7 @@ def test_a_full_terminal_file_is_never_green(project):
     assert (result.code, "No space left" in result.stderr) == (3, True)
 
 
+@pytest.mark.slow
 def test_a_flood_is_judged_whole_and_kept_in_part(project):
     flood = "yes | head -c 40000000"
     expect = {"stdout": ["needle", {"not": "poison"}], "metrics": {"m": {"pattern": r"m=(\d+)"}}}

@@ -258,6 +258,7 @@ def test_a_run_that_is_stopped_at_any_moment_stays_red(plan):
         assert run.retired or all(f"a::{name}" in run.results for name, _, status in run.log if status == "failed")
 
 
+@pytest.mark.slow
 def test_any_mix_of_needs_ends_with_every_result_and_every_fixture_down(plan):
     needs = [{}] * 6 + [{"gpus": 0}, {"gpus": 2}, {"gpus": "all"}, {"each": "device"}, {"exclusive": True}]
     retired = 0

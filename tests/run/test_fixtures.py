@@ -186,6 +186,7 @@ def test_what_does_not_come_up_makes_its_tests_errors_and_is_torn_down(project, 
     assert [word for word in diary.words if word != "setup"] == ["teardown"]
 
 
+@pytest.mark.slow
 def test_ready_is_found_on_stderr_and_in_pieces_and_the_timeout_then_ends(project):
     service = sh("printf liste >&2; sleep 0.1; touch late; echo ning >&2; sleep 300")
     test = shell("t", "test -e {{ fixtures.f }}/late && sleep 2.2", fixtures="f")
@@ -217,6 +218,7 @@ def test_a_service_that_is_still_dying_counts_as_dead(project):
 
 
 @pytest.mark.parametrize(("on_term", "code"), [("kill -SEGV $$", 1), ("exit 1", 0), ("", 0)])
+@pytest.mark.slow
 def test_a_crash_that_no_test_saw_fails_the_run_but_an_answer_to_sigterm_does_not(project, on_term, code):
     service = sh(f"trap '{on_term}' TERM; echo up; while :; do sleep 0.05; done")
     project.spec(shell("t", "true", fixtures="f"), fixtures={"f": {"service": service, "ready": "up"}})

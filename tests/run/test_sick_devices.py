@@ -27,6 +27,7 @@ def red(result):
     return [case["name"] for case in result.report["cases"] if case["status"] in ("failed", "error")]
 
 
+@pytest.mark.slow
 def test_one_dead_card_and_five_bugs_among_205_tests(project):
     project.write(
         "specs/use.cpp",

@@ -55,6 +55,7 @@ def loads_or_names_a_place(load, content):
 
 @settings(max_examples=600)
 @given(ITEMS, ITEMS, ITEMS)
+@pytest.mark.slow
 def test_any_structure_loads_or_gives_faults_with_places(load, defaults, test, target):
     document = {
         "defaults": defaults,

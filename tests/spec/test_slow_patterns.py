@@ -17,6 +17,7 @@ def test_a_leading_anything_costs_nothing(project):
     assert project.run().statuses == {"found": "passed", "absent": "failed"}
 
 
+@pytest.mark.slow
 def test_a_search_past_the_limit_is_an_error_and_never_a_pass(project):
     project.spec(
         shell("short", f"echo {AS}", expect={"stdout": {"not": {"matches": NESTED}}}, xfail="known"),
@@ -31,6 +32,7 @@ def test_a_search_past_the_limit_is_an_error_and_never_a_pass(project):
 
 
 @pytest.mark.parametrize("in_quarantine", [False, True])
+@pytest.mark.slow
 def test_a_slow_pattern_for_ids_is_refused(project, in_quarantine):
     project.spec(shell(AS, "true"))
     if in_quarantine:

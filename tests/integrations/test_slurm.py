@@ -71,6 +71,13 @@ def test_jobs_share_out_the_cases_of_one_program(login):
     assert (again.code, again.statuses) == (0, {"t[case=S.c]": "passed"}), again
 
 
+def test_each_job_shares_its_own_gpu(login):
+    login.spec({"name": "t", "run": "sleep 0.5", "matrix": {"n": [1, 2, 3, 4]}})
+    result = login.run("--slurm", "2", "--gpus", "1", "--fast")
+    assert (result.code, list(result.statuses.values())) == (0, ["passed"] * 4), result
+    assert "sharing: up to 2 processes" in result.stdout
+
+
 def test_jobs_share_out_a_ctest_folder(login):
     need("ctest")
     login.write("b/CTestTestfile.cmake", "".join(f"add_test(t{n} printenv SLURM_ARRAY_TASK_ID)\n" for n in range(4)))

@@ -222,6 +222,15 @@ def is_in(text: str, sought: Matcher) -> bool:
     return sought.operand in text if sought.kind == "contains" else bool(re.search(sought.operand, text, re.MULTILINE))
 
 
+def numbered(name: str, taken: Set[str]) -> str:
+    """The name, with ` #2` or the next free number if another case has it."""
+    free, number = name, 1
+    while free in taken:
+        number += 1
+        free = f"{name} #{number}"
+    return free
+
+
 @cache
 def program_has(path: str, marks: tuple[bytes, ...]) -> bool:
     """Whether a program's file holds one of the marks. If asked instead, it could take the question for an order."""

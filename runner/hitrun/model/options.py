@@ -11,6 +11,7 @@ from typing import Annotated, Any, get_type_hints
 from msgspec import Struct, structs
 
 from hitrun.platforms.catalogue import PLATFORMS
+from hitrun.words import joined
 
 DEFAULT_OUT = "hitrun-out"
 DIAGNOSE_OUT = "hitrun-diagnose"  # A diagnosis follows a red run, whose reports and logs must stay.
@@ -312,7 +313,7 @@ class ExecutionOptions(Struct, frozen=True):
     def variant(self) -> str:
         """Runs are comparable only if this is the same."""
         preset = self.ctest_preset and PRESET_IN_VARIANT + self.ctest_preset
-        return "; ".join(filter(None, (self.ctest_config, preset, self.sanitize)))
+        return joined([self.ctest_config, preset, self.sanitize])
 
     @property
     def wants_batches(self) -> bool:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import functools
-import mmap
 import os
 import re
 from collections.abc import Sequence, Set
 
 from msgspec import structs
 
-from hitrun.frameworks.base import Console, Launch, NewFolder, Program, is_in, line_mark, mark
+from hitrun.frameworks.base import Console, Launch, NewFolder, Program, is_in, line_mark, mark, program_has
 from hitrun.frameworks.catch2.arguments import asks_for_no_run, options_in, reporters, sort_arguments
 from hitrun.judge.seen import Seen, Sign, Summary
 from hitrun.spec.matchers import Matcher
@@ -72,18 +70,11 @@ _TEXTS = {
 }
 
 
-@functools.cache
 def _version_in(path: str) -> int:
-    """0 for any other program. Looked up, not asked: another program could take the question for an order."""
-    try:
-        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as contents:
-            if contents[:4] != b"\x7fELF":
-                return 0
-            if contents.find(b"--libidentify") >= 0:
-                return 3 if contents.find(b"--allow-running-no-tests") >= 0 else 2
-            return 3 if contents.find(b"libCatch2") >= 0 else 0
-    except (OSError, ValueError):
-        return 0
+    """0 for any other program."""
+    if program_has(path, (b"--libidentify",)):
+        return 3 if program_has(path, (b"--allow-running-no-tests",)) else 2
+    return 3 if program_has(path, (b"libCatch2",)) else 0
 
 
 def names_a_case(command: Sequence[str]) -> bool:

@@ -7,7 +7,18 @@ import re
 from collections.abc import Sequence, Set
 from pathlib import Path
 
-from hitrun.frameworks.base import Ask, Choice, Console, Framework, ListingError, Named, NoCasesError, Program, without
+from hitrun.frameworks.base import (
+    Ask,
+    Choice,
+    Console,
+    Framework,
+    ListingError,
+    Named,
+    NoCasesError,
+    Program,
+    numbered,
+    without,
+)
 from hitrun.frameworks.catch2 import amd_suite
 from hitrun.frameworks.catch2.arguments import has_only_options, report_files, reporters, sort_arguments
 from hitrun.frameworks.catch2.choosing import Catalogue, ListedAddress, filter_lines
@@ -28,11 +39,7 @@ def _free_name(entry: Entry, taken: Set[str]) -> str:
     name = os.fsencode(entry.title).decode(errors="replace")
     if name in taken and entry.tags:
         name += " " + "".join(f"[{tag}]" for tag in entry.tags)
-    free, number = name, 1
-    while free in taken:
-        number += 1
-        free = f"{name} #{number}"
-    return free
+    return numbered(name, taken)
 
 
 class Catch2(Framework):

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence, Set
 from typing import NamedTuple
 
-from hitrun.frameworks.base import Ask, Choice, Console, Framework, ListingError, Named, NoCasesError, Program
+from hitrun.frameworks.base import Ask, Choice, Console, Framework, ListingError, Named, NoCasesError, Program, numbered
 from hitrun.frameworks.doctest.console import (
     FILE_MARKS,
     FILTERS,
@@ -108,12 +108,7 @@ def _free_name(entry: _Entry, taken: Set[str]) -> str:
     name = entry.title or f"{os.path.basename(entry.file)}:{entry.line}"
     if name in taken and entry.suite:
         name += f" [{entry.suite}]"
-    free = name = os.fsencode(name).decode(errors="replace")
-    number = 1
-    while free in taken:
-        number += 1
-        free = f"{name} #{number}"
-    return free
+    return numbered(os.fsencode(name).decode(errors="replace"), taken)
 
 
 class Doctest(Framework):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cache
 
 from hitrun.model.past import Past, PastResult, Point, Series
@@ -43,23 +43,9 @@ def _fits(change: Change, case: CaseResult) -> bool:
     return change == "newly_skipped" or case.status == "passed"
 
 
-def _parts(table: Table, outcome: Outcome) -> list[str]:
-    """The cases that other runs have split this CTest test into."""
-    ids = table.sorted_ids.starting_with(outcome.opening) if outcome.opening else ()
-    return [each for each in ids if each.endswith(outcome.node)]
-
-
-def _filled(record: str, others: Iterable[str]) -> str:
-    return "".join(other if own == changes.ABSENT else own for own, other in zip(record, others, strict=True))
-
-
 def _record(table: Table, case_id: str, outcome: Outcome) -> str:
-    """A CTest test may run whole in one run, and split in the next. Its failure as a whole names no case."""
-    record = table.record(case_id)
-    if outcome.whole:
-        record = _filled(record, ("p" if each == "p" else changes.ABSENT for each in table.record(outcome.whole)))
-    elif parts := _parts(table, outcome):
-        record = _filled(record, map(changes.of_parts, zip(*map(table.record, parts), strict=True)))
+    whole = "" if outcome.letter == "s" else outcome.whole  # A program that passed whole may have skipped the case.
+    record = table.joined_record(case_id, whole, table.parts(outcome.opening, outcome.node))
     # Such a fault has no passes. It was mended in each run that lacks it.
     return record.replace(changes.ABSENT, "p") if outcome.is_fault and outcome.letter != "s" else record
 
@@ -100,7 +86,7 @@ def _vanished(digest: Digest, tables: dict[MachineKind, Table]) -> list[str] | N
     present.update(outcome.whole for _, outcome in outcomes)
     earlier: list[str] | None = None
     for table in tables.values():
-        present.update(each for _, outcome in outcomes for each in _parts(table, outcome))
+        present.update(each for _, outcome in outcomes for each in table.parts(outcome.opening, outcome.node))
         if places := [place for place, row in enumerate(table.rows) if row.paths == paths]:
             earlier = [*(earlier or ()), *_last_cases(table, places, expanded)]
     if earlier is None:

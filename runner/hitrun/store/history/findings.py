@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import Struct
 
+from hitrun.model.ids import part_opening
 from hitrun.model.past import RunName
 from hitrun.store.history import changes
 from hitrun.store.history.table import StoredCase, Table
+
+_NODE = re.compile(r"\[node=[^]]*]$")
 
 
 class Unwell(Struct, frozen=True):
@@ -66,18 +70,29 @@ def find(table: Table, is_chosen: Callable[[str], bool]) -> Findings:
             whole_runs.setdefault(tuple(row.paths), []).append(place)
     chosen = (case for case in table.cases.values() if is_chosen(case.id))
     cases = {case.id: case for case in chosen if _still_exists(case, table.record(case.id), whole_runs)}
-    kind = table.kind
+    records, kind = _records(table, cases), table.kind
     return Findings(
         kind.platform,
         kind.arch,
         kind.variant,
         list(dict.fromkeys(row.run for row in table.rows)),
-        sorted(_failing(table, cases), key=lambda each: -each.first_bad_run.started),
-        sorted(_flaky(table, cases), key=lambda each: -each.rate),
+        sorted(_failing(table, records), key=lambda each: -each.first_bad_run.started),
+        sorted(_flaky(table, records), key=lambda each: -each.rate),
         sorted(_slower(table, cases), key=lambda each: each.before - each.now),
         list(_drifting(table, cases)),
         _devices(table, is_chosen),
     )
+
+
+def _records(table: Table, ids: Iterable[str]) -> dict[str, str]:
+    """As a run's comparison sees them. The file keeps only ids, so those must show which tests were split."""
+    parts: dict[str, list[str]] = {}
+    for case in table.cases.values():
+        base = _NODE.sub("", case.id)
+        if base != case.test:
+            parts[case.id] = table.parts(part_opening(base), case.id.removeprefix(base))
+    wholes = {part: whole for whole, own in parts.items() for part in own}
+    return {each: table.joined_record(each, wholes.get(each, ""), parts.get(each, ())) for each in ids}
 
 
 def _still_exists(case: StoredCase, record: str, whole_runs: dict[tuple[str, ...], list[int]]) -> bool:
@@ -95,17 +110,16 @@ def _unwell(table: Table, case_id: str, record: str, first: int, bad: str) -> Un
     return Unwell(case_id, runs, bad_runs, bad_runs / runs, table.rows[first].run, last_good)
 
 
-def _failing(table: Table, cases: dict[str, StoredCase]) -> Iterator[Unwell]:
-    for case in cases.values():
-        record = table.record(case.id)
-        record = record.replace(changes.ABSENT, "p") if case.is_fault else record
+def _failing(table: Table, records: dict[str, str]) -> Iterator[Unwell]:
+    for case_id, own in records.items():
+        record = own.replace(changes.ABSENT, "p") if table.cases[case_id].is_fault else own
         if (first := changes.failing_since(record)) is not None:
-            yield _unwell(table, case.id, record, first, changes.FAILURES)
+            yield _unwell(table, case_id, record, first, changes.FAILURES)
 
 
-def _flaky(table: Table, cases: dict[str, StoredCase]) -> Iterator[Unwell]:
-    for case_id in cases:
-        if changes.is_flaky(record := table.record(case_id)):
+def _flaky(table: Table, records: dict[str, str]) -> Iterator[Unwell]:
+    for case_id, record in records.items():
+        if changes.is_flaky(record):
             first = min(record.index(letter) for letter in changes.FLAKES if letter in record)
             yield _unwell(table, case_id, record, first, changes.FLAKES)
 

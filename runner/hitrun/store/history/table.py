@@ -6,7 +6,7 @@ import itertools
 import math
 import sqlite3
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 
 import msgspec
@@ -67,6 +67,10 @@ def _width(numbered: Collection[StoredCase] | Collection[StoredSeries]) -> int:
     return len(numbered) + 1
 
 
+def _filled(record: str, others: Iterable[str]) -> str:
+    return "".join(other if own == changes.ABSENT else own for own, other in zip(record, others, strict=True))
+
+
 def _kinds(database: sqlite3.Connection) -> list[MachineKind]:
     """Runs that needed no device are a kind of their own only where there are no others."""
     query = "SELECT DISTINCT platform, variant, arch FROM results JOIN runs ON run = number"
@@ -121,8 +125,21 @@ class Table:
         return self._letters[case.number :: self._width] if case else changes.ABSENT * len(self.rows)
 
     @cached_property
-    def sorted_ids(self) -> SortedIds:
+    def _sorted_ids(self) -> SortedIds:
         return SortedIds(self.cases)
+
+    def parts(self, opening: str, node: str) -> list[str]:
+        """The cases that runs have split a CTest test into. Their ids start with `opening`, and end with `node`."""
+        return [each for each in self._sorted_ids.starting_with(opening) if each.endswith(node)] if opening else []
+
+    def joined_record(self, case_id: str, whole: str, parts: Collection[str]) -> str:
+        """A CTest test may run whole in one run, and split in the next. Its failure as a whole names no case."""
+        record = self.record(case_id)
+        if whole:
+            return _filled(record, ("p" if each == "p" else changes.ABSENT for each in self.record(whole)))
+        if parts:
+            return _filled(record, map(changes.of_parts, zip(*map(self.record, parts), strict=True)))
+        return record
 
     def cases_in(self, place: int) -> Iterator[StoredCase]:
         letters = self._letters[place * self._width : (place + 1) * self._width]

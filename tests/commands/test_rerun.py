@@ -119,3 +119,12 @@ def test_control_characters_in_a_name_are_spelt_out_and_the_printed_line_works(p
     assert all(line.isprintable() and not line.startswith("PASS") for line in printed.split("\n"))
     line = printed.partition("rerun:")[2].partition("\n")[0]
     assert rerun(project, {"rerun": line})[1]["name"] == name
+
+
+def test_it_repeats_a_rare_failure_until_it_comes_back_and_keeps_its_folder(project):
+    count = project.path / "count"
+    project.spec(shell("rare", f"echo >> {count}; test $(($(wc -l < {count}) % 3)) != 0", gpus=0))
+    line = project.hitrun("specs", "--repeat", "4", "-j1").cases["rare[repeat=3]"]["rerun"]
+    done = project.tool("sh", "-c", line)
+    assert (done.returncode, count.read_text().count("\n")) == (1, 6)
+    assert f"rerun:   {line}\n" in done.stdout

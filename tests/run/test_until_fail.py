@@ -39,7 +39,7 @@ def test_repeats_that_were_not_needed_are_in_no_report_and_hold_nothing_up(proje
     result = run_on_host(project, "--repeat", "2000", "--until-fail")
     assert result.statuses == {"racy[repeat=1]": "passed", "racy[repeat=2]": "failed", "down": "passed"}
     assert (result.code, len(list(result.junit.iter("testcase")))) == (1, 3)
-    assert "--until-fail" not in result.cases["racy[repeat=2]"]["rerun"]
+    assert "--until-fail" in result.cases["racy[repeat=2]"]["rerun"]
     assert project.hitrun("merge", "hitrun-out").statuses == result.statuses
     assert "--until-fail needs --repeat" in run_on_host(project, "--until-fail").stderr
 

@@ -114,8 +114,11 @@ def _rerun_words(
         "no_build": options.build.no_build and not options.output.part,
         "pin_devices": tuple(_device_name(devices, ordinal) for ordinal in pinned),
         "history": options.output.history if result.metrics else "",  # A metric may have `within`.
+        "until_fail": options.cases.repeat > 1,
     }
-    out = os.path.join(options.output.out, "rerun")
+    out = options.output.out
+    if not (options.selection.only and os.path.basename(out) == "rerun"):  # Otherwise this run is a rerun already.
+        out = os.path.join(out, "rerun")
     values = {**source, "only": (result.base_id,), **values, **own, "out": out}
     for name, value in values.items():
         if value and _FIELDS[name].spellings[0].form is Form.WORDS:

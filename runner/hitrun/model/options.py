@@ -218,7 +218,7 @@ class CaseOptions(Struct, frozen=True):
     retries: Annotated[
         int | None, Option("--retries N", "further tries after a failure, whatever its spec says", Form.RETRIES)
     ] = None
-    repeat: Annotated[int, Option("--repeat N", "run every case N times", Form.COUNT, not_for=NotFor.RERUN)] = 1
+    repeat: Annotated[int, Option("--repeat N", "run every case N times", Form.COUNT)] = 1
     burn: Annotated[
         float | None, Option("--burn TIME", "how long tests with the tag `burn` load a device", Form.TIME)
     ] = None

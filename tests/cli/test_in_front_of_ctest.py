@@ -155,7 +155,8 @@ def test_the_word_ctest_counts_only_where_a_command_would(line, before, after):
     ("line", "said"),
     [
         ("-T Test", "cannot honour -T "),
-        ("--repeat after-timeout:2", "--repeat with the value 'after-timeout:2'"),
+        ("--repeat after-timeout:2", "not 'after-timeout:2'"),
+        ("--repeat 3", "takes until-fail:N or until-pass:N, not '3'"),
         ("--fast", "give it before the word"),
         ("--preset random", "--schedule-random as an option of CTest, which the preset"),
         ("--preset off", "'off' does not exist, or is hidden or disabled"),
@@ -163,7 +164,7 @@ def test_the_word_ctest_counts_only_where_a_command_would(line, before, after):
         ("--rerun-faild", "did you mean '--rerun-failed'"),
         ("-j x", "ctest -j: expected"),
         ("-R", "-R needs a value"),
-        ("-R nothing", "nothing selected"),
+        ("-R nothing", "give --only 'ctest::TEST[case=NAME]'"),
     ],
 )
 def test_a_refusal_names_the_option_runs_nothing_and_leaves_no_old_report(project, line, said):
@@ -205,8 +206,18 @@ def test_the_rerun_line_keeps_the_presets_variables_and_the_default_timeout(proj
     assert "timed out" in project.hitrun(*shlex.split(line)[1:]).stdout
 
 
-@pytest.mark.parametrize(("line", "said"), [("-R a ctest", "go after the word"), ("--fsat ctest", "mean '--fast'")])
-def test_an_unknown_option_before_the_word_gets_a_hint(project, line, said):
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("-R a ctest", "go after the word"),
+        ("--fsat ctest", "mean '--fast'"),
+        ("ctets -j2", "mean 'ctest'"),
+        ("-j2 ctest --test-dir b -j3", "-j/--jobs before the word `ctest` conflicts"),
+        ("--gpus-per-test 0 -k S.a ctest --test-dir b", "give --only"),
+    ],
+)
+def test_a_slip_before_the_word_gets_a_hint(project, line, said):
+    write_folder(project, add_test("t", "true"))
     result = project.hitrun(*line.split())
     assert (result.code, said in result.stderr) == (2, True), result
 
@@ -217,6 +228,25 @@ def test_only_the_same_preset_clears_a_failure(project):
     assert front(project, "--preset ci").code == 1
     assert front(project, "--test-dir b").code == 0
     assert front(project, "--test-dir b --rerun-failed").statuses == {"t": "failed"}
+
+
+@each_version
+def test_rerun_failed_follows_the_latest_failure_of_either_tool(project, version):
+    use_ctest(project, version)
+    write_folder(project, add_test("good", "true"), add_test("ours", "false"), add_test("theirs", "false"))
+    front(project, "--test-dir b -R ours")
+    project.tool("ctest", "--test-dir", "b", "-R", "theirs")
+    assert front(project, "--test-dir b -R good").code == 0
+    assert front(project, "--test-dir b --rerun-failed -R good").statuses == {"theirs": "failed"}
+    assert front(project, "--test-dir b --rerun-failed").statuses == {"ours": "failed", "theirs": "failed"}
+
+
+def test_shards_of_two_presets_do_not_merge_into_one_run(project):
+    write_project(project)
+    write_folder(project, *(add_test(name, "true", LABELS="gpu") for name in "ab"))
+    for name, shard in (("ci", "1/2"), ("alone", "2/2")):
+        assert front(project, f"--preset {name} -E slow", "--shard", shard, "--out", name).code == 0
+    assert project.hitrun("merge", "ci", "alone").code != 0
 
 
 def test_a_filter_neither_clears_nor_renames_a_failure(project):

@@ -127,7 +127,7 @@ def test_one_case_of_a_program_is_debugged_and_its_listing_is_not(project, share
     project.spec({"name": "unit", "run": [built("gtest", shared_builds)], "framework": "gtest", "gpus": 0})
     result = project.hitrun("specs", "--fast", "-k", r"\.Fails\]", "--debugger", "echo debugging", stdin=None)
     (line,) = (line for line in result.stdout.splitlines() if line.startswith("debugging "))
-    assert (result.code, ".Fails " in line) == (77, True)
+    assert (result.code, line.endswith(".Fails")) == (77, True)
 
 
 def test_sigterm_ends_the_session(project):

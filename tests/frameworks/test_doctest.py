@@ -93,3 +93,9 @@ def test_discovered_tests_keep_their_verdicts_in_a_batch(project, doctest, words
     result = run_on_host(project, *words)
     assert result.statuses == expected
     assert bool(result.cases["x, y"].get("batched")) == bool(words)
+
+
+def test_a_wildcard_in_a_discovered_name_is_no_reason_to_split(project, doctest):
+    write_folder(project, add_test("d.la*", doctest, "--test-case=la*"), add_test("some", doctest, "--test-case=typ*"))
+    names = ["d.la*", "some[case=typed<int>]", "some[case=typed<char>]"]
+    assert run_on_host(project, "--batch").statuses == dict.fromkeys(names, "passed")

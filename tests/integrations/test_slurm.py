@@ -6,9 +6,10 @@ import signal
 
 import pytest
 
+from ctest_folders import add_test, write_folder
 from harness import SHOW_DEVICES, SPECS, as_installed, need, shell, wait_until
 from history_tools import BANDWIDTH, add_runs, changes, night, run_count, steered
-from scripted_cases import by_case, scripted
+from scripted_cases import built, by_case, scripted
 from slurm_cluster import cluster
 
 pytestmark = pytest.mark.xdist_group("slurm")
@@ -83,6 +84,22 @@ def test_jobs_share_out_a_ctest_folder(login):
     login.write("b/CTestTestfile.cmake", "".join(f"add_test(t{n} printenv SLURM_ARRAY_TASK_ID)\n" for n in range(4)))
     result = login.hitrun("--ctest", "b", "--gpus-per-test", "1", *login.on_simulator(), "--slurm", "2", "--gpus", "2")
     assert [(case["stdout"], len(case["held"])) for case in result.cases.values()] == [("1\n", 1), ("2\n", 1)] * 2
+
+
+def test_jobs_split_whole_programs(login):
+    variables = ["CASES=a b", "SCRIPT=test $CASE = a -o -e mended"]
+    write_folder(login, *(add_test(name, built(login.shared_builds), ENVIRONMENT=variables) for name in "uv"))
+
+    def run(*own):
+        return login.hitrun(*login.on_simulator(), "--slurm", "2", "--gpus", "2", *own, "ctest", "--test-dir", "b")
+
+    passed, failed = ([f"{test}[case=S.{case}]" for test in "uv"] for case in "ab")
+    assert run("--fast").statuses == dict.fromkeys(passed, "passed") | dict.fromkeys(failed, "failed")
+    login.write("b/mended", "")
+    again = run("--last-failed")
+    assert (again.code, again.statuses) == (0, dict.fromkeys(failed, "passed")), again
+    typo = run("--only", "ctest::u[case=S.z]", "--only", "ctest::v[case=S.a]")
+    assert (typo.code != 0, "has no case with the id" in typo.stdout + typo.stderr) == (True, True), typo
 
 
 def test_jobs_get_the_filter_and_variables_of_a_ctest_preset(login):

@@ -86,3 +86,13 @@ def test_catch2_2_lists_on_stdout_and_exits_with_its_count(project, shared_build
     project.spec(test | {"name": "alone"}, test | {"name": "ranks", "ranks": 2})
     listed = project.hitrun("list", "specs", "--cases").stdout
     assert listed.count("alone[case=") == listed.count("ranks[case=") > 1
+
+
+@pytest.mark.parametrize("mpi", MPIS)
+def test_stream_shows_the_ranks_words_without_hitruns_marks(project, mpi):
+    project.spec(on_two_ranks(project, mpi, "gtest") | {"env": {"ZERO": "1"}})
+    result = project.hitrun("specs", "--stream", "-k", "FailsOnOne")
+    assert statuses(result) == {"FailsOnOne": "failed"}
+    streamed = [line.partition(" | ")[2] for line in result.stdout.splitlines() if line.startswith("a::t[case=")]
+    assert streamed == by_case(result)["FailsOnOne"]["stdout"].splitlines()
+    assert streamed.count("[ RUN      ] R.FailsOnOne") == 2

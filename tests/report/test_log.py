@@ -43,11 +43,25 @@ def pasted(project, result):
     return project.tool("sh", "-c", re.search(r"^  command: (.*)", result.stdout, re.MULTILINE)[1])
 
 
+@pytest.mark.parametrize("kind", ["gtest", "catch2-3", "doctest"])
+def test_a_cases_command_is_the_same_in_a_batch_and_runs_only_that_case(project, shared_builds, kind):
+    program = built(kind, shared_builds)
+    project.spec({"name": "t", "run": program, "framework": framework_of(kind), "gpus": 0})
+    chosen = ["-k", r"(?i)[=.](passes|fails|crashes)\]"]
+    alone = project.hitrun("specs", *chosen, "--out", "alone").cases
+    batched = project.hitrun("specs", *chosen, "--batch", "-j1").cases
+    assert any(case.get("batched") for case in batched.values())
+    for name, case in batched.items():
+        assert case["command"] == alone[name]["command"]
+        done = project.tool(*case["command"])
+        assert (bool(done.returncode), "<?xml" in done.stdout) == (case["status"] != "passed", False)
+
+
 def test_results_are_numbered_and_a_ctest_folder_is_not_called_one_test(project):
     write_folder(project, *(add_test(f"t{n}", "true") for n in range(3)))
     said = run_on_host(project, "-v", env={"MY_DATA": "here"}).stdout
     assert re.findall(r"^PASS  \[(.*?)\] ctest::t", said, re.MULTILINE) == ["1/3", "2/3", "3/3"]
-    assert said.startswith("hitrun: 1 CTest folder")
+    assert said.startswith("hitrun: 1 CTest folder\nhitrun: running; no GPU needed\nSTART listing the tests of b\n")
     assert "held back" not in said
 
 

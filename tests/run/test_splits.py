@@ -47,9 +47,22 @@ def test_a_crash_loses_no_other_case_and_has_a_rerun_line(project):
     write_folder(project, unit(project, "a b c", "test $CASE != b || kill -9 $PPID"))
     result = run_on_host(project, "--batch")
     assert result.statuses == split(a="passed", b="failed", c="passed")
+    assert result.cases["unit[case=S.b]"]["command"][1:] == ["--gtest_filter=S.b"]
     words = shlex.split(result.cases["unit[case=S.b]"]["rerun"])
     assert project.hitrun(*words[words.index("hitrun") + 1 :]).statuses == split(b="failed")
-    assert run_on_host(project, "--only", "ctest::unit[case=S.z]").statuses == {"unit": "error"}
+
+
+def test_an_id_that_the_program_lacks_is_refused_after_the_clean_up_and_is_not_remembered(project):
+    write_folder(
+        project,
+        script("up", "true", FIXTURES_SETUP="f"),
+        unit(project, "a b", FIXTURES_REQUIRED="f"),
+        script("down", "echo down >> trace", FIXTURES_CLEANUP="f"),
+    )
+    result = run_on_host(project, "--only", "ctest::unit[case=S.z]", "--only", "ctest::unit[case=S.a]")
+    assert (result.code, "no case with the id 'ctest::unit[case=S.z]'" in result.stderr) == (2, True), result
+    assert lines(project) == ["down"]
+    assert "no case failed" in run_on_host(project, "--last-failed").stdout
 
 
 def test_a_case_that_needs_an_earlier_one_is_not_red(project):
@@ -158,6 +171,31 @@ def test_the_history_follows_a_test_whole_and_split(project):
     assert changes() == {"unit": "fixed"}
     broken.touch()
     assert changes("--batch") == split(b="new_failure")
+
+
+def test_the_history_command_sees_the_runs_in_which_a_test_was_whole_or_split(project):
+    write_folder(project, unit(project, "a b", "test $CASE = a -o ! -e broken"))
+
+    def found(*words):
+        run_on_host(project, "--history", "h.db", *words)
+        [kind] = json.loads(project.hitrun("history", "h.db", "--json").stdout)["machines"]
+        return kind
+
+    found()
+    broken = project.write("b/broken", "")
+    first = found("--batch")
+    assert first["failing"][0]["last_good_run"] == first["runs"][0]
+    [whole] = found()["failing"]
+    assert (whole["id"], whole["first_bad_run"], whole["bad_runs"]) == ("ctest::unit", first["runs"][1], 2)
+    broken.unlink()
+    assert found()["flaky"] == []
+
+
+def test_a_disabled_case_is_not_newly_skipped_when_its_program_is_first_split(project):
+    write_folder(project, unit(project, "a b DISABLED_c"))
+    run_on_host(project, "--history", "h.db")
+    case = run_on_host(project, "--history", "h.db", "--batch").cases["unit[case=S.DISABLED_c]"]
+    assert (case["status"], case.get("change")) == ("skipped", None)
 
 
 def test_one_shard_has_all_the_cases_of_a_test(project):

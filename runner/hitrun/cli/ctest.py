@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from hitrun.commands.last_failed import of_these_specs
@@ -43,7 +44,6 @@ _NEED_A_VALUE = {entry.split()[0] for entry in (*_FILTERS, *_WITH_VALUE)} - _MAY
 _VALUES = {
     "-N": "|human",
     "--no-tests": "error|ignore",
-    "--repeat": "until-(fail|pass):.*",
     "--interactive-debug-mode": "1",
 }
 _VARIABLES = {"CTEST_PARALLEL_LEVEL": "-j", "CTEST_NO_TESTS_ACTION": "--no-tests"}
@@ -132,6 +132,8 @@ def _number(flag: str, text: str, parse: Callable[[str], float]) -> Any:
 
 def _repeats(last: Mapping[str, str]) -> dict[str, Any]:
     mode, _, text = last.get("--repeat", f"until-fail:{last.get('--repeat-until-fail', 1)}").partition(":")
+    if mode not in ("until-fail", "until-pass"):
+        raise UsageError(f"ctest --repeat: hitrun takes until-fail:N or until-pass:N, not '{last['--repeat']}'")
     count = _number("--repeat", text, shapes.whole_number(1, 1000 if mode == "until-pass" else 1_000_000))
     return {"retries": count - 1} if mode == "until-pass" else {"repeat": count, "until_fail": count > 1}
 
@@ -181,10 +183,19 @@ def _joined(own: Options, of_ctest: Mapping[str, Any]) -> Options:
     for field in DECLARED:
         if of_ctest.get(field.name, field.default) != field.default:
             if values[field.name] not in (field.default, of_ctest[field.name]):
-                flag = field.spellings[0].flags[-1]
-                raise UsageError(f"leave out hitrun's {flag}: CTest's options, preset or variables give another value")
+                flag = "/".join(field.spellings[0].flags)
+                raise UsageError(
+                    f"{flag} before the word `ctest` conflicts with what follows the word, or with a preset or a "
+                    "variable of CTest. Give only one of the two"
+                )
             values[field.name] = of_ctest[field.name]
     return options_from(values)
+
+
+def _failed_under_ctest(folder: str) -> float:
+    """When plain CTest last had a failure there, or 0."""
+    logs = Path(folder, "Testing", "Temporary").glob("LastTestsFailed*.log")
+    return max((log.stat().st_mtime for log in logs), default=0)
 
 
 def may_select_nothing(options: Options) -> bool:
@@ -220,8 +231,14 @@ class CTestCommand:
         if fault := listing.folder_fault(os.path.abspath(values["ctest"])):
             raise UsageError(f"ctest: {fault}")
         options = _joined(own, values)
-        if values["last_failed"] and of_these_specs(options.selection, OutputFolder(own.output.out).last_runs):
-            return _joined(own, values | {"ctest_filter": ()})  # CTest's --rerun-failed overrides its filters.
+        if not values["last_failed"]:
+            return options
+        # CTest's --rerun-failed overrides its filters, and means the last run that had a failure.
+        last_runs = OutputFolder(own.output.out).last_runs
+        if _failed_under_ctest(values["ctest"]) > last_runs.last_failure:
+            return _joined(own, values | {"ctest_filter": ("--rerun-failed",), "last_failed": False})
+        if of_these_specs(options.selection, last_runs):
+            return _joined(own, values | {"ctest_filter": ()})
         return options
 
     def remove_junit_of_ctest(self) -> None:

@@ -173,5 +173,5 @@ def _refuse_slips(command: str, words: list[str]) -> None:
         if not word.isascii() and re.search("[\ud800-\udfff]", word):
             raise UsageError(f"{word!a} is not UTF-8, which reports need")
     if command == "run" and words and words[0].isalpha() and not os.path.exists(words[0]):
-        hint = did_you_mean(words[0], [*commands.COMMANDS, *os.listdir()], or_list=False)
+        hint = did_you_mean(words[0], [*commands.NAMES, *os.listdir()], or_list=False)
         raise UsageError(f"no such command, file or folder: {words[0]}{hint}")

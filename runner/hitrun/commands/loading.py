@@ -159,8 +159,7 @@ class Specs:
         named = [*((file.name, file.path) for file in self.files), *(("", path) for path in suite_files)]
         texts = sorted((name, digest(read_text(path).splitlines())) for name, path in named)
         options = self._options
-        variant = (options.execution.ctest_config, options.execution.sanitize)
-        return digest(texts, _selecting(options.selection), options.cases.repeat, variant)
+        return digest(texts, _selecting(options.selection), options.cases.repeat, options.execution.variant)
 
 
 def _refuse_ctest_folders(paths: Sequence[str]) -> None:

@@ -157,6 +157,8 @@ class Recorder:
         what = [counted(count, "case")] if count or not programs else []
         what += [f"the cases of {counted(number, kind)}" for kind, number in programs.items()]
         where = f" on {inventory.summary()}, {inventory.runtime_name}" if inventory.devices else "; no GPU needed"
+        if not count and list(programs) == ["CTest folder"]:  # The heading has counted the folders.
+            what = ["running"]
         self._terminal.say_progress(f"hitrun: {' and '.join(what)}{where}")
         self._terminal.expect(len(plan.cases))
 

@@ -166,14 +166,18 @@ class Framework(Source):
         """`folder` is an empty one, which must last until the follower has finished."""
 
     @abstractmethod
+    def arguments_for(self, program: Program, case: InnerCase) -> list[str]:
+        """What a user would type after the program to run just this case. They ask for none of hitrun's reports."""
+
+    @abstractmethod
     def console(self, command: Sequence[str]) -> Console: ...
 
     @abstractmethod
     def named_by(self, command: Sequence[str], variables: Set[str]) -> Named | None:
         """The case, if the command is one that this framework's CMake module writes, and a batch could do the same."""
 
-    def is_for_one_case(self, command: Sequence[str]) -> bool:
-        """Whether the command shows that there is nothing to split."""
+    def is_for_one_case(self, command: Sequence[str], test_name: str) -> bool:
+        """Whether a test's command and name show that there is nothing to split."""
         return self.named_by(command, set()) is not None
 
     def at_once(self, cases: Sequence[Address]) -> Set[Address]:
@@ -192,7 +196,7 @@ class Framework(Source):
         choice = choices[folders[0]]
         ranks = {folder: each.follower for folder, each in choices.items()} if count else {}
         command = [launch.command[0], *choice.arguments]
-        shown = [word for word in command if len(cases) > 1 or folders[0] not in word]  # For when that is gone.
+        shown = command if len(cases) > 1 else [launch.command[0], *self.arguments_for(launch.program, cases[0])]
         return structs.replace(
             launch,
             command=command,

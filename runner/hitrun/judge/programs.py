@@ -199,7 +199,7 @@ def _judge_report(body: Body, report: CaseReport, code: int, found: Findings) ->
         said = "" if may_end_early else "no result: the program ended early"
     if not said:
         return
-    found.unmet.append(Unmet(report.framework, "to report a pass", said))
+    found.unmet.append(Unmet(report.framework, "", f"reported {said}"))
     if report.ending == "unstarted" and not report.stray_failure and (code == 0 or may_end_early or body.xfail):
         # Not a failure, which `xfail` would excuse.
         found.error = "its program did not start this case, or did not report it"

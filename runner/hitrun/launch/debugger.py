@@ -31,5 +31,5 @@ class Debugger(Layer):
         if not self.takes(launch.case):
             return launch
         screen = {name: os.environ[name] for name in _FOR_THE_SCREEN if name in os.environ}
-        command, shown = [*self._words, *launch.command], [*self._words, *launch.shown]
-        return structs.replace(launch, command=command, shown=shown, environment=screen | launch.environment)
+        command = [*self._words, *launch.shown]  # A person reads the output, and needs none of hitrun's reports.
+        return structs.replace(launch, command=command, shown=command, environment=screen | launch.environment)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec import structs
 
+from hitrun.files import shown
 from hitrun.frameworks.base import Answer, Launch, LaunchError, ListingError, Source, folders_for_ranks
 from hitrun.frameworks.registry import Sources
 from hitrun.judge.programs import load_failure
@@ -85,6 +86,9 @@ class Lister:
         self, source: Source, case: Case, lease: Lease, command: Sequence[str], *, wrapped: bool
     ) -> list[InnerCase]:
         starter, output = self._starter, Output()
+        subject = f"listing the cases of {case.id}"
+        if case.body.ctest and not case.command:
+            subject = f"listing the tests of {shown(case.body.ctest.path)}"
 
         async def ask(arguments: list[str], variables: dict[str, str]) -> Answer:
             nonlocal output
@@ -96,7 +100,8 @@ class Lister:
                 job = MpiJob(case.body, words, variables, new_folder(), rank_folders, is_listing=True)
                 words, variables = job.command, job.environment
             sink = _first_rank(output) if job else output
-            process = starter.start(case, lease, words, variables, sink, cwd, source.listing_timeout(case.body))
+            timeout = source.listing_timeout(case.body)
+            process = starter.start(case, lease, words, variables, sink, cwd, timeout, subject=subject)
             await process
             code = job.with_ranks(Seen(process.returncode)).returncode if job else process.returncode
             return Answer(_exit_code(process, code, output), output.stdout_bytes, output.stderr)

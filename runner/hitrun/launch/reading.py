@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct, structs
 
-from hitrun.frameworks.base import Framework, Launch
+from hitrun.frameworks.base import Framework, Launch, Program
 from hitrun.frameworks.following import Ended, Event, FailedOutside, Follower, Printed, Started
 from hitrun.judge import attempts
 from hitrun.judge.attempts import Observed
@@ -254,14 +254,21 @@ class SeveralCases(Reader):
             self.shared.passed.append((case, attempt))
             self._on_pass((case, attempt))
 
+    def _command_for(self, case: Case) -> Sequence[str]:
+        """The command that runs just this case, and not the whole batch."""
+        if case.command and case.id.part is None:
+            return case.command.words
+        assert case.inner
+        path, *arguments = self.launch.own_command
+        program = Program(path, arguments, self.launch.environment, self.launch.cwd)
+        return [path, *self._framework.arguments_for(program, case.inner)]
+
     def _judge(self, case: Case, seen: Seen, *, cut_short: bool = False) -> Attempt:
-        # Its command is the one that runs it, and not the one for the whole batch.
-        words = case.command.words if case.command else self.launch.own_command
         observed = Observed(
             self._started,
             round(self._failed_after or self._clock() - self._began, 6),
             self._lease.devices,
-            printable([*self._wrappers, *words]),
+            printable([*self._wrappers, *self._command_for(case)]),
             self.launch.own_variables,
             batched=True,
             program=seen,
@@ -305,7 +312,7 @@ class SeveralCases(Reader):
         for case, attempt in self.shared.passed:
             if case.inner and (ended := self._follower.endings[case.inner]).how == "failed":
                 said = f"a failure at {ended.reason}" if ended.reason else "a failure"
-                unmet = Unmet(self._framework.name, "to report a pass", said)
+                unmet = Unmet(self._framework.name, "", f"reported {said}")
                 self.shared.late.append((case, structs.replace(attempt, outcome="failed", message="", unmet=(unmet,))))
 
     def _seen_at_end(self, report: CaseReport) -> Seen:

@@ -113,12 +113,14 @@ class Starter:
         are_ordinals = all(name == str(ordinal) for ordinal, name in enumerate(space.names))
         return [space.names[ordinal] for ordinal in lease.devices], space.showing() if are_ordinals else visibility
 
-    def announce(self, case: Case, command: Sequence[str], environment: dict[str, str], folder: str = "") -> None:
+    def announce(
+        self, case: Case, command: Sequence[str], environment: dict[str, str], folder: str = "", subject: str = ""
+    ) -> None:
         if self._verbose:
             variables = self._environments.shown(environment, case.body)
             words = ["env", "-i", *(f"{name}={value}" for name, value in variables.items()), *command]
             moving = f"cd {shlex.quote(folder)} && " if folder else ""
-            self._emit(CommandStarted(str(case.id), moving + shlex.join(words)))
+            self._emit(CommandStarted(subject or str(case.id), moving + shlex.join(words)))
 
     def echo(self, launch: Launch, subject: Callable[[], str]) -> Echo | None:
         """`subject` gives the id of the case that is printing."""
@@ -138,12 +140,13 @@ class Starter:
         timeout: float | None,
         shown_command: Sequence[str] = (),
         streams: Streams = Streams.APART,
+        subject: str = "",
     ) -> Process:
         body = case.body
         stdin = body.stdin.path if body.stdin else os.devnull
         if body.stdin and not (os.path.isfile(stdin) or stdin.startswith("/dev/")):
             raise LaunchError(f"{body.stdin.place}: no such file for stdin: {shown(stdin)}")
-        self.announce(case, shown_command or command, environment, cwd)
+        self.announce(case, shown_command or command, environment, cwd, subject)
         if streams is Streams.TERMINAL:
             timeout = None
             if body.stdin:

@@ -98,6 +98,7 @@ class Selection:
         repeat: int = 1,
     ) -> None:
         self._patterns = options.patterns
+        self._has_ctest_pattern = "-R" in options.ctest_filter
         self._tags = frozenset(options.tags)
         self._skip_tags = frozenset(options.skip_tags)
         self._quick = options.quick
@@ -161,13 +162,24 @@ class Selection:
 
     def no_match(self, selector: Selector) -> str:
         tags = self._seen_tags if selector.flag == "--tag" else ()
-        return f"{selector} matches no test or case{did_you_mean(selector.value, sorted(tags), or_list=False)}"
+        hint = (
+            self._parts_hint() if selector.flag == "-k" else did_you_mean(selector.value, sorted(tags), or_list=False)
+        )
+        return f"{selector} matches no test or case{hint}"
+
+    def _parts_hint(self) -> str:
+        """A pattern never sees the cases that a CTest test is split into."""
+        folder = next((test for test in self._tests if test.body.ctest), None)
+        if not (folder and (self._patterns or self._has_ctest_pattern)):
+            return ""
+        example = structs.replace(id_of(folder), inner="TEST", part="NAME")
+        return f". Patterns match the names of CTest's tests; for a case inside a test, give --only '{example}'"
 
     def why_empty(self) -> str:
         if self.is_unfiltered:
             return "the specs hold no test"
         tags = [selector for selector in self.unmatched if selector.flag == "--tag" and not self._id_sets]
-        return self.no_match(tags[0]) if tags else "no test or case matches"
+        return self.no_match(tags[0]) if tags else f"no test or case matches{self._parts_hint()}"
 
     def skip_tag_warnings(self, listed: Iterable[Test]) -> Iterator[str]:
         """`listed` are the tests whose cases it was shown. Any other test may have a case with the tag."""

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from hitrun.errors import UsageError
 from hitrun.judge import attempts, verdict
 from hitrun.machine.leases import Lease
 from hitrun.model.attempt import Attempt, FailedStep
@@ -53,6 +54,7 @@ class Scheduler:
         repeats = [UntilFail(self._submit_later, lambda entry: self.replace(entry, []))] if options.until_fail else []
         self._gates: Sequence[Gate] = (*repeats, self._fixtures, self._edges)
         self._why_out: dict[int, str] = {}  # By device, for those that are not handed out again.
+        self._refusal: UsageError | None = None
 
     def run(self) -> None:
         self._drain()
@@ -66,6 +68,13 @@ class Scheduler:
         self._drop_queued()
         self._fixtures.close()
         self.loop.run(self._perform)
+        if self._refusal:
+            raise self._refusal
+
+    def refuse(self, error: UsageError) -> None:
+        """For a slip that shows only once tests have started. Their clean-ups still run."""
+        self._refusal = self._refusal or error
+        self.loop.end()
 
     def _drain(self) -> None:
         while True:

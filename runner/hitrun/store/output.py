@@ -95,6 +95,7 @@ class LastRuns(Struct):
     has_failures_of_shard: bool = False
     lacks_tests: bool = False  # A merge lacked a part, so `failures` does not name all that has yet to pass.
     started: float = 0.0  # When the newest of the runs did.
+    last_failure: float = 0.0  # Likewise, the newest that had a failure.
     results_stamp: tuple[int, int, int] | None = None  # Of the `results.json` that was last taken in.
 
     def take_in(self, run: RunInfo, cases: Iterable[CaseResult], built: Iterable[str] = ()) -> None:
@@ -126,6 +127,8 @@ class LastRuns(Struct):
             self.forget(repeated)
             self.forget_builds(built, run.platform_label)
             self.retired = [device for device in self.retired if device not in working]
+        if new:
+            self.last_failure = max(self.last_failure, run.started)
         self.add(new)
         self.retired = list(dict.fromkeys([*self.retired, *retired]))
         self.has_failures_of_shard = bool((new and run.shard) or (self.failed and self.has_failures_of_shard))

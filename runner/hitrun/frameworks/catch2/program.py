@@ -20,7 +20,7 @@ from hitrun.frameworks.base import (
     without,
 )
 from hitrun.frameworks.catch2 import amd_suite
-from hitrun.frameworks.catch2.arguments import has_only_options, report_files, reporters, sort_arguments
+from hitrun.frameworks.catch2.arguments import Arguments, has_only_options, report_files, reporters, sort_arguments
 from hitrun.frameworks.catch2.choosing import Catalogue, ListedAddress, filter_lines
 from hitrun.frameworks.catch2.console import SKIP_CODE, Catch2Console, names_a_case
 from hitrun.frameworks.catch2.following import ConsoleFollower, XmlFollower
@@ -40,6 +40,10 @@ def _free_name(entry: Entry, taken: Set[str]) -> str:
     if name in taken and entry.tags:
         name += " " + "".join(f"[{tag}]" for tag in entry.tags)
     return numbered(name, taken)
+
+
+def _takes_bare_name(case: Address, own: Arguments) -> bool:
+    return case.bare and not own.options and not re.search(r'^-|^exclude:|[\\,\[\]"~*]', case.title)
 
 
 class Catch2(Framework):
@@ -92,7 +96,7 @@ class Catch2(Framework):
         order = sorted(cases, key=lambda case: case.address.place)
         first, own = order[0].address, sort_arguments(program)
         environment = without(program.environment, _BAZEL)
-        if first.bare and not own.options and not re.search(r'^-|^exclude:|[\\,\[\]"~*]', first.title):
+        if _takes_bare_name(first, own):
             follower = ConsoleFollower(order[0], "", has_durations=False)
             return Choice([*own.launcher, first.title], environment, order, follower)
         arguments = own.for_choosing()
@@ -116,6 +120,12 @@ class Catch2(Framework):
             arguments += ["--colour-mode", "none", f"--reporter=compact::out={unwrapped}"]
         return Choice(arguments, environment, order, ConsoleFollower(order[0], unwrapped))
 
+    def arguments_for(self, program: Program, case: InnerCase) -> list[str]:
+        address, own = case.address, sort_arguments(program)
+        if _takes_bare_name(address, own):
+            return [*own.launcher, address.title]
+        return [*own.for_choosing(), address.pattern]
+
     def at_once(self, cases: Sequence[Address]) -> Set[Address]:
         taken: set[Address] = set()
         room = _LONGEST_FILTER
@@ -126,7 +136,7 @@ class Catch2(Framework):
             taken.update(own)
         return taken
 
-    def is_for_one_case(self, command: Sequence[str]) -> bool:
+    def is_for_one_case(self, command: Sequence[str], test_name: str) -> bool:
         return names_a_case(command) and has_only_options(command[2:])
 
     def console(self, command: Sequence[str]) -> Console:

@@ -111,6 +111,14 @@ def _free_name(entry: _Entry, taken: Set[str]) -> str:
     return numbered(os.fsencode(name).decode(errors="replace"), taken)
 
 
+def _choosing(program: Program, cases: Sequence[InnerCase]) -> list[str]:
+    arguments = _without(program.arguments, f"{NAMES}|{RANGE}|{REPORTERS}")
+    arguments.append("--dt-test-case=" + ",".join(case.address.pattern for case in cases))
+    if isinstance(first := cases[0].address, _NumberedAddress):
+        arguments += [f"--dt-first={first.number}", f"--dt-last={first.number}"]
+    return arguments
+
+
 class Doctest(Framework):
     name = "doctest"
     totals = re.compile(r"assertions|test.cases|Status|SUCCESS|FAILURE|doctest")
@@ -152,14 +160,11 @@ class Doctest(Framework):
     ) -> Choice:
         """The reader stops a batch. `--abort-after` would also count the assertions that may fail."""
         order = sorted(cases, key=lambda case: case.address.place)
-        arguments = [
-            *_without(program.arguments, f"{NAMES}|{RANGE}|{REPORTERS}"),
-            "--dt-test-case=" + ",".join(case.address.pattern for case in order),
-        ]
-        if isinstance(first := order[0].address, _NumberedAddress):
-            arguments += [f"--dt-first={first.number}", f"--dt-last={first.number}"]
-        arguments += ["--dt-reporters=console,xml", "--dt-no-skipped-summary=1", *_PLAIN_OUTPUT]
-        return Choice(arguments, program.environment, order, DoctestFollower(order))
+        reports = ["--dt-reporters=console,xml", "--dt-no-skipped-summary=1", *_PLAIN_OUTPUT]
+        return Choice([*_choosing(program, order), *reports], program.environment, order, DoctestFollower(order))
+
+    def arguments_for(self, program: Program, case: InnerCase) -> list[str]:
+        return _choosing(program, [case])
 
     def at_once(self, cases: Sequence[Address]) -> Set[Address]:
         sizes = itertools.accumulate(len(os.fsencode(case.pattern)) + 1 for case in cases)
@@ -168,8 +173,12 @@ class Doctest(Framework):
     def console(self, command: Sequence[str]) -> Console:
         return DoctestConsole(command)
 
-    def is_for_one_case(self, command: Sequence[str]) -> bool:
-        return names_a_case(command) and not re.search(r"[*?]|[^\\],", command[1])
+    def is_for_one_case(self, command: Sequence[str], test_name: str) -> bool:
+        """`doctest_discover_tests` names a test for its case, and cannot escape a wildcard in the filter."""
+        if not names_a_case(command) or re.search(r"[^\\],", command[1]):
+            return False
+        title = command[1].partition("=")[2].replace(r"\,", ",")
+        return not re.search(r"[*?]", title) or title in test_name
 
     def named_by(self, command: Sequence[str], variables: Set[str]) -> Named | None:
         rest = command[2:]

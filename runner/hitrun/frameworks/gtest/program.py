@@ -56,7 +56,7 @@ class GoogleTest(Framework):
     ) -> Choice:
         flags = flags_of(program)
         order = sorted(cases, key=lambda case: case.address.place)
-        selection = "--gtest_filter=" + ":".join(case.address.pattern or _pattern(case.name) for case in order)
+        selection = _filter_for(order)
         if len(selection) > _LONGEST_FILTER:
             Path(folder, "flags").write_bytes(os.fsencode(selection))
             selection = f"--gtest_flagfile={folder}/flags"
@@ -80,6 +80,9 @@ class GoogleTest(Framework):
         follower = GtestFollower(order, report, unfinished_mark, stop_at_failure, repeats)
         return Choice(arguments, environment, order, follower)
 
+    def arguments_for(self, program: Program, case: InnerCase) -> list[str]:
+        return [*program.arguments, *overrides(flags_of(program)), _filter_for([case])]
+
     def console(self, command: Sequence[str]) -> Console:
         return GtestConsole(command[1:])
 
@@ -90,7 +93,7 @@ class GoogleTest(Framework):
         changes_what_runs = any(re.match("--gtest_(filter|repeat|flagfile|list_tests)", word) for word in rest)
         return None if changes_what_runs else Named((command[0], *rest), name)
 
-    def is_for_one_case(self, command: Sequence[str]) -> bool:
+    def is_for_one_case(self, command: Sequence[str], test_name: str) -> bool:
         return any(re.fullmatch(r"--gtest_filter=[^-:*?]+", word) for word in command)
 
     def own_seconds(self, stdout: str) -> float | None:
@@ -101,6 +104,10 @@ class GoogleTest(Framework):
 def _pattern(name: str) -> str:
     """A filter has no escapes. `?` is any one byte, and U+FFFD stands for bytes that were not UTF-8."""
     return re.sub(r"[-:*\n]", "?", name).replace("\ufffd", "*")
+
+
+def _filter_for(cases: Sequence[InnerCase]) -> str:
+    return "--gtest_filter=" + ":".join(case.address.pattern or _pattern(case.name) for case in cases)
 
 
 def _matches(pattern: str, name: str) -> bool:

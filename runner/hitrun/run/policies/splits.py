@@ -13,6 +13,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import structs
 
+from hitrun.errors import UsageError
 from hitrun.frameworks.base import Framework, ListingError
 from hitrun.frameworks.registry import FRAMEWORKS, framework_in
 from hitrun.judge import attempts
@@ -134,7 +135,7 @@ class Splits(Policy):
             self._unknown[case.id.base] = None
             return None
         self._knows_a_program = True
-        if behind.is_for_one_case(words):
+        if behind.is_for_one_case(words, case.id.base):
             if not as_member(case):
                 self._explain(case, _NOT_BATCHED, self._why_alone(case, behind))
             return None
@@ -187,7 +188,7 @@ class Splits(Policy):
         chosen = self._selection.chosen_parts(whole, self._planner.parts(whole, framework.name, inners))
         named, ids = self._selection.named_parts(whole), {part.id.base for part in chosen}
         if absent := [each for each in named if each not in ids and each.rpartition("[repeat=")[0] not in ids]:
-            scheduler.close(entry, Attempt("error", f"--only: its program has no case with the id '{absent[0]}'"))
+            scheduler.refuse(UsageError(f"--only: {whole.id.base} has no case with the id '{absent[0]}'"))
         elif not (named or any(part.runs for part in chosen)):
             self.leave_whole(entry)
         elif not named and all(inner.alone for inner in inners):

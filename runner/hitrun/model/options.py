@@ -240,9 +240,7 @@ class ExecutionOptions(Struct, frozen=True):
         int, Option("--slots-per-gpu N|auto", "how many processes may share a GPU; default: 1", Form.SLOTS)
     ] = 0
     fail_fast: Annotated[bool, Option("--fail-fast", "end the run at the first failure", not_for=NotFor.RERUN)] = False
-    until_fail: Annotated[
-        bool, Option("--until-fail", "with --repeat, stop a case at its first failure", not_for=NotFor.RERUN)
-    ] = False
+    until_fail: Annotated[bool, Option("--until-fail", "with --repeat, stop a case at its first failure")] = False
     stream: Annotated[bool, Option("--stream", "show output as it comes", not_for=NotFor.RERUN)] = False
     fail_on_skip: Annotated[bool, Option("--fail-on-skip", "count a skip as a failure")] = False
     wrap: Annotated[

@@ -244,9 +244,11 @@ def test_rerun_failed_follows_the_latest_failure_of_either_tool(project, version
 def test_shards_of_two_presets_do_not_merge_into_one_run(project):
     write_project(project)
     write_folder(project, *(add_test(name, "true", LABELS="gpu") for name in "ab"))
-    for name, shard in (("ci", "1/2"), ("alone", "2/2")):
-        assert front(project, f"--preset {name} -E slow", "--shard", shard, "--out", name).code == 0
-    assert project.hitrun("merge", "ci", "alone").code != 0
+    twins = [{"name": name, "configurePreset": "b"} for name in ("one", "two")]
+    project.write("CMakePresets.json", json.dumps(PRESETS | {"testPresets": twins}))
+    for name, shard in (("one", "1/2"), ("two", "2/2")):
+        assert front(project, f"--preset {name}", "--shard", shard, "--out", name).code == 0
+    assert project.hitrun("merge", "one", "two").code != 0
 
 
 def test_a_filter_neither_clears_nor_renames_a_failure(project):

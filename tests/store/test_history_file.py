@@ -13,6 +13,7 @@ from harness import DATA, shell, wait_until
 from history_tools import add_runs, changes, findings, night, run_count
 from hitrun.commands.history import lines
 from hitrun.model.results import CaseResult, Metric, RunInfo
+from hitrun.report.causes import fingerprint
 from hitrun.store.history import database, editing
 from hitrun.store.history import findings as finder
 from hitrun.store.history.digest import Digest, SeriesKey
@@ -105,6 +106,8 @@ def test_format_1_opens_whole(project):
     project.spec(shell("broken", "false"))
     result = night(project)
     assert (changes(result), len(result.report["run"]["vanished"])) == ({"broken": "known_failure"}, 5)
+    project.spec(shell("broken", "exit 3"))  # The file had no causes, and now has those of one run.
+    assert (changes(night(project)), run_count(project)) == ({"broken": "new_failure"}, 22)
 
 
 @pytest.mark.slow
@@ -154,7 +157,7 @@ def add_and_prune(path, day, names, paths):
         CaseResult(f"a::{name}", name, "a", "passed", day, test="a::", metrics={"bw": Metric(day)}) for name in names
     ]
     with database.writing(path, shrink=True) as stored:
-        editing.add(stored, Digest(RunInfo("amd", id=str(day), started=day, paths=paths), cases))
+        editing.add(stored, Digest(RunInfo("amd", id=str(day), started=day, paths=paths), cases, fingerprint))
         editing.prune(stored, 2)
     with database.reading(path) as stored:
         return every_table(stored)[0]

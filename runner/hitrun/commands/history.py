@@ -15,6 +15,7 @@ from hitrun.errors import EXIT_PASSED, UsageError
 from hitrun.machine.display import table
 from hitrun.model.past import RunName
 from hitrun.process import patterns
+from hitrun.report.causes import fingerprint
 from hitrun.report.terminal import Terminal
 from hitrun.report.text import readable
 from hitrun.report.triage import run_name
@@ -78,7 +79,7 @@ def _digest(path: str) -> Digest:
     part = read_part(path) if os.path.isdir(path) else ResultsFile(path)
     if not part:
         raise UsageError(f"{path} holds no results")
-    return Digest(part.run, part.cases())
+    return Digest(part.run, part.cases(), fingerprint)
 
 
 def _edit(options: HistoryOptions, is_chosen: Callable[[str], bool]) -> Iterator[str]:

@@ -11,6 +11,7 @@ from hitrun.model.ids import node_suffix
 from hitrun.model.options import Options
 from hitrun.model.remembered import EarlierValues
 from hitrun.model.results import Report, RunInfo
+from hitrun.report.causes import fingerprint
 from hitrun.store.history import comparison, database, editing
 from hitrun.store.history.database import HistoryError
 from hitrun.store.history.digest import Digest, MachineKind, SeriesKey, arch_of
@@ -50,7 +51,7 @@ class NewRun:
         # What the parts of a merge found in the history is found anew.
         report.run.notes = [note for note in report.run.notes if note not in report.run.history_notes]
         report.run.history_notes = []
-        self._digest: Digest | None = Digest(report.run, report.cases())
+        self._digest: Digest | None = Digest(report.run, report.cases(), fingerprint)
         try:
             with database.reading(path) as stored:
                 self.report = comparison.compared(report, self._digest, stored)

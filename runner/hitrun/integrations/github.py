@@ -10,7 +10,7 @@ from hitrun.integrations import github_summary
 from hitrun.integrations.github_commands import MOST_OF_A_LEVEL, Annotation, place_at, place_of
 from hitrun.model.results import CaseResult, Report
 from hitrun.report import text
-from hitrun.report.causes import Cause, Failure
+from hitrun.report.causes import Cause, Failure, change_to_show
 from hitrun.report.terminal import Terminal
 from hitrun.report.triage import Triage, drift_of, triage
 from hitrun.words import counted, joined
@@ -67,7 +67,7 @@ def _of_failure(report: Report, failure: Failure, others: Sequence[Failure] = ()
     lines += [f"{name}: {value}" for name, value in text.circumstances(case).items() if name in _CIRCUMSTANCES]
     if others:
         lines += [f"{len(others)} more with this cause:", *_some([each.id for each in others])]
-    title = _AGES.get(case.change or "", "") + case.id
+    title = _AGES.get(change_to_show(report, case) or "", "") + case.id
     return Annotation("error", title, "\n".join(filter(None, lines)), place_of(case))
 
 

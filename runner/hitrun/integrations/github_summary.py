@@ -66,12 +66,12 @@ def _output(case: CaseResult) -> Iterator[str]:
 def _cause(report: Report, cause: Cause) -> str:
     first, *others = cause.failures
     case = report.read(first.entry)
-    label = "New failure" if first.is_new else "Known failure" if case.change else "Failure"
+    label = "New failure" if first.is_new else "Known failure" if case.change == "known_failure" else "Failure"
     more = f" and {len(others)} more" if others else ""
     lines = [*_some(case.reasons), *_output(case)]
     lines += [f"{name}: {value}" for name, value in text.circumstances(case).items()]
     if since := report.past and report.past.failing_since.get(case.id):
-        lines.append(f"failing since run {run_name(since)}")
+        lines.append(f"failing since run {run_name(since)}{', but the cause is new' if first.is_new else ''}")
     if others:
         lines += ["likewise:", *_some([f"  {each.id}{' (new)' if each.is_new else ''}" for each in others])]
     heading = f"<b>{label}</b> {_code(first.id)}{more}<br>{_code(cause.title)}"

@@ -44,5 +44,6 @@ class Past(Struct, frozen=True):
     runs: int  # The earlier ones on this platform and architecture.
     # By the id of each case that failed or was flaky: its last results before this run, oldest first.
     results: dict[str, list[PastResult]] = {}
-    failing_since: dict[str, RunName] = {}  # By the id of each known failure.
+    # By the id of each case that failed last time too. If such a failure is new, its cause has changed.
+    failing_since: dict[str, RunName] = {}
     series: list[Series] = []

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from hitrun.machine import display
 from hitrun.model.results import CaseResult, Report
 from hitrun.report import nodes, text
-from hitrun.report.causes import Cause, Failure, without_particulars
+from hitrun.report.causes import Cause, Failure, change_to_show, without_particulars
 from hitrun.report.terminal import LABELS, Terminal
 from hitrun.report.triage import Triage, drift_of, run_name, triage
 from hitrun.words import counted, joined, spelt_out
@@ -96,14 +96,15 @@ class _Closing:
         for name, value in text.circumstances(case).items():
             if name in _QUIET_CIRCUMSTANCES or not quiet:
                 lines.append(f"  {name + ':':<9}{value}")
-        start, age = "\n" if is_apart else "", self._age(case.id, is_new=case.change == "new_failure")
+        start = "\n" if is_apart else ""
+        age = self._age(case.id, is_new=change_to_show(self._report, case) == "new_failure")
         self._terminal.say_parts((start, ""), (LABELS[case.status], case.status), (f" {spelt_out(case.id)}{age}", ""))
         self._terminal.say("\n".join(lines))
 
     def _age(self, case_id: str, *, is_new: bool) -> str:
-        if is_new:
-            return " (new)"
         since = self._report.past and self._report.past.failing_since.get(case_id)
+        if is_new:
+            return f" (new cause, failing since run {run_name(since)})" if since else " (new)"
         return f" (known, since run {run_name(since)})" if since else ""
 
     def _show_lost_coverage(self) -> None:

@@ -69,6 +69,11 @@ def failing_since(record: str) -> int | None:
     return len(record) - len(streak.lstrip(before))
 
 
+def last_failure(record: str, now: str) -> int:
+    """The place of the run whose cause a known failure is compared with. A failed build hides a test's own cause."""
+    return len(record.rstrip(NOT_RUN if now == "e" else NOT_RUN + "e")) - 1
+
+
 def is_flaky(record: str) -> bool:
     """It both passed and failed in one run, failed in a single run between passes, or broke more than once."""
     if "k" in record or MIXED in record:

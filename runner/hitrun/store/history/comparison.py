@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 import sqlite3
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, partial
 
 from hitrun.model.past import Past, PastResult, Point, Series
 from hitrun.model.results import CaseResult, Change, Report
 from hitrun.store.history import changes
 from hitrun.store.history.digest import Digest, MachineKind, Outcome, Results
-from hitrun.store.history.table import Table, lone_shards, runs_made_of
+from hitrun.store.history.table import Table, causes_in, lone_shards, runs_made_of
 
 _RESULTS_SHOWN = 20
 
@@ -24,6 +24,7 @@ def compared(report: Report, digest: Digest, database: sqlite3.Connection) -> Re
     kinds = list(digest.by_kind) or [digest.kind]
     tables = {kind: Table(database, kind, before=run.started, without=own) for kind in kinds}
     found = dict(each for kind, results in digest.by_kind.items() for each in _changes(tables[kind], results))
+    found |= dict.fromkeys(_with_new_causes(found, digest, tables, database), "new_failure")
 
     def with_change(case: CaseResult) -> CaseResult:
         change = found.get(case.id)
@@ -41,6 +42,21 @@ def _fits(change: Change, case: CaseResult) -> bool:
     if change in ("new_failure", "known_failure"):
         return case.fails
     return change == "newly_skipped" or case.status == "passed"
+
+
+def _with_new_causes(
+    found: dict[str, Change], digest: Digest, tables: dict[MachineKind, Table], database: sqlite3.Connection
+) -> Iterator[str]:
+    """The ids of the known failures that failed in another way last time."""
+    causes_of_run = cache(partial(causes_in, database))
+    for kind, results in digest.by_kind.items():
+        for case_id, outcome in results.outcomes.items():
+            if found.get(outcome.ids[0]) != "known_failure":
+                continue
+            table = tables[kind]
+            place = changes.last_failure(_record(table, case_id, outcome), outcome.letter)
+            if before := causes_of_run(table.rows[place].number).get(case_id):
+                yield from (each for each in outcome.ids if each in digest.causes and digest.causes[each] not in before)
 
 
 def _parts(table: Table, outcome: Outcome) -> list[str]:
@@ -129,7 +145,7 @@ def _past(report: Report, digest: Digest, tables: dict[MachineKind, Table]) -> P
         table, outcome = tables[kind], digest.by_kind[kind].outcomes[case_id]
         past.results[case.id] = _last_results(table, case_id)
         since = changes.failing_since(_record(table, case_id, outcome) + outcome.letter)
-        if case.change == "known_failure" and since is not None:
+        if case.fails and since is not None and since < len(table.rows):
             past.failing_since[case.id] = table.rows[since].run
     for kind, results in digest.by_kind.items():
         for key in results.values:

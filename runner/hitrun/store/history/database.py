@@ -49,6 +49,9 @@ _TABLES = (
         statuses BLOB NOT NULL, metrics BLOB NOT NULL, seconds BLOB NOT NULL, devices BLOB NOT NULL,
         PRIMARY KEY (run, arch))""",
 )
+# A file of the first release gets this table when it is next written. That release can still use the file.
+_CAUSES = """CREATE TABLE IF NOT EXISTS causes (
+    run INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE, fingerprints BLOB NOT NULL)"""
 
 
 class HistoryError(UsageError):
@@ -82,6 +85,7 @@ def writing(path: str, *, shrink: bool = False) -> Iterator[sqlite3.Connection]:
             _once_unlocked(database, "BEGIN EXCLUSIVE")
             if not _has_tables(database, path):
                 _create(database)
+            database.execute(_CAUSES)
             yield database
             database.execute("COMMIT")
             if shrink:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from statistics import median
 
 from msgspec import Struct
@@ -84,8 +84,9 @@ def arch_of(hosts: Iterable[Host]) -> str:
 
 
 class Digest:
-    def __init__(self, run: RunInfo, cases: Iterable[CaseResult]) -> None:
+    def __init__(self, run: RunInfo, cases: Iterable[CaseResult], cause_of: Callable[[CaseResult], str]) -> None:
         self.run = run
+        self.causes: dict[str, str] = {}  # A fingerprint, by the id of each result that fails.
         self.name = RunName(run.id, run.started, run.commit)
         self.sources = run.parts or [self.name.id]
         self.by_kind: dict[MachineKind, Results] = {}
@@ -101,6 +102,8 @@ class Digest:
                 unfinished.setdefault(self.kind_of(case), set()).add(case.id_without_repeat(run))
             else:
                 self._take(case)
+                if case.fails:
+                    self.causes[case.id] = cause_of(case)
         for kind, ids in unfinished.items():
             self.by_kind.get(kind, Results()).drop_unless_failed(ids)
 
@@ -112,6 +115,15 @@ class Digest:
     def whole_paths(self) -> list[str] | None:
         """What it was given, if it ran all of that."""
         return None if self.run.shard or self.run.ending else self.run.paths
+
+    def causes_by_case(self) -> dict[str, list[str]]:
+        """The repeats of a case may have several."""
+        outcomes = (item for results in self.by_kind.values() for item in results.outcomes.items())
+        return {
+            case_id: sorted({self.causes[each] for each in outcome.ids if each in self.causes})
+            for case_id, outcome in outcomes
+            if outcome.letter in changes.FAILURES
+        }
 
     def kind_of(self, case: CaseResult) -> MachineKind:
         return self._kinds.get(case.host, self.kind)

@@ -60,6 +60,8 @@ def _insert(database: sqlite3.Connection, digest: Digest) -> None:
     for own_kind, results in digest.by_kind.items():
         packed = _packed(database, results)
         database.execute("INSERT INTO results VALUES (?, ?, ?, ?, ?, ?)", (number, own_kind.arch, *packed))
+    causes = zlib.compress(msgspec.json.encode(digest.causes_by_case()))
+    database.execute("INSERT INTO causes VALUES (?, ?)", (number, causes))
 
 
 def _packed(database: sqlite3.Connection, results: Results) -> tuple[bytes, ...]:

@@ -85,6 +85,14 @@ def runs_made_of(database: sqlite3.Connection, sources: Collection[str]) -> set[
     return {run for source in sources for (run,) in database.execute(query, (source,))}
 
 
+def causes_in(database: sqlite3.Connection, run: int) -> dict[str, list[str]]:
+    """The fingerprints of each case that failed. The first release kept none."""
+    if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'causes'").fetchone():
+        return {}
+    rows = select(database, tuple[bytes], "SELECT fingerprints FROM causes WHERE run = ?", run)
+    return msgspec.json.decode(zlib.decompress(rows[0][0]), type=dict[str, list[str]]) if rows else {}
+
+
 class Table:
     def __init__(
         self,

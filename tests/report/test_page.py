@@ -21,19 +21,25 @@ JENKINS_POLICY = "sandbox allow-same-origin; default-src 'none'; img-src 'self';
 GREEN = 'bgcolor="#1a7f37"'
 # The policy lets a page of the same origin look into the report, though no script runs in the report itself.
 ONLOOKER = """<!DOCTYPE html><meta charset="utf-8"><body><output></output><script>
-async function look(page) {
+async function look(frame) {
+  let page = frame.contentDocument;
   const all = (selector) => [...page.querySelectorAll(selector)];
   const shown = (selector) => all(selector).filter((each) => each.checkVisibility());
   const texts = (selector) => shown(selector).map((each) => each.innerText.replace(/\\s+/g, " ").trim());
+  const after = async (step) => {
+    step(frame.contentWindow);
+    await new Promise((done) => setTimeout(done, 1000));
+    page = frame.contentDocument;
+  };
   const enter = async (selector, value) => {
     page.querySelector(selector).value = value;
-    page.querySelector(selector).dispatchEvent(new Event("input", {bubbles: true}));
-    await new Promise((done) => setTimeout(done, 1000));
+    await after(() => page.querySelector(selector).dispatchEvent(new Event("input", {bubbles: true})));
   };
   QUESTION
 }
 async function answer(frame) {
-  document.querySelector("output").textContent = JSON.stringify(await look(frame.contentDocument).catch(String));
+  frame.onload = null;
+  document.querySelector("output").textContent = JSON.stringify(await look(frame).catch(String));
 }
 </script><iframe src="ADDRESS" width="WIDTH" height="800" onload="answer(this)"></iframe>"""
 
@@ -58,14 +64,15 @@ def served(folder):
             server.shutdown()
 
 
-def in_chromium(project, result, question, *, policy, width=1280):
+def in_chromium(project, result, question, *, policy, width=1280, link="", dark=False):
     """What the JavaScript in `question` returns of the result's page."""
     need("chromium")
-    page = f"{result.out.relative_to(project.path)}/report.html{'?policy' if policy else ''}"
+    page = f"{result.out.relative_to(project.path)}/report.html{'?policy' if policy else ''}{link}"
     onlooker = ONLOOKER.replace("ADDRESS", page).replace("WIDTH", str(width)).replace("QUESTION", question)
     project.write("onlooker.html", onlooker)
     flags = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking", "--no-proxy-server"]
     flags += [f"--user-data-dir={project.path}/profile", "--virtual-time-budget=60000", "--dump-dom"]
+    flags += [f"--blink-settings=preferredColorScheme={0 if dark else 1}"]
     with served(project.path) as address:
         dom = project.tool("chromium", *flags, f"{address}/onlooker.html", timeout=120).stdout
     return json.loads(html.unescape(re.search(r"<output>(.*?)</output>", dom)[1]))
@@ -112,7 +119,7 @@ def mixed(project):
         shell("xfailed", "false", xfail="known"),
         {"name": "error", "run": "./absent"},
     )
-    return project.run()
+    return project.run("--out", "mixed")
 
 
 @pytest.fixture
@@ -133,11 +140,12 @@ def nightly(project):
 def test_the_page_is_whole_and_text_stays_text(project, mixed, policy):
     question = """
       const links = all("a[href^='#']");
+      const target = (link) => page.getElementById(decodeURIComponent(link.hash.slice(1)));
       const controls = shown("input, select").length;
       all("details").forEach((each) => each.open = true);
       return {
         title: page.title, controls, sections: texts("h2"), text: page.body.innerText,
-        contents: texts("nav a"), dead: links.filter((each) => !page.getElementById(each.hash.slice(1))).length,
+        contents: texts("nav a"), dead: links.filter((each) => !target(each)).length,
         scripts: all("script").length, fetched: all("[src], link").length,
       };"""
     seen = in_chromium(project, mixed, question, policy=policy)
@@ -157,7 +165,7 @@ def test_the_page_is_whole_and_text_stays_text(project, mixed, policy):
 def test_a_narrow_window_needs_no_scrolling_sideways(project, mixed, policy):
     """Space between the letters stands in for a wider font than this machine has."""
     question = """
-      all("#failures details").forEach((each) => each.open = true);
+      all("#failures details, #cases details").forEach((each) => each.open = true);
       return ["0", "4px"].map((spacing) => {
         page.body.style.letterSpacing = spacing;
         return page.documentElement.scrollWidth - page.documentElement.clientWidth;
@@ -197,7 +205,7 @@ def test_search_and_filter(project, nightly):
       seen.output = state();
       await enter("input", "no such words");
       seen.nothing = [texts("main h2"), texts("output")];
-      page.querySelector("nav a").click();
+      await after(() => page.querySelector("nav a").click());
       seen.cleared_by_a_link = page.body.innerText === before;
       await enter("select", all("option").find((each) => each.text === "new or lost").value);
       seen.changed = state();
@@ -206,12 +214,144 @@ def test_search_and_filter(project, nightly):
       return seen;"""
     assert in_chromium(project, nightly, question, policy=False) == {
         "id": [["a::old[n=39]"], ["old[n=39]"], []],
-        "output": [["a::breaks"], [], []],
-        "nothing": [[], ["0 matches"]],
+        "output": [["a::breaks"], ["breaks"], []],
+        "nothing": [[], ["0 cases"]],
         "cleared_by_a_link": True,
-        "changed": [["a::breaks"], ["breaks", "skips"], ["a::goes", "a::skips"]],
+        "changed": [["a::breaks"], ["breaks", "skips"], ["a::goes", "a::skips", "a::skips"]],
         "passed": [[], ["copy", "heals"], ["b::heals"]],
     }
+
+
+def test_the_search_counts_cases_and_looks_at_what_they_said(project, nightly):
+    counts = {"failed": 41, "passed": 2, "known": 40, "no ipc": 1, "error: mismatch": 40, "mismatch n=39": 1}
+    counts |= {"a::goes": 1, "a::copy": 1, "985 GB/s": 1, "rerun": 0, "log": 0, "specs": 0}
+    question = f"""
+      const seen = {{}};
+      for (const words of {list(counts)}) {{
+        await enter("input", words);
+        seen[words] = parseInt(texts("output")[0]);
+      }}
+      return seen;"""
+    assert in_chromium(project, nightly, question, policy=False) == counts
+
+
+def test_the_search_survives_a_reload_and_back_and_the_known_tile_leads_to_known_failures(project, nightly):
+    question = """
+      const state = () => [...all("input, select").map((each) => each.value), ...texts("output")];
+      const seen = [];
+      await enter("input", "fresh");
+      for (const step of [
+        (window) => window.location.reload(),
+        () => all(".tile a").find((each) => each.text === "known failures").click(),
+        (window) => window.history.back(),
+        (window) => window.location.assign("results.json"),
+        (window) => window.history.back(),
+      ]) {
+        await after(step);
+        seen.push(state());
+      }
+      return seen;"""
+    fresh = ["fresh", "", "1 case"]
+    known = ["", "known_failure", "40 cases"]
+    assert in_chromium(project, nightly, question, policy=False) == [fresh, known, fresh, [], fresh]
+    question = 'return page.querySelector(":target").closest(".cause").innerText;'
+    assert in_chromium(project, nightly, question, policy=True, link="#known").startswith("40 failures")
+
+
+@pytest.mark.parametrize("policy", [True, False])
+def test_a_link_opens_on_its_case(project, nightly, policy):
+    ids = ["a::old[n=39]", "a::copy", "a::skips", "a::goes", "a::breaks"]
+    question = f"""
+      const seen = [];
+      await after(() => null);
+      for (const id of {ids}) {{
+        if (seen.length) await after((window) => window.location.hash = id);
+        const target = page.querySelector(":target");
+        const box = target.getBoundingClientRect();
+        const isInSight = target.contains(page.elementFromPoint(box.left + 2, box.top + 5));
+        const isMarked = getComputedStyle(target.closest(".failure, tr, li")).outlineStyle !== "none";
+        seen.push([target.id, isInSight, isMarked || page.activeElement === target]);
+      }}
+      return seen;"""
+    seen = in_chromium(project, nightly, question, policy=policy, link="#a::old%5Bn=39%5D")
+    assert seen == [[each, True, True] for each in ids]
+    anchors = re.findall(r' id="([ab]::[^"]*)"', source(nightly))
+    assert sorted(anchors) == sorted([*(case["id"] for case in nightly.report["cases"]), "a::goes"])
+
+
+@pytest.mark.parametrize("policy", [True, False])
+def test_a_copied_rerun_line_is_exact(project, policy):
+    project.spec(shell("two  spaces", "false"))
+    result = project.run()
+    question = """
+      page.getSelection().selectAllChildren(page.querySelector(".rerun"));
+      return page.getSelection().toString();"""
+    assert in_chromium(project, result, question, policy=policy) == result.cases["two  spaces"]["rerun"]
+
+
+def test_a_first_run_has_no_new_failure_and_a_changed_cause_is_new(project):
+    question = 'return [texts("#news .tile"), texts("#news .lines tr"), texts(".badge.failed")];'
+    project.spec(shell("t", "echo HIP error 2; false"), shell("u", "echo HIP error 700; false"))
+    lines = [f"FAILED a::{name} exit_code: expected 0, actual 1 | HIP error {n}" for name, n in (("t", 2), ("u", 700))]
+    first = project.run("--history", "history.db")
+    assert in_chromium(project, first, question, policy=True) == [[], lines, ["FAILED", "FAILED"]]
+    project.spec(shell("t", "echo HIP error 2; false"), shell("u", "kill -SEGV $$"))
+    assert in_chromium(project, project.run("--history", "history.db"), question, policy=True) == [
+        ["1 new failure", "1 known failure"],
+        ["NEW CAUSE a::u exit_code: expected 0, actual signal SIGSEGV"],
+        ["NEW CAUSE", "1 NEW", "NEW CAUSE"],
+    ]
+
+
+def test_shards_on_other_gpus_of_one_host_have_their_own_cards_and_lanes(project):
+    project.spec(shell("t", "true", each="device", matrix={"n": [1, 2]}), shell("u", "false"))
+    for index, mask in ((1, "0,1"), (2, "2,3")):
+        project.run("--shard", f"{index}/2", "--out", index, env={"HIP_VISIBLE_DEVICES": mask})
+    question = 'return [texts("#timeline td[title]"), texts("#health td b:first-child").filter(isNaN)];'
+    gpus = [f"GPU {n}" for n in range(4)]
+    merged = project.hitrun("merge", 1, 2)
+    assert in_chromium(project, merged, question, policy=True) == [gpus, gpus]
+    assert all(map(int, re.findall(r"GPU \d \S+ (\d+)", words(merged, "health"))))
+
+
+def test_on_a_phone_a_name_has_the_whole_width(project, mixed):
+    question = """
+      all("details").forEach((each) => each.open = true);
+      const names = all("#cases td:first-child, #slowest td:first-child, .lines td:last-child");
+      return Math.min(...names.map((each) => each.offsetWidth));"""
+    assert in_chromium(project, mixed, question, policy=False, width=375) > 280
+
+
+@pytest.mark.parametrize("dark", [False, True])
+def test_every_colour_stands_out(project, mixed, nightly, dark):
+    """By WCAG's ratios: 4.5 for text, and 3 for the marks of a figure."""
+    question = """
+      const lightness = (colour) => colour.match(/[\\d.]+/g).slice(0, 3).map((each) => each / 255)
+        .map((each) => each <= 0.04045 ? each / 12.92 : ((each + 0.055) / 1.055) ** 2.4)
+        .reduce((sum, each, place) => sum + each * [0.2126, 0.7152, 0.0722][place], 0.05);
+      const ground = (each) => {
+        const colour = getComputedStyle(each).backgroundColor;
+        return colour === "rgba(0, 0, 0, 0)" ? ground(each.parentElement) : colour;
+      };
+      const faint = new Set();
+      const check = (each, colour, behind, least) => {
+        const ratio = lightness(colour) / lightness(behind);
+        if (Math.max(ratio, 1 / ratio) < least) faint.add(`${each.tagName} ${colour} on ${behind}`);
+      };
+      all("details").forEach((each) => each.open = true);
+      for (const each of shown("body *")) {
+        const style = getComputedStyle(each);
+        const hasText = [...each.childNodes].some((node) => node.nodeType === 3 && node.data.trim());
+        const track = each.ownerSVGElement?.querySelector("#timeline rect, .plot rect");
+        const fill = track && getComputedStyle(track).fill;
+        const behind = fill && fill !== "none" ? fill : ground(each);
+        if (hasText) check(each, each.ownerSVGElement ? style.fill : style.color, behind, 4.5);
+        else if (each.matches("rect, circle, polyline") && each !== track)
+          check(each, style.fill === "none" ? style.stroke : style.fill, behind, 3);
+      }
+      return [[...faint], lightness(ground(page.body)) < 0.1];"""
+    for result, link in ((mixed, "#a::bytes"), (nightly, "#a::copy")):
+        assert in_chromium(project, result, question, policy=False, link=link, dark=dark) == [[], dark]
 
 
 def test_a_metric_that_sinks_is_on_the_first_screen_and_has_a_plot(project):
@@ -290,7 +430,7 @@ def test_20000_cases_give_a_small_page(project, mixed):
     merged = merged_with_cases(project, mixed, cases)
     question = 'await enter("input", "a::19999"); return [texts("#cases td:first-child"), all("rect").length < 2000];'
     assert in_chromium(project, merged, question, policy=False) == [["19999"], True]
-    assert (merged.out / "report.html").stat().st_size < 3 << 20
+    assert (merged.out / "report.html").stat().st_size < 4 << 20
 
 
 @pytest.mark.slow

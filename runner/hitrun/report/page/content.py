@@ -13,8 +13,10 @@ from msgspec import Struct
 from hitrun.model.past import Past
 from hitrun.model.results import CaseResult, Report, Stored, count_statuses
 from hitrun.report import nodes, text
+from hitrun.report.causes import change_to_show
 from hitrun.report.page.figures import Cards, Timeline, plot
 from hitrun.report.triage import triage
+from hitrun.store.places import places_of
 
 _LONGEST_OUTPUT = 12 << 10
 _OUTPUT_MARKUP = 200
@@ -82,7 +84,9 @@ class Page:
             room -= len(shown) - 1
             self.causes.append((cause, shown))
         ids = [failure.id for _, shown in self.causes for failure in shown]
-        self.anchors = {case_id: f"failure-{number}" for number, case_id in enumerate(ids, 1)}
+        self.in_full = set(ids)
+        known = (each.id for _, shown in self.causes for each in shown if not each.is_new)
+        self.first_known = next((each for each in known if each in self.past.failing_since), None)
         self.with_strips = set(ids[:_MOST_STRIPS])
 
         self.timeline, self.cards = Timeline(), Cards(report.run)
@@ -98,8 +102,9 @@ class Page:
         case = self._report.read(entry)
         self.has_gpu_memory |= bool(case.gpu_memory)
         for attempt in (*case.tries, case):
-            self.timeline.add(case.host, attempt)
-            self.cards.add(case.host, attempt)
+            places = places_of(attempt, self._report.run)
+            self.timeline.add(attempt, places)
+            self.cards.add(attempt, places)
         if case.status == "skipped":
             self.skips.setdefault(case.message, []).append(case.id)
         elif case.status == "xfailed":
@@ -140,6 +145,10 @@ class Page:
         """Each with its tally and its cases."""
         for spec, entries in self._report.by_spec().items():
             yield spec, text.tally(count_statuses(entries)), map(self._report.read, entries)
+
+    def kinds(self, case: CaseResult) -> str:
+        """What the search's menu finds the case by."""
+        return f"{case.status} {change_to_show(self._report, case) or ''}".rstrip()
 
     def log_link(self, case: CaseResult) -> str:
         """Empty if there is no such file. Quoting leaves no colon, so the link can have no scheme."""

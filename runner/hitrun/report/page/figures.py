@@ -13,6 +13,7 @@ from msgspec import Struct
 from hitrun.model.past import Point, Series
 from hitrun.model.results import FAILING, CaseResult, RunInfo
 from hitrun.report import text
+from hitrun.store.places import Place
 from hitrun.store.results_file import is_of_device
 
 _MOST_SYMPTOMS = 8
@@ -49,22 +50,15 @@ class Cards:
     """How each device fared: what passed on it, what failed, and its symptoms."""
 
     def __init__(self, run: RunInfo) -> None:
-        self._only_host = run.hosts[0].name if len({host.name for host in run.hosts}) == 1 else ""
-        self._cards: dict[tuple[str, int | None, str], Card] = {}
-        addresses: dict[tuple[str, int], set[str]] = defaultdict(set)
+        self._only_host = run.hosts[0].name if len(run.hosts) == 1 else ""
+        self._cards: dict[Place, Card] = {}
         for host in run.hosts:
             for ordinal, device in enumerate(host.inventory.devices if host.inventory else ()):
-                self._card(host.name, ordinal, device.pci)
-                addresses[host.name, ordinal].add(device.pci)
-        # A pass names only an ordinal, which two shards on one host may give to different cards.
-        self._addresses = {place: found.pop() for place, found in addresses.items() if len(found) == 1}
+                self._card(Place(host.name, device.pci.lower(), ordinal))
 
-    def add(self, host: str, attempt: CaseResult) -> None:
-        host = host or self._only_host
-        if attempt.devices:
-            used = [self._card(host, device.ordinal, device.pci) for device in attempt.devices]
-        else:
-            used = [self._card(host, each, self._addresses.get((host, each), "")) for each in attempt.held]
+    def add(self, attempt: CaseResult, places: list[Place]) -> None:
+        host = attempt.host or self._only_host
+        used = [self._card(place) for place in places]
         if attempt.status in ("passed", "flaky"):
             for card in used:
                 card.passes += 1
@@ -75,9 +69,9 @@ class Cards:
         elif attempt.fails and not attempt.unfinished:
             for card in used:
                 card.failures += 1
-        for device in attempt.devices:
+        for device, card in zip(attempt.devices, used, strict=False):
             for symptom in device.health:
-                self._card(host, device.ordinal, device.pci).note(symptom)
+                card.note(symptom)
         for unmet in attempt.unmet:
             for card in self._at(host, unmet.pci) if unmet.pci else ():
                 card.note(str(unmet))
@@ -92,16 +86,15 @@ class Cards:
         )
         return sorted(worst_first[:count], key=lambda card: (card.host, card.ordinal is None, card.ordinal or 0))
 
-    def _card(self, host: str, ordinal: int | None, address: str) -> Card:
-        key = host, ordinal, address.lower()
-        if key not in self._cards:
-            self._cards[key] = Card(*key)
-        return self._cards[key]
+    def _card(self, place: Place) -> Card:
+        if place not in self._cards:
+            self._cards[place] = Card(place.host, place.ordinal, place.address)
+        return self._cards[place]
 
     def _at(self, host: str, address: str) -> list[Card]:
         """The partitions of a card share its address."""
         found = [card for card in self._cards.values() if (card.host, card.address) == (host, address.lower())]
-        return found or [self._card(host, None, address)]
+        return found or [self._card(Place(host, address.lower(), None))]
 
 
 class _Span(Struct, frozen=True, gc=False):
@@ -148,16 +141,16 @@ class Timeline:
     """Which case held which device, and when."""
 
     def __init__(self) -> None:
-        self._spans: dict[tuple[str, int], list[_Span]] = defaultdict(list)
+        self._spans: dict[Place, list[_Span]] = defaultdict(list)
         self._counts = Counter[str]()
         self._start, self._end = float("inf"), float("-inf")
 
-    def add(self, host: str, attempt: CaseResult) -> None:
+    def add(self, attempt: CaseResult, places: list[Place]) -> None:
         if not attempt.held:
             return
         span = _Span(attempt.id, attempt.status, attempt.started, attempt.duration, _remarks(attempt))
-        for device in attempt.held:
-            self._spans[host, device].append(span)
+        for place in places:
+            self._spans[place].append(span)
         self._counts[attempt.status] += len(attempt.held)
         self._start = min(self._start, attempt.started)
         self._end = max(self._end, attempt.started + attempt.duration)
@@ -174,19 +167,19 @@ class Timeline:
     def joins_bars(self) -> bool:
         return any(count > _MOST_BARS for count in self._counts.values())
 
-    def lanes(self) -> list[tuple[str, int]]:
+    def lanes(self) -> list[Place]:
         """Of too many, those with the most failures."""
         worst_first = sorted(self._spans, key=lambda lane: -sum(span.status in FAILING for span in self._spans[lane]))
-        return sorted(worst_first[:_MOST_LANES])
+        return sorted(worst_first[:_MOST_LANES], key=lambda lane: (lane.host, lane.ordinal or 0))
 
-    def rows(self, lane: tuple[str, int]) -> int:
+    def rows(self, lane: Place) -> int:
         return 1 + max(row for _, row in _in_rows(self._spans[lane]))
 
     @cached_property
     def _rows_in_all(self) -> int:
         return sum(map(self.rows, self.lanes()))
 
-    def bars(self, lane: tuple[str, int]) -> Iterator[tuple[str, int, float, float, str]]:
+    def bars(self, lane: Place) -> Iterator[tuple[str, int, float, float, str]]:
         """Each one's status, row, left edge and width in percent, and title. Failures come last, to be on top."""
         seconds = self.seconds
         for bar in sorted(self._joined(self._spans[lane]), key=lambda bar: bar.status in FAILING):

@@ -8,6 +8,7 @@ import re
 import time
 from collections.abc import Iterator
 from itertools import islice
+from urllib.parse import quote
 
 import jinja2
 from jinja2.bccache import Bucket
@@ -26,7 +27,7 @@ _FOLDER = os.path.join(os.path.dirname(__file__), "templates")
 _PIECES_AT_ONCE = 500
 # Ten characters fit in a table's cell on a phone even in a very wide font. Ordinary words may stay a little longer.
 _LONG_WORD = re.compile(r"[^ \t\n]{11,}")
-_PART_OF_A_WORD = re.compile(r"[A-Za-z]{11,14}[.,:]?$|.{1,10}$|.{3,9}[-/:,_]|.{10}")
+_PART_OF_A_WORD = re.compile(r"[A-Za-z]{11,14}[.,:]?$|.{1,10}$|.{1,9}[-/:,_=]|.{2,10}(?=\[|(?<=[a-z])[A-Z])|.{10}")
 
 
 class _Cache(jinja2.FileSystemBytecodeCache):
@@ -62,6 +63,11 @@ def _breakable(words: str) -> Markup:
     return escape(marked).replace("\0", Markup("<wbr>"))
 
 
+def _link(case_id: str) -> str:
+    """A case's anchor is its id, so that a link to it holds from run to run."""
+    return "#" + quote(text.readable(case_id), safe=":/=,")
+
+
 def _date(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(seconds))
 
@@ -88,6 +94,7 @@ def _template() -> jinja2.Template:
         drift_of=drift_of,
         excerpt=excerpt,
         largest_first=_largest_first,
+        link=_link,
         run_name=run_name,
     )
     environment.globals.update(

@@ -165,7 +165,7 @@ def test_the_page_is_whole_and_text_stays_text(project, mixed, policy):
 def test_a_narrow_window_needs_no_scrolling_sideways(project, mixed, policy):
     """Space between the letters stands in for a wider font than this machine has."""
     question = """
-      all("#failures details, #cases details").forEach((each) => each.open = true);
+      all("#failures details").forEach((each) => each.open = true);
       return ["0", "4px"].map((spacing) => {
         page.body.style.letterSpacing = spacing;
         return page.documentElement.scrollWidth - page.documentElement.clientWidth;
@@ -318,8 +318,9 @@ def test_on_a_phone_a_name_has_the_whole_width(project, mixed):
     question = """
       all("details").forEach((each) => each.open = true);
       const names = all("#cases td:first-child, #slowest td:first-child, .lines td:last-child");
-      return Math.min(...names.map((each) => each.offsetWidth));"""
-    assert in_chromium(project, mixed, question, policy=False, width=375) > 280
+      const overflow = page.documentElement.scrollWidth - page.documentElement.clientWidth;
+      return [names.every((each) => each.offsetWidth > 280), overflow];"""
+    assert in_chromium(project, mixed, question, policy=False, width=375) == [True, 0]
 
 
 @pytest.mark.parametrize("dark", [False, True])

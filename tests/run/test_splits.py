@@ -8,6 +8,7 @@ import pytest
 from ctest_folders import add_test, run_on_gpus, run_on_host, script, write_folder
 from framework_programs import CATCH2S
 from framework_programs import built as built_framework
+from hitrun.store import timings
 from scripted_cases import built
 
 pytestmark = pytest.mark.xdist_group("frameworks")
@@ -65,15 +66,30 @@ def test_an_id_that_the_program_lacks_is_refused_after_the_clean_up_and_is_not_r
     assert "no case failed" in run_on_host(project, "--last-failed").stdout
 
 
+def as_if_slow(project, names):
+    """The options that tell of an earlier run in which each of these cases took a minute."""
+    timings.write(str(project.path / "slow.json"), {f"ctest::unit[case=S.{name}]": 60.0 for name in names.split()}, {})
+    return "--timings", "slow.json"
+
+
 def test_a_case_that_needs_an_earlier_one_is_not_red(project):
     text = "test $CASE != a || touch made.$PPID && test $CASE = a -o -e made.$PPID"
     write_folder(project, unit(project, "a b", text))
-    assert run_on_host(project, "--batch", "-j2", "--fail-fast").statuses == split(a="passed", b="flaky")
+    result = run_on_host(project, "--batch", "-j2", "--fail-fast", *as_if_slow(project, "a b"))
+    assert result.statuses == split(a="passed", b="flaky")
 
 
-def test_a_program_that_fails_only_whole_is_red(project):
+def test_a_program_that_fails_only_whole_is_red_in_every_run(project):
     write_folder(project, unit(project, "a b", "test ! -e made.$PPID && touch made.$PPID"))
-    assert run_on_host(project, "--batch", "-j1").statuses == {**split(a="passed", b="flaky"), "unit": "failed"}
+    for options in ((), (), as_if_slow(project, "a b")):
+        assert run_on_host(project, "--batch", "-j4", *options).statuses["unit"] == "failed"
+
+
+@pytest.mark.parametrize(("known", "processes"), [("", 1), ("a b c", 1), ("a b c d", 2)])
+def test_cases_are_spread_only_once_all_have_run(project, known, processes):
+    write_folder(project, unit(project, "a b c d", "echo $PPID >> trace"))
+    assert run_on_host(project, "--batch", "-j2", *as_if_slow(project, known)).code == 0
+    assert min(2, len(set(lines(project)))) == processes
 
 
 def test_the_order_and_the_fixtures_hold(project):
@@ -95,7 +111,8 @@ def test_the_order_and_the_fixtures_hold(project):
 def test_cases_spread_over_gpus_with_their_resource_groups(project):
     text = "echo $ROCR_VISIBLE_DEVICES $CTEST_RESOURCE_GROUP_COUNT >> trace"
     write_folder(project, unit(project, "a b c d e f", text, RESOURCE_GROUPS="gpus:1"))
-    assert list(run_on_gpus(project, "--batch", "--gpus-per-test", "1").statuses.values()) == ["passed"] * 6
+    result = run_on_gpus(project, "--batch", "--gpus-per-test", "1", *as_if_slow(project, "a b c d e f"))
+    assert list(result.statuses.values()) == ["passed"] * 6
     assert len(set(lines(project))) > 1
     assert all(line.endswith(" 1") for line in lines(project))
 

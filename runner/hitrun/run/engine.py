@@ -122,7 +122,7 @@ class Engine:
         devices, options = self._devices.inventory.devices, self._options
         remembered, on_hardware = self._remembered, bool(devices) and not self._devices.simulated
         context = (_CONTEXT if on_hardware else _SIMULATED_CONTEXT) if plan.planner.slots.is_auto else None
-        splits = Splits(scheduler, self._launcher, plan, options, remembered.failed)
+        splits = Splits(scheduler, self._launcher, plan, options, remembered)
         return [
             *device_policies(scheduler, plan, devices, options, remembered.room),
             splits,

@@ -13,7 +13,9 @@ from hitrun.store.results_file import RESULTS, ResultsFile, document
 
 
 def note(by_case: dict[str, float], case_id: str, case: CaseResult) -> None:
-    if case.started and not (case.unfinished or case.opens_batch):
+    """The first case of a batch waits for a context. Yet each case of a split program needs a time, to count as run."""
+    is_new_part = bool(case.whole) and case_id not in by_case
+    if case.started and not case.unfinished and (is_new_part or not case.opens_batch):
         by_case[case_id] = case.duration
 
 
@@ -41,7 +43,7 @@ def read(path: str) -> tuple[dict[str, float], dict[str, int]]:
             note_room(room, case)
             if not case.unfinished:
                 timings[case.test_id] += case.duration
-                if case.base_id != case.test_id and not case.opens_batch:
+                if case.base_id != case.test_id and (case.whole or not case.opens_batch):
                     for case_id in filter(None, (case.base_id, case.whole)):  # A shard takes a split test whole.
                         timings[_without_device(case, case_id)] += case.duration
     return dict(timings), room

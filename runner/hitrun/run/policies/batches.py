@@ -124,7 +124,7 @@ class Batches(Policy):
 
     def draw(self, pool: Pool) -> list[Member]:
         case, queue = pool.first.case, self.scheduler.queue
-        lanes = queue.lanes(case)
+        lanes = 1 if self.splits.keeps_together(case) else queue.lanes(case)
         return pool.draw(lanes, partial(self._size, pool, case, lanes), self._firsts, in_turn=queue.runs_in_turn(case))
 
     def _size(self, pool: Pool, case: Case, lanes: int, members: Sequence[Member]) -> float:

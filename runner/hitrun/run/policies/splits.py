@@ -1,7 +1,8 @@
 """Splitting a CTest test that runs a whole program into the program's cases.
 
 The test stays open until its cases have ended, so whatever waits for it waits for them all. No case's failure stands
-until the whole program has failed too.
+until the whole program has failed too. One case may break a later one, which shows only in one process. So the cases
+are spread over several only once they have all passed, and only if that saves time.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ from hitrun.model.attempt import Attempt
 from hitrun.model.events import Notice
 from hitrun.model.ids import CaseId
 from hitrun.model.options import ExecutionOptions
+from hitrun.model.remembered import Remembered
 from hitrun.model.results import CaseResult
 from hitrun.plan.cases import EVERYTHING, Case, InnerCase
 from hitrun.plan.plan import Plan
@@ -41,6 +43,7 @@ _OWN_CHOICE = re.compile(
 )
 _ASSIGNMENT = re.compile(r"\w+=")
 _NAME_IT = "If its command passes arguments on to one program, name that program's `framework` in a rule"
+_WORTH_SPREADING = 2.0  # Seconds.
 _NOT_SPLIT, _NOT_BATCHED = "is not split into cases", "gets a process of its own"
 
 
@@ -70,6 +73,7 @@ class _Split:
         self.waiting: dict[Entry, None] = {}  # For the whole program's verdict.
         self.errors: list[CaseResult] = []  # Of its batches. They wait likewise.
         self.why_rejoin = ""
+        self.may_spread = False
         self.is_running_whole = self.has_run_whole = False
         self._open: list[Entry] = []
 
@@ -93,15 +97,13 @@ class _Split:
 
 
 class Splits(Policy):
-    """`failed` are the ids that have not passed since they failed."""
-
     def __init__(
-        self, scheduler: Scheduler, launcher: Launcher, plan: Plan, options: ExecutionOptions, failed: Sequence[str]
+        self, scheduler: Scheduler, launcher: Launcher, plan: Plan, options: ExecutionOptions, remembered: Remembered
     ) -> None:
         self.scheduler, self.launcher = scheduler, launcher
         self._planner, self._selection = plan.planner, plan.workload.selection
         self._options = options
-        self._failed = set(failed)
+        self._failed, self._timings = set(remembered.failed), remembered.timings
         self._splits: dict[CaseId, _Split] = {}
         self._left_whole: set[CaseId] = set()
         self._reasons: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)  # The ids, by what and why.
@@ -197,9 +199,16 @@ class Splits(Policy):
             scheduler.ledger.replace(whole, chosen)
             parts = scheduler.expect(chosen)
             has_failed = whole.id.base in self._failed  # Only a pass of the whole program clears that.
-            self._splits[whole.id] = _Split(entry, parts, is_named=bool(named), must_run_whole=has_failed)
+            split = self._splits[whole.id] = _Split(entry, parts, is_named=bool(named), must_run_whole=has_failed)
+            seconds = [self._timings.get(part.id.base) for part in chosen if part.runs]
+            is_proven = None not in seconds and self._failed.isdisjoint(part.id.base for part in chosen)
+            split.may_spread = is_proven and sum(filter(None, seconds)) > _WORTH_SPREADING
             for part in parts:
                 scheduler.start(part)
+
+    def keeps_together(self, case: Case) -> bool:
+        split = self._examined(case)
+        return bool(split and not split.may_spread)
 
     def _examined(self, case: Case) -> _Split | None:
         """The split of a case whose failure must wait for the whole program."""

@@ -24,11 +24,11 @@ class Cost:
     own_cpu_seconds: float  # Without its children's.
 
 
-def run(command, folder, *, expected=(0,)):
+def run(command, folder, *, expected=(0,), cwd=None):
     """A list is run as it is, and a string by the shell. The memory is that of its largest process."""
     with open(folder / "last.log", "w") as log:
         began = time.perf_counter()
-        process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log, shell=isinstance(command, str))
+        process = subprocess.Popen(command, cwd=cwd or folder, stdout=log, stderr=log, shell=isinstance(command, str))
         os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
         seconds = time.perf_counter() - began
     own = psutil.Process(process.pid).cpu_times()  # Reaping would add the children's time to it.

@@ -17,6 +17,7 @@ from health import watcher
 from history import long_history
 from measuring import HITRUN, LIT, compare, results, run, show, write, write_spec
 from page import page
+from python_suites import empty_python_cases, pytest_suite
 from sharing import shared_failures, shared_gpu, shared_suite
 
 SIM = ["--sim", "mi300x:8"]
@@ -226,10 +227,13 @@ _ALL = (
     attribute_checks,
 )
 _BATCHES = (short_cases, uneven_batches, failing_batches, kernel_cases, many_kernel_cases)
-BENCHMARKS = {each.__name__: each for each in (*_ALL, *_BATCHES, shared_gpu, shared_failures, shared_suite)}
+_SHARING = (shared_gpu, shared_failures, shared_suite)
+BENCHMARKS = {each.__name__: each for each in (*_ALL, *_BATCHES, *_SHARING, empty_python_cases, pytest_suite)}
 ABSENT = {
     "watcher": not shutil.which("nvcc") and "nvcc",
     "shared_suite": not os.environ.get("SUITE") and "the variable SUITE",
+    "pytest_suite": not os.environ.get("PYTEST_SUITE") and "the variables PYTEST_PROJECT and PYTEST_SUITE",
+    "empty_python_cases": not shutil.which("pytest") and "pytest",
     "page": not shutil.which("chromium") and "chromium",
     "builds": not shutil.which("hipcc") and "hipcc",
     **dict.fromkeys(

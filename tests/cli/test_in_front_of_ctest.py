@@ -148,7 +148,7 @@ def test_the_tests_their_order_variables_and_verdicts_are_ctests(project, versio
     ],
 )
 def test_the_word_ctest_counts_only_where_a_command_would(line, before, after):
-    assert parsers.split_at_ctest(line.split()) == (before, after)
+    assert parsers.split_at_tool(line.split()) == (before, [] if after is None else ["ctest", *after])
 
 
 @pytest.mark.parametrize(

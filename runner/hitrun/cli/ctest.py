@@ -5,16 +5,17 @@ from __future__ import annotations
 import os
 import re
 import subprocess
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from hitrun.cli.in_front import ToolCommand, at_most, joined, number
 from hitrun.commands.last_failed import of_these_specs
 from hitrun.errors import MachineError, UsageError, did_you_mean
-from hitrun.files import find_program, is_own, may_replace, remove, shown, write_atomically
+from hitrun.files import find_program, may_replace, shown, write_atomically
 from hitrun.frameworks.ctest import listing
 from hitrun.frameworks.ctest.presets import Presets
-from hitrun.model.options import AUTO_SLOTS, DECLARED, Options, cpu_count, options_from, values_of
+from hitrun.model.options import DECLARED, Options, cpu_count
 from hitrun.report.terminal import Terminal
 from hitrun.spec import shapes
 from hitrun.store.output import OutputFolder
@@ -47,10 +48,9 @@ _VALUES = {
     "--interactive-debug-mode": "1",
 }
 _VARIABLES = {"CTEST_PARALLEL_LEVEL": "-j", "CTEST_NO_TESTS_ACTION": "--no-tests"}
-_JUNIT_OF_CTEST = rb'<testsuite name="[^"]*"\s+tests='
 _LOG_START = "Test project "
 
-HELP = f"""usage: hitrun [OPTION...] ctest [CTEST_OPTION...]
+_HELP = f"""usage: hitrun [OPTION...] ctest [CTEST_OPTION...]
 
 Runs the tests that `ctest` would run. The options of `hitrun run` go before the word, and CTest's after it.
 
@@ -123,18 +123,11 @@ def _refuse_unknown(given: Given, typed: Given) -> None:
             raise UsageError(f"hitrun cannot honour CTest's {flag} with the value '{value}'{source}")
 
 
-def _number(flag: str, text: str, parse: Callable[[str], float]) -> Any:
-    try:
-        return parse(text)
-    except ValueError as wanted:
-        raise UsageError(f"ctest {flag}: expected {wanted}, found '{text}'") from None
-
-
 def _repeats(last: Mapping[str, str]) -> dict[str, Any]:
     mode, _, text = last.get("--repeat", f"until-fail:{last.get('--repeat-until-fail', 1)}").partition(":")
     if mode not in ("until-fail", "until-pass"):
         raise UsageError(f"ctest --repeat: hitrun takes until-fail:N or until-pass:N, not '{last['--repeat']}'")
-    count = _number("--repeat", text, shapes.whole_number(1, 1000 if mode == "until-pass" else 1_000_000))
+    count = number("ctest --repeat", text, shapes.whole_number(1, 1000 if mode == "until-pass" else 1_000_000))
     return {"retries": count - 1} if mode == "until-pass" else {"repeat": count, "until_fail": count > 1}
 
 
@@ -144,8 +137,7 @@ def _sharing(last: Mapping[str, str], own: Options) -> dict[str, Any]:
         if own.execution.jobs:
             return {}
         return {"jobs": 1} if own.execution.slots == 1 else {"in_turn": True}
-    jobs = _number("-j", last["-j"] or "0", shapes.whole_number(0, 1_000_000)) or max(2, cpu_count())
-    return {"jobs": jobs, "slots_per_gpu": AUTO_SLOTS if jobs > 1 and not own.execution.slots_per_gpu else 0}
+    return at_most(number("ctest -j", last["-j"] or "0", shapes.whole_number(0, 1_000_000)) or max(2, cpu_count()), own)
 
 
 def _values(given: Given, own: Options) -> dict[str, Any]:
@@ -160,7 +152,7 @@ def _values(given: Given, own: Options) -> dict[str, Any]:
         # CTest 4 wants a value for -U, and older versions ignore one.
         "ctest_filter": tuple(word for flag, value in filters for word in (flag, "ON" if value is None else value)),
         "ctest_preset": last.get("--preset", ""),
-        "ctest_timeout": None if timeout == "0" else _number("--timeout", timeout, shapes.parse_duration),
+        "ctest_timeout": None if timeout == "0" else number("ctest --timeout", timeout, shapes.parse_duration),
         "ctest_resources": shown(os.path.abspath(os.path.join(folder, resource_file))) if resource_file else "",
         "ctest_may_be_empty": last.get("--no-tests") == "ignore",
         "junit": _junit(last),
@@ -178,40 +170,21 @@ def _junit(last: Mapping[str, str]) -> str:
     return os.path.join(last.get("--test-dir", ""), path) if path else ""
 
 
-def _joined(own: Options, of_ctest: Mapping[str, Any]) -> Options:
-    values = values_of(own)
-    for field in DECLARED:
-        if of_ctest.get(field.name, field.default) != field.default:
-            if values[field.name] not in (field.default, of_ctest[field.name]):
-                flag = "/".join(field.spellings[0].flags)
-                raise UsageError(
-                    f"{flag} before the word `ctest` conflicts with what follows the word, or with a preset or a "
-                    "variable of CTest. Give only one of the two"
-                )
-            values[field.name] = of_ctest[field.name]
-    return options_from(values)
-
-
 def _failed_under_ctest(folder: str) -> float:
     """When plain CTest last had a failure there, or 0."""
     logs = Path(folder, "Testing", "Temporary").glob("LastTestsFailed*.log")
     return max((log.stat().st_mtime for log in logs), default=0)
 
 
-def may_select_nothing(options: Options) -> bool:
-    """`--no-tests=ignore` does not excuse hitrun's own options."""
-    chosen = options.selection
-    has_own_selection = chosen.patterns or chosen.only or chosen.tags or chosen.last_failed
-    return options.execution.ctest_may_be_empty and not has_own_selection
-
-
-class CTestCommand:
-    """What follows the word `ctest`."""
+class CTestCommand(ToolCommand):
+    help = _HELP
+    own_junit = rb'<testsuite name="[^"]*"\s+tests='
 
     def __init__(self, words: Sequence[str]) -> None:
+        super().__init__(words)
         self._given = self._typed = list(_given(words))
 
-    def read_preset(self) -> None:
+    def read_settings(self) -> None:
         self._given = _with_preset(self._typed)
 
     @property
@@ -223,31 +196,25 @@ class CTestCommand:
         return _junit(_last(self._given))
 
     def options(self, own: Options) -> Options:
-        """`own` are the options before the word."""
         _refuse_unknown(self._given, self._typed)
         if own.selection.ctest:
             raise UsageError("`hitrun ctest` takes no --ctest; name the folder with `ctest --test-dir DIR`")
         values = _values(self._given, own)
         if fault := listing.folder_fault(os.path.abspath(values["ctest"])):
             raise UsageError(f"ctest: {fault}")
-        options = _joined(own, values)
+        options = joined(own, values, "ctest")
         if not values["last_failed"]:
             return options
         # CTest's --rerun-failed overrides its filters, and means the last run that had a failure.
         last_runs = OutputFolder(own.output.out).last_runs
         if _failed_under_ctest(values["ctest"]) > last_runs.last_failure:
-            return _joined(own, values | {"ctest_filter": ("--rerun-failed",), "last_failed": False})
+            return joined(own, values | {"ctest_filter": ("--rerun-failed",), "last_failed": False}, "ctest")
         if of_these_specs(options.selection, last_runs):
-            return _joined(own, values | {"ctest_filter": ()})
+            return joined(own, values | {"ctest_filter": ()}, "ctest")
         return options
 
-    def remove_junit_of_ctest(self) -> None:
-        """The command says to replace the report that plain CTest has left, which may be green."""
-        if self.junit and is_own(self.junit, _JUNIT_OF_CTEST):
-            remove(self.junit)
-
     def prepare_files(self, terminal: Terminal) -> None:
-        self.remove_junit_of_ctest()
+        super().prepare_files(terminal)
         last = _last(self._given)
         if path := last.get("-O"):
             if not may_replace(path, _LOG_START.encode()):

@@ -98,7 +98,7 @@ def _tell_github(words: list[str], message: str, faults: Sequence[str]) -> list[
     if "--part" in words:
         return []
     has_verdict = bool(words) and (words[0] in _WITH_A_VERDICT or words[0] not in commands.NAMES)
-    return github.refuse(message, faults, has_verdict=has_verdict or parsers.split_at_ctest(words)[1] is not None)
+    return github.refuse(message, faults, has_verdict=has_verdict or bool(parsers.split_at_tool(words)[1]))
 
 
 def _carry_out(words: list[str], terminal: Terminal) -> int:
@@ -108,9 +108,9 @@ def _carry_out(words: list[str], terminal: Terminal) -> int:
     if not words or words[0] in ("-h", "--help"):
         terminal.say(f"{parsers.OVERVIEW}\n{parsers.parser_for('run').format_help()}".rstrip())
         return EXIT_PASSED if words else EXIT_USAGE
-    words, of_ctest = parsers.split_at_ctest(words)
-    if of_ctest is not None:
-        return _in_front_of_ctest(words, of_ctest, terminal)
+    words, of_tool = parsers.split_at_tool(words)
+    if of_tool:
+        return _in_front_of(of_tool[0], words, of_tool[1:], terminal)
     command = words.pop(0) if words[0] in commands.NAMES else "run"
     if {"-h", "--help"}.intersection(parsers.with_values_attached(words)):
         terminal.say(parsers.parser_for(command).format_help().rstrip())
@@ -131,17 +131,17 @@ def _carry_out(words: list[str], terminal: Terminal) -> int:
         raise
 
 
-def _in_front_of_ctest(words: list[str], of_ctest: list[str], terminal: Terminal) -> int:
-    from hitrun.cli import ctest  # noqa: PLC0415  A command imports only its own part.
+def _in_front_of(tool: str, words: list[str], of_tool: list[str], terminal: Terminal) -> int:
+    from hitrun.cli import ctest, in_front, pytest  # noqa: PLC0415  A command imports only its own part.
     from hitrun.plan.workload import NothingSelectedError  # noqa: PLC0415
 
-    if {"-h", "--help"}.intersection([*words, *of_ctest]):
-        terminal.say(ctest.HELP)
+    command = ctest.CTestCommand(of_tool) if tool == "ctest" else pytest.PytestCommand(of_tool)
+    if {"-h", "--help"}.intersection([*words, *of_tool]):
+        terminal.say(command.help)
         return EXIT_PASSED
-    command = ctest.CTestCommand(of_ctest)
     try:
-        _refuse_slips("ctest", [*words, *of_ctest])
-        command.read_preset()
+        _refuse_slips(tool, [*words, *of_tool])
+        command.read_settings()
         options, own = parsers.parse("run", words)
         options = command.options(options)
         parsers.refuse_contradictions("run", options)
@@ -149,14 +149,14 @@ def _in_front_of_ctest(words: list[str], of_ctest: list[str], terminal: Terminal
             command.prepare_files(terminal)
     except HitrunError:
         if not command.only_lists:
-            command.remove_junit_of_ctest()
+            command.remove_junit_of_tool()
             _remove_old_reports("run", [*words, f"--junit={command.junit}"])
         raise
     terminal.verbose, terminal.quiet = options.execution.verbose, options.output.quiet
     try:
         return commands.carry_out("list" if command.only_lists else "run", options, own, terminal)
     except NothingSelectedError:
-        if not ctest.may_select_nothing(options):
+        if not in_front.may_select_nothing(options):
             raise
         terminal.say("hitrun: no test is selected, which --no-tests=ignore allows")
         return EXIT_PASSED
@@ -173,5 +173,5 @@ def _refuse_slips(command: str, words: list[str]) -> None:
         if not word.isascii() and re.search("[\ud800-\udfff]", word):
             raise UsageError(f"{word!a} is not UTF-8, which reports need")
     if command == "run" and words and words[0].isalpha() and not os.path.exists(words[0]):
-        hint = did_you_mean(words[0], [*commands.NAMES, *os.listdir()], or_list=False)
+        hint = did_you_mean(words[0], [*commands.NAMES, *parsers.TOOLS, *os.listdir()], or_list=False)
         raise UsageError(f"no such command, file or folder: {words[0]}{hint}")

@@ -33,10 +33,12 @@ from hitrun.spec.values import parse_gpus
 from hitrun.store.journal import JOURNAL
 from hitrun.store.results_file import RESULTS
 
+TOOLS = ("ctest", "pytest")  # hitrun can be put in front of these.
 OVERVIEW = "\n".join(
     [
-        "usage: hitrun [COMMAND] PATH... [OPTION...]\n       hitrun [OPTION...] ctest [CTEST_OPTION...]\n",
-        "Builds and runs the HIP and CUDA tests that YAML specs describe, or those that `ctest` would run.\n",
+        "usage: hitrun [COMMAND] PATH... [OPTION...]",
+        *(f"       hitrun [OPTION...] {tool} [{tool.upper()}_OPTION...]" for tool in TOOLS),
+        "\nBuilds and runs the HIP and CUDA tests that YAML specs describe, or those that CTest or pytest would run.\n",
         *(f"  {name:<13}{summary}" for name, (summary, _) in COMMANDS.items()),
         "\n  --version       print the version",
         "  --specs-dir     print the folder of the shipped conformance specs",
@@ -206,17 +208,17 @@ def with_values_attached(words: Sequence[str]) -> list[str]:
     return attached
 
 
-def split_at_ctest(words: Sequence[str]) -> tuple[list[str], list[str] | None]:
-    """The words before and after `ctest`, if that is the first word which is no option and no option's value."""
+def split_at_tool(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """hitrun's words and the tool's command, which starts at the first word that is no option and no option's value."""
     options = (option for field in DECLARED if not isinstance(field.default, bool) for option in field.spellings)
     with_value = {flag for option in options for flag in option.flags}
     place = 0
     while place < len(words) and words[place].startswith("-"):
         place += 2 if words[place] in with_value else 1
     # `ctest --step` serves hitrun_discover_tests.
-    if "ctest" not in words[place : place + 1] or "--step" in words[place + 1 : place + 2]:
-        return list(words), None
-    return list(words[:place]), list(words[place + 1 :])
+    if set(TOOLS).isdisjoint(words[place : place + 1]) or list(words[place : place + 2]) == ["ctest", "--step"]:
+        return list(words), []
+    return list(words[:place]), list(words[place:])
 
 
 def parse(command: str, words: Sequence[str]) -> tuple[Options, OwnOptions]:
@@ -225,8 +227,8 @@ def parse(command: str, words: Sequence[str]) -> tuple[Options, OwnOptions]:
     if unknown:
         flags = [flag for field in (*DECLARED, *_OWN) for option in field.spellings for flag in option.flags]
         hint = "" if unknown[0] in flags else did_you_mean(unknown[0], flags, or_list=False)
-        if not hint and "ctest" in words:
-            hint = "; CTest's own options go after the word `ctest`"
+        for tool in set(TOOLS).intersection(() if hint else words):
+            hint = f"; {tool}'s own options go after the word `{tool}`"
         parser.error(f"unrecognized argument {unknown[0]}{hint}")
     values = {"out": _default_out(command)} | _values(given, DECLARED)
     return options_from(values), OwnOptions(**_values(given, _OWN))
@@ -234,11 +236,11 @@ def parse(command: str, words: Sequence[str]) -> tuple[Options, OwnOptions]:
 
 def refuse_contradictions(command: str, options: Options) -> None:
     selection, output, slurm = options.selection, options.output, options.slurm
-    if _needs_paths(command) and not (selection.paths or selection.ctest):
+    if _needs_paths(command) and not (selection.paths or selection.ctest or selection.pytest):
         instead = ", or --ctest DIR" if command in ("run", "list") else ""
         raise UsageError(f"the following arguments are required: PATH{instead}")
-    if selection.gpus_per_test is not None and not selection.ctest:
-        raise UsageError("--gpus-per-test needs --ctest or `hitrun ctest`; in a spec, write `gpus`")
+    if selection.gpus_per_test is not None and not (selection.ctest or selection.pytest):
+        raise UsageError("--gpus-per-test needs --ctest, `hitrun ctest` or `hitrun pytest`; in a spec, write `gpus`")
     if output.quiet and options.execution.verbose:
         raise UsageError("give only one of -q and -v")
     if options.execution.until_fail and options.cases.repeat == 1:

@@ -13,7 +13,7 @@ from msgspec import structs
 from hitrun.errors import UsageError
 from hitrun.files import shown
 from hitrun.kinds import Kind
-from hitrun.model.ids import part_opening
+from hitrun.model.ids import PYTEST, part_opening
 from hitrun.model.options import PRESET_IN_VARIANT, SANITIZERS, Options, SelectionOptions
 from hitrun.model.results import CaseResult, Report, problem
 from hitrun.plan.selection import SortedIds, openings
@@ -31,6 +31,7 @@ _FILTER_VARIABLES = ("GTEST_FILTER", "TESTBRIDGE_TEST_ONLY")
 def _sources(options: SelectionOptions) -> list[tuple[str, str]]:
     """The name and the path of each spec that was given."""
     sources = [(file.name, file.path) for file in find_specs(options.paths)]
+    sources += [(PYTEST.rstrip(":"), shlex.join(options.pytest_choice))] if options.pytest else []
     return [*sources, (CTEST_SPEC, f"{options.ctest}/CTestTestfile.cmake")] if options.ctest else sources
 
 
@@ -215,6 +216,8 @@ def _note_absent(
             continue
         if failure.id.startswith(by_filter) or (failure.whole and any(map(os.environ.get, _FILTER_VARIABLES))):
             notes.append(f"{failure.id} failed earlier, and a filter in the environment may leave it out")
+        elif failure.id.startswith(PYTEST) and failure.spec_file != os.path.abspath(shlex.join(chosen.pytest_choice)):
+            notes.append(f"{failure.id} failed earlier, under other arguments of pytest")
         elif failure.id.startswith(by_device):
             notes.append(f"{failure.id} failed earlier, and no longer exists on this machine")
         elif failure in own or (failure.spec_file and not os.path.exists(failure.spec_file)):

@@ -96,7 +96,7 @@ def _needs_planning(options: Options) -> bool:
 
 def list_tests(options: Options, terminal: Terminal, *, as_json: bool, cases: bool) -> int:
     options, earlier = recall_failures(options)
-    if cases and _needs_planning(options):
+    if options.selection.pytest or (cases and _needs_planning(options)):
         from hitrun.commands.case_listing import whole_cases  # noqa: PLC0415  A plain list needs no engine.
 
         workload, results = whole_cases(options, earlier)

@@ -18,6 +18,7 @@ from hitrun.files import STATE_DIR, digest, find_program, read_text, shown
 from hitrun.frameworks.ctest import listing as ctest
 from hitrun.machine.backend import Backend, choose_backend
 from hitrun.machine.machine import Devices, Machine
+from hitrun.model.ids import PYTEST
 from hitrun.model.options import Options, SelectionOptions
 from hitrun.plan import workload
 from hitrun.plan.plan import Plan, RepeatingPlanner
@@ -32,7 +33,7 @@ from hitrun.spec import grammar
 from hitrun.spec.discovery import SUITE_FILE, SpecFile, find_specs
 from hitrun.spec.expectations import Tolerance
 from hitrun.spec.loader import Loaded, Loader, Trees
-from hitrun.spec.models import ALL_GPUS, Spec, Suite, Target, Test
+from hitrun.spec.models import ALL_GPUS, NO_TIMEOUT, Program, Spec, Suite, Target, Test
 from hitrun.spec.shapes import InputPath
 from hitrun.store import places, timings
 from hitrun.store.output import OutputFolder
@@ -80,6 +81,7 @@ class Specs:
         paths = options.selection.paths
         self.files: list[SpecFile] = find_specs(paths)
         self._imported = [_ctest_test(options, self.files)] if options.selection.ctest else []
+        self._imported += [_pytest_test(options.selection)] if options.selection.pytest else []
         _refuse_ctest_folders(paths)
         if paths and not self.files:
             raise UsageError(f"nothing selected: no spec in {', '.join(paths)}; `hitrun init` writes a first one")
@@ -186,9 +188,18 @@ def _ctest_test(options: Options, files: Sequence[SpecFile]) -> Test:
     return Test(f"{last_failed.CTEST_SPEC}::", "", Spec(last_failed.CTEST_SPEC, folder, Suite(folder)), place, body)
 
 
+def _pytest_test(options: SelectionOptions) -> Test:
+    """For `hitrun pytest`. Its place is the words that choose its cases, as those say which suite it is."""
+    folder, place = os.getcwd(), f"{shlex.join(options.pytest_choice or options.pytest)}:1:1"
+    gpus = ALL_GPUS if options.gpus_per_test is None else options.gpus_per_test
+    run = Program(options.pytest, folder, place)
+    body = grammar.make_body(run=run, framework="pytest", gpus=gpus, timeout=NO_TIMEOUT, inherit_env=("all",))
+    return Test(PYTEST, "", Spec(PYTEST.rstrip(":"), folder, Suite(folder)), place, body)
+
+
 def _selecting(options: SelectionOptions) -> list[object]:
     own = [sorted(set(words)) for words in (options.patterns, options.only, options.tags, options.skip_tags)]
-    return [*own, *options.ctest_filter]
+    return [*own, *options.ctest_filter, *options.pytest_choice]
 
 
 def add_call_programs(tests: Sequence[Test]) -> None:
@@ -250,7 +261,7 @@ class LoadedSuite(Struct, frozen=True):
     def heading(self) -> str:
         shard = self.workload.shard
         which = f", shard {shard.index}/{shard.count}" if shard else ""
-        kinds = Counter("CTest folder" if test.body.ctest else "test" for test in self.workload.tests) or {"test": 0}
+        kinds = Counter(test.kind for test in self.workload.tests) or {"test": 0}
         tests = f"hitrun: {' and '.join(counted(count, kind) for kind, count in kinds.items())}{which}"
         where = joined([self.backend.name, text.simulation_note(self.backend.simulated)])
         return tests if self.backend.is_bare_host else f"{tests} for {where}"

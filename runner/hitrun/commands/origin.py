@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shlex
 
 from hitrun.commands.loading import LoadedSuite
 from hitrun.files import shown
@@ -23,6 +24,7 @@ def whole_paths(suite: LoadedSuite) -> list[str] | None:
         return None
     chosen = suite.options.selection
     paths = [shown(os.path.join(os.path.abspath(path), "")).rstrip("/") or "." for path in _given(chosen)]
+    paths += [shlex.join(chosen.pytest_choice)] if chosen.pytest else []
     return sorted({*paths, *map(node_suffix, chosen.nodes)})
 
 
@@ -38,7 +40,7 @@ class Commit:
         self._output = Output()
         self._git: Process | None = None
         # `diagnose` puts the user's specs behind its own.
-        path = os.path.abspath(options.ctest or options.paths[-1])
+        path = os.path.abspath(options.ctest or (".", *options.paths)[-1])
         folder = path if os.path.isdir(path) else os.path.dirname(path)
         if not os.environ.get(COMMIT_VARIABLE):
             with contextlib.suppress(OSError):

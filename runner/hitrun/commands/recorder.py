@@ -152,12 +152,12 @@ class Recorder:
         else:
             self._expect(plan.cases)
         unlisted = [case for case in plan.cases if case.is_program and case.runs]
-        programs = Counter("CTest folder" if case.body.ctest else "program" for case in unlisted)
+        programs = Counter("program" if case.test.kind == "test" else case.test.kind for case in unlisted)
         count = plan.planner.count(case for case in plan.cases if not (case.is_program and case.runs))
         what = [counted(count, "case")] if count or not programs else []
         what += [f"the cases of {counted(number, kind)}" for kind, number in programs.items()]
         where = f" on {inventory.summary()}, {inventory.runtime_name}" if inventory.devices else "; no GPU needed"
-        if not count and list(programs) == ["CTest folder"]:  # The heading has counted the folders.
+        if not count and programs and "program" not in programs:  # The heading has counted them.
             what = ["running"]
         self._terminal.say_progress(f"hitrun: {' and '.join(what)}{where}")
         self._terminal.expect(len(plan.cases))
@@ -194,6 +194,7 @@ class Recorder:
         """That is how a build without GPU support looks. Some of a sound suite's tests may well use no GPU."""
         run, options = self.run, self._options
         is_whole = run.paths is not None and not (run.shard or options.output.part or run.ending)
+        is_whole &= not any(word in ("-k", "-m") or "::" in word for word in options.selection.pytest_choice)
         if run.simulated or not (is_whole and options.selection.gpus_per_test and self._meter.knows_none_used):
             return False
         return any(entry.status == "passed" for entry in self._journal.entries.values())

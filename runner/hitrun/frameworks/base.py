@@ -16,6 +16,7 @@ from msgspec import Struct, structs
 from hitrun.frameworks.following import Follower
 from hitrun.judge.seen import Seen, Summary
 from hitrun.kinds import Kind
+from hitrun.model.options import ExecutionOptions
 from hitrun.plan.cases import Address, Case, InnerCase
 from hitrun.spec.matchers import Matcher
 from hitrun.spec.models import Body
@@ -154,10 +155,15 @@ class Framework(Source):
     file_marks: ClassVar[tuple[bytes, ...]] = ()  # The file of each of its programs holds one of these.
     skip_code: ClassVar[int | None] = None  # What a process exits with if every case skips.
     failure_codes: ClassVar[tuple[int, ...]] = (1,)  # Likewise, if it stops at its first failure.
-    totals: ClassVar[re.Pattern[str]]  # It is found in a user's pattern that may be about a process's totals.
+    totals: ClassVar[re.Pattern[str] | None] = None  # It is found in a user's pattern about a process's totals.
+    has_workers: ClassVar[bool] = False  # Chosen with no case, it gives a `WorkerFollower`.
     loses_output_in_crash: ClassVar[bool] = False  # In a process of several cases.
     has_exact_names: ClassVar[bool] = True  # If not, only a listing tells which cases a name takes.
     chooses_by_prefix: ClassVar[bool] = False  # In a large program it is quick only for names that start alike.
+
+    def for_run(self, options: ExecutionOptions, new_folder: NewFolder) -> Framework:
+        """The instance that starts a run's processes. Its folders last as long as the run."""
+        return self
 
     @abstractmethod
     def choose(
@@ -169,12 +175,12 @@ class Framework(Source):
     def arguments_for(self, program: Program, case: InnerCase) -> list[str]:
         """What a user would type after the program to run just this case. They ask for none of hitrun's reports."""
 
-    @abstractmethod
-    def console(self, command: Sequence[str]) -> Console: ...
+    def console(self, command: Sequence[str]) -> Console | None:
+        return None
 
-    @abstractmethod
     def named_by(self, command: Sequence[str], variables: Set[str]) -> Named | None:
         """The case, if the command is one that this framework's CMake module writes, and a batch could do the same."""
+        return None
 
     def is_for_one_case(self, command: Sequence[str], test_name: str) -> bool:
         """Whether a test's command and name show that there is nothing to split."""
@@ -196,7 +202,7 @@ class Framework(Source):
         choice = choices[folders[0]]
         ranks = {folder: each.follower for folder, each in choices.items()} if count else {}
         command = [launch.command[0], *choice.arguments]
-        shown = command if len(cases) > 1 else [launch.command[0], *self.arguments_for(launch.program, cases[0])]
+        shown = [launch.command[0], *self.arguments_for(launch.program, cases[0])] if len(cases) == 1 else command
         return structs.replace(
             launch,
             command=command,

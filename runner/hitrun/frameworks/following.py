@@ -10,6 +10,7 @@ from typing import ClassVar, Literal
 from msgspec import Struct
 
 from hitrun.judge.seen import HIP_SKIP
+from hitrun.model.attempt import Standing
 from hitrun.plan.cases import InnerCase
 from hitrun.process.supervisor import STDOUT
 
@@ -37,6 +38,7 @@ class Ended(Struct, frozen=True):
     case: InnerCase
     how: Ending
     reason: str = ""  # Why it was skipped, or where it first failed.
+    standing: Standing | None = None
 
 
 class FailedOutside(Struct, frozen=True):
@@ -108,11 +110,11 @@ class Follower(ABC):
         self.running, self._failed_at, self._recent = case, "", [b"", b""]
         self._events.append(Started(case))
 
-    def _end(self, case: InnerCase, how: Ending, reason: str = "") -> None:
+    def _end(self, case: InnerCase, how: Ending, reason: str = "", standing: Standing | None = None) -> None:
         hip_skip = self._hip_skips.get(case) or self._hip_skips.get(None)
         if hip_skip and how in ("passed", "unfinished"):
             how, reason = "skipped", hip_skip
-        earlier, ended = self.endings.get(case), Ended(case, how, reason)
+        earlier, ended = self.endings.get(case), Ended(case, how, reason, standing)
         if earlier and (GRAVITY.index(earlier.how) > GRAVITY.index(how) or (earlier.how == how and not reason)):
             ended = earlier
         if ended != earlier or case == self.running:
@@ -149,6 +151,25 @@ def _hip_reason(before: str) -> str:
     opening = _HIP_REASON if _HIP_REASON in before else "\n"
     reason = before.rstrip().rpartition(opening)[2]
     return reason.strip() or f"it printed {_HIP_SKIP.decode()}"
+
+
+class WorkerFollower(Follower):
+    """For a process that is told its cases as it goes, and that goes on after a failure."""
+
+    is_ready = False  # It has found its cases, and reads its orders.
+    has_listed = False
+    is_spent = False  # A case has broken its GPU context, so it runs no more.
+
+    @abstractmethod
+    def ask_for_list(self) -> None: ...
+
+    @abstractmethod
+    def listed(self) -> list[InnerCase]:
+        """Raises ListingError."""
+
+    @abstractmethod
+    def order(self, cases: Sequence[InnerCase], *, is_last: bool) -> None:
+        """It starts a case only once it knows the next, or that there is none."""
 
 
 class LineFollower(Follower):

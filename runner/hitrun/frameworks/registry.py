@@ -19,11 +19,12 @@ from hitrun.frameworks.ctest.source import CTest
 from hitrun.frameworks.doctest.program import Doctest
 from hitrun.frameworks.gtest.program import GoogleTest
 from hitrun.frameworks.gtest.reports import Reports
+from hitrun.frameworks.pytest.program import Pytest
 from hitrun.judge.seen import Seen
 from hitrun.model.options import ExecutionOptions
 from hitrun.plan.cases import Case
 
-FRAMEWORKS: dict[str, Framework] = {each.name: each for each in (GoogleTest(), Catch2(), Doctest())}
+FRAMEWORKS: dict[str, Framework] = {each.name: each for each in (GoogleTest(), Catch2(), Doctest(), Pytest())}
 _COARSEST_CLOCK = 2  # Seconds, of a file system.
 
 
@@ -44,15 +45,16 @@ def framework_in(path: str) -> Framework | None:
 class Sources(Layer):
     """The innermost layer. It lets a case's source, and then its framework, prepare the launch."""
 
-    def __init__(self, options: ExecutionOptions) -> None:
+    def __init__(self, options: ExecutionOptions, new_folder: NewFolder) -> None:
         self._ctest = CTest(options)
+        self._frameworks = {name: each.for_run(options, new_folder) for name, each in FRAMEWORKS.items()}
         self._reports = Reports()
 
     def of(self, case: Case) -> Source | None:
-        return self._ctest if case.test.body.ctest else FRAMEWORKS.get(case.test.body.framework)
+        return self._ctest if case.test.body.ctest else self._frameworks.get(case.test.body.framework)
 
     def around(self, launch: Launch, new_folder: NewFolder) -> Launch:
-        for layer in dict.fromkeys([self.of(launch.case), FRAMEWORKS.get(launch.case.body.framework)]):
+        for layer in dict.fromkeys([self.of(launch.case), self._frameworks.get(launch.case.body.framework)]):
             if layer:
                 launch = layer.around(launch, new_folder)
         return self._reports.around(launch, new_folder)
@@ -98,7 +100,7 @@ class Consoles(Layer):
         run = launch.case.body.run
         if launch.follower or not run or launch.case.test.is_fixture_step:
             return launch
-        consoles = [framework.console(launch.own_command) for framework in FRAMEWORKS.values()]
+        consoles = list(filter(None, (framework.console(launch.own_command) for framework in FRAMEWORKS.values())))
         files: dict[str, _ReportFile] = {}  # Two frameworks may read one option alike.
         for console in consoles:
             launch = console.around(launch, new_folder)

@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hitrun.files import shown
+from hitrun.kinds import Kind
 from hitrun.machine.machine import Devices
 from hitrun.model.options import AUTO_SLOTS, DECLARED, Declared, Form, NotFor, Options, values_of
 from hitrun.model.results import CaseResult, Host
@@ -107,8 +108,8 @@ def _rerun_words(
     devices = inventory.devices if inventory else ()
     pinned = result.held if len(result.held) < len(devices) else ()
     values = _values_for(NotFor.RERUN, options)
-    of_ctest = {name: values.pop(name) for name in ("ctest", "gpus_per_test")}
-    source = {"paths": (shown(path),)} if path else of_ctest
+    of_tool = {name: values.pop(name) for name in ("ctest", "pytest", "gpus_per_test")}
+    source = {"paths": (shown(path),)} if path else of_tool
     values |= {
         "build_dir": options.build.build_dir or shown(options.build.folder(label)),
         "no_build": options.build.no_build and not options.output.part,
@@ -119,7 +120,8 @@ def _rerun_words(
     out = options.output.out
     if not (options.selection.only and os.path.basename(out) == "rerun"):  # Otherwise this run is a rerun already.
         out = os.path.join(out, "rerun")
-    values = {**source, "only": (result.base_id,), **values, **own, "out": out}
+    only = result.test_id if result.kind is Kind.NOT_BUILT else result.base_id  # A stand-in's id goes with its fault.
+    values = {**source, "only": (only,), **values, **own, "out": out}
     for name, value in values.items():
         if value and _FIELDS[name].spellings[0].form is Form.WORDS:
             values[name] = Secrets().hide_in_command(value)
@@ -138,7 +140,7 @@ def _quoted(word: str) -> str:
 
 
 def for_rerun(options: Options, path: str | None, result: CaseResult, label: str, devices: Devices | None) -> str:
-    """Without a path, the case is one of `--ctest`. `label` is the backend's."""
+    """Without a path, the case is one of `--ctest` or `hitrun pytest`. `label` is the backend's."""
     words = _rerun_words(options, path, result, label, devices.inventory if devices else None)
     return " ".join(map(_quoted, [*(_same_mask(devices.space) if devices else ()), *words]))
 

@@ -104,6 +104,7 @@ def of_run(case: Case, observed: Observed, inventory: Inventory) -> Attempt:
         warnings=tuple(found.warnings),
         metrics=found.metrics,
         within_unchecked=found.within_unchecked,
+        standing=(seen.report.standing, seen.report.reason) if seen.report and seen.report.standing else None,
         batched=observed.batched,
         gpu_memory=observed.use.memory,
         gpu_used=observed.use.used,

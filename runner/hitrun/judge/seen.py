@@ -9,6 +9,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from hitrun.model.attempt import Standing
 from hitrun.plan.declared import Pattern, Pool
 from hitrun.spec.matchers import Matcher
 
@@ -19,8 +20,8 @@ SANITIZER_REPORTS = (
     Matcher("mark", f"Sanitizer(?:{'|'.join(f'(?<={start}Sanitizer)' for start in _SANITIZERS)})"),
     Matcher("mark", r":\d+:\d+:(?:\x1b\[[\d;]*m)* runtime error: "),
 )
-# In the first line of a failed assertion of GoogleTest, Catch2, doctest or C.
-ASSERTION = r": (?:(?<=\d: )(?:Failure\r?$|FAILED:\r?$|(?:FATAL )?ERROR: )|Assertion )"
+# In the first line of a failed assertion of GoogleTest, Catch2, doctest or C, or of the stack of a Python that dies.
+ASSERTION = r": (?:(?<=\d: )(?:Failure\r?$|FAILED:\r?$|(?:FATAL )?ERROR: )|Assertion )|\(most recent call first\):"
 
 
 class Readings(Struct):
@@ -60,6 +61,7 @@ class CaseReport(Struct, frozen=True):
     others: tuple[str, ...] = ()  # The cases that ran though they were not chosen.
     another_failed: bool = False
     skip_code: int | None = None  # What the framework exits with if every case skips.
+    standing: Standing | None = None
 
     @property
     def has_failure(self) -> bool:

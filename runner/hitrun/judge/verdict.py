@@ -114,6 +114,11 @@ def _under_xfail(case: Case, attempt: Attempt) -> tuple[Status, str, Kind]:
         return "xfailed", f"expected to fail: {xfail}", attempt.kind
     if xfail and attempt.outcome == "passed":
         return "failed", f"it passed, but xfail expects it to fail: {xfail}", Kind.PASSED_UNDER_XFAIL
+    match attempt.outcome, attempt.standing:
+        case "failed", ("error", _):
+            return "error", attempt.message, attempt.kind
+        case "passed", ("flaky" | "xfailed" as status, reason):
+            return status, reason, attempt.kind
     return attempt.outcome, attempt.message, attempt.kind
 
 

@@ -23,6 +23,7 @@ from hitrun.launch.mpi import Mpi
 from hitrun.launch.reading import OneCase, Reader, SeveralCases, Shared
 from hitrun.launch.sanitizer import Sanitizer
 from hitrun.launch.starter import Starter, Surroundings
+from hitrun.launch.worker import Worker
 from hitrun.launch.wrappers import Wrappers
 from hitrun.machine.leases import Lease
 from hitrun.machine.machine import Machine
@@ -47,7 +48,7 @@ class _GpuUse(Layer):
 
 class Launcher:
     def __init__(self, starter: Starter, machine: Machine, options: ExecutionOptions, earlier: EarlierValues) -> None:
-        sources = Sources(options)
+        sources = Sources(options, starter.scratch.take)
         sanitizer = [Sanitizer(options.sanitize, machine.tools)] if options.sanitize else []
         self._wrappers = Wrappers(starter)
         self._debugger = Debugger(options.debugger)
@@ -84,7 +85,7 @@ class Launcher:
             if self._debugger.takes(case):
                 streams = Streams.TERMINAL
             reader.process = process = starter.start(
-                case, lease, launch.command, launch.environment, reader, cwd, case.body.timeout, launch.shown, streams
+                case, lease, launch.command, launch.environment, reader, cwd, reader.timeout, launch.shown, streams
             )
             process.is_spared, process.awaits_output = case.is_clean_up, launch.awaits_output
             starter.meter.follow(process, lease.devices)
@@ -116,6 +117,18 @@ class Launcher:
         elif folder:
             starter.scratch.give_back(folder)
         return shared
+
+    async def work(self, worker: Worker, lease: Lease) -> None:
+        """Runs a worker's process, for as long as it is given cases."""
+        case = worker.like
+        try:
+            await self._check_surroundings(case, lease)
+            await self._run([case], lease, self.starter.surroundings(case, lease), "", worker)
+        except ShortageError:
+            raise
+        except (LaunchError, MachineError) as error:
+            kind = error.kind if isinstance(error, MachineError) else Kind.NOT_STARTED
+            worker.ending = Attempt("error", str(error), kind, cut_short=isinstance(error, ProbeCutShortError))
 
     async def attempt(self, case: Case, lease: Lease, earlier_tries: int) -> Attempt:
         """Runs the case in a process of its own, if it has a program, and makes the checks of its devices."""

@@ -37,6 +37,11 @@ class Reader(ABC):
     process: Process
     echo: Echo | None = None
 
+    @property
+    def timeout(self) -> float:
+        """The process's, at its start."""
+        return self.launch.case.body.timeout
+
     @abstractmethod
     def begin(self, launch: Launch) -> Streams:
         """Just before the process starts. Says how its output is to come."""
@@ -47,6 +52,17 @@ class Reader(ABC):
     @abstractmethod
     def end(self) -> None:
         """Once the process has ended, while the folders of its layers are still there."""
+
+    def _command_for(self, case: Case, framework: Framework, starter: Starter) -> tuple[str, ...]:
+        """The command that runs just this one of the process's cases."""
+        assert case.inner
+        path, *arguments = self.launch.own_command
+        if case.command and case.id.part is None:
+            words = list(case.command.words)
+        else:
+            program = Program(path, arguments, self.launch.environment, self.launch.cwd)
+            words = [path, *framework.arguments_for(program, case.inner)]
+        return printable(starter.commands.wrapped(case, words, self.launch.environment))
 
     def _with_layers(self, seen: Seen) -> Seen:
         for read in self.launch.readers:
@@ -106,6 +122,7 @@ class OneCase(Reader):
             others=tuple(ended.case.name for ended in others),
             another_failed=any(ended.how == "failed" for ended in others),
             skip_code=self._framework.skip_code,
+            standing=own.standing if own else None,
         )
 
 
@@ -161,7 +178,6 @@ class SeveralCases(Reader):
     def begin(self, launch: Launch) -> Streams:
         assert launch.follower
         self.launch, self._follower = launch, launch.follower
-        self._wrappers = self._starter.commands.wrapped(self._first, (), launch.environment)
         self._next_capture()
         return Streams.IN_STEP
 
@@ -254,21 +270,12 @@ class SeveralCases(Reader):
             self.shared.passed.append((case, attempt))
             self._on_pass((case, attempt))
 
-    def _command_for(self, case: Case) -> Sequence[str]:
-        """The command that runs just this case, and not the whole batch."""
-        if case.command and case.id.part is None:
-            return case.command.words
-        assert case.inner
-        path, *arguments = self.launch.own_command
-        program = Program(path, arguments, self.launch.environment, self.launch.cwd)
-        return [path, *self._framework.arguments_for(program, case.inner)]
-
     def _judge(self, case: Case, seen: Seen, *, cut_short: bool = False) -> Attempt:
         observed = Observed(
             self._started,
             round(self._failed_after or self._clock() - self._began, 6),
             self._lease.devices,
-            printable([*self._wrappers, *self._command_for(case)]),
+            self._command_for(case, self._framework, self._starter),
             self.launch.own_variables,
             batched=True,
             program=seen,

@@ -22,7 +22,7 @@ from hitrun.machine import detection, display
 from hitrun.machine.backend import Backend
 from hitrun.machine.environment import Environments
 from hitrun.machine.gpu_use import Meter
-from hitrun.machine.probe import HIP_PYTHON_COMMAND, Probe, ctest_devices, probe_timeout
+from hitrun.machine.probe import CUDA_DRIVER_COMMAND, HIP_PYTHON_COMMAND, Probe, ctest_devices, probe_timeout
 from hitrun.model.events import Emit
 from hitrun.model.options import BuildOptions, MachineOptions, cpu_count
 from hitrun.platforms import catalogue, masks
@@ -138,6 +138,8 @@ class Machine:
 
     @cached_property
     def probe_command(self) -> Sequence[str]:
+        if self._options.pytest and not (self.backend.simulator or self.tools.platform.hip_is_native):
+            return CUDA_DRIVER_COMMAND
         probe = runtime.probe_target()
         try:
             self.build_and_wait([probe])

@@ -24,6 +24,7 @@ HIP_PYTHON_COMMAND = (
     "-c",
     f"import sys; sys.path[:] = {sys.path!r}; from hitrun.machine.hip_python import main; main()",
 )
+CUDA_DRIVER_COMMAND = (sys.executable, "-IS", os.path.join(os.path.dirname(__file__), "cuda_driver.py"), MARK)
 
 
 def probe_timeout(test_timeout: float | None) -> float:

@@ -14,6 +14,8 @@ Outcome = Literal["passed", "skipped", "failed", "error"]
 # A try is a first run or a retry. The others examine the try before them, which had company: they run the case
 # alone in a process, again behind the same cases, solo: alone on its devices, or in its whole program.
 Purpose = Literal["try", "alone", "replay", "solo", "whole"]
+# pytest has more statuses than outcomes: a failure may be an error, and a pass may be flaky or an expected failure.
+Standing = Literal["error", "flaky", "xfailed"]
 
 
 class Attempt(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -25,6 +27,7 @@ class Attempt(Struct, frozen=True, gc=False, omit_defaults=True):
     warnings: tuple[str, ...] = ()
     metrics: dict[str, Metric] = {}
     within_unchecked: bool = False
+    standing: tuple[Standing, str] | None = None  # With the framework's reason.
     purpose: Purpose = "try"
     batched: bool = False  # Its process had other cases too.
     behind: tuple[str, ...] = ()  # Of a replay: the names of the cases that ran before it.

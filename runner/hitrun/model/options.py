@@ -111,6 +111,7 @@ class MachineOptions(Struct, frozen=True):
         tuple[str, ...], Option("--inherit-env NAME", "pass on this variable, glob or all", section="how", repeats=True)
     ] = ()
     timeout: float | None = None  # That of `CaseOptions`. It bounds the probe too.
+    pytest: tuple[str, ...] = ()  # That of `SelectionOptions`.
 
 
 class BuildOptions(Struct, frozen=True):
@@ -186,11 +187,16 @@ class SelectionOptions(Struct, frozen=True):
     ] = ""
     # The options by which `hitrun ctest` lets CTest choose among the folder's tests.
     ctest_filter: Annotated[tuple[str, ...], Option("--ctest-filter 'OPTIONS'", "", Form.WORDS)] = ()
+    # `hitrun pytest` sets these two: the whole command, and those of its words that choose the cases.
+    pytest: Annotated[tuple[str, ...], Option("--pytest 'COMMAND'", "", Form.WORDS, (*_START_A_RUN, "list"))] = ()
+    pytest_choice: Annotated[
+        tuple[str, ...], Option("--pytest-choice 'WORDS'", "", Form.WORDS, not_for=NotFor.RERUN)
+    ] = ()
     gpus_per_test: Annotated[
         int | None,
         Option(
             "--gpus-per-test N|all",
-            "what each test of CTest holds and sees; default: all",
+            "what each test of CTest or pytest holds and sees; default: all",
             Form.GPUS,
             (*_START_A_RUN, "list"),
         ),
@@ -240,6 +246,7 @@ class ExecutionOptions(Struct, frozen=True):
         int, Option("--slots-per-gpu N|auto", "how many processes may share a GPU; default: 1", Form.SLOTS)
     ] = 0
     fail_fast: Annotated[bool, Option("--fail-fast", "end the run at the first failure", not_for=NotFor.RERUN)] = False
+    most_failures: Annotated[int, Option("--most-failures N", "", Form.COUNT, not_for=NotFor.RERUN)] = 1  # For that.
     until_fail: Annotated[bool, Option("--until-fail", "with --repeat, stop a case at its first failure")] = False
     stream: Annotated[bool, Option("--stream", "show output as it comes", not_for=NotFor.RERUN)] = False
     fail_on_skip: Annotated[bool, Option("--fail-on-skip", "count a skip as a failure")] = False
@@ -304,6 +311,10 @@ class ExecutionOptions(Struct, frozen=True):
     cross_check: Annotated[
         bool, Option("--no-cross-check", "never test or retire a GPU on which many tests fail", not_for=NotFor.RERUN)
     ] = True
+    # Those of the other groups.
+    pytest: tuple[str, ...] = ()
+    shard: tuple[int, int] | None = None
+    part: bool = False
     # The socket of the process that holds the fixtures of CTest's run.
     holder: Annotated[str, Option("--holder SOCKET", "", not_for=NotFor.EITHER)] = ""
 

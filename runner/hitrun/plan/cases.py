@@ -35,6 +35,8 @@ class Address(Struct, frozen=True):
     version: int = 0  # Of the framework.
     has_twin: bool = False  # The filter cannot help taking another case too.
     bare: bool = False  # Its name must be the program's sole argument.
+    group: str = ""  # The cases of a group may need each other, so they stay in one process and one shard.
+    arguments: tuple[str, ...] = ()  # With its title they make a command that runs only this case.
 
 
 class InnerCase(Struct, frozen=True):
@@ -46,6 +48,9 @@ class InnerCase(Struct, frozen=True):
     alone: bool = False  # It cannot be chosen together with others.
     address: Address = Address()
     declared: Declared | None = None
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
 
 def id_of(test: Test, node: str = "") -> CaseId:

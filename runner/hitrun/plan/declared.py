@@ -65,6 +65,7 @@ class Links(Struct, frozen=True):
     is_fixture: bool = False  # It is a set-up or a clean-up.
     is_hook: bool = False  # It is no test, and has a result only if it fails.
     has_followers: bool = False
+    is_awaited: bool = False  # Another case comes after it, and uses nothing that it leaves running.
     shares_folder: bool = False  # The cases may use each other's files, so its repeats run in turn.
 
 

@@ -42,11 +42,14 @@ class Listed(Struct, frozen=True):
         # Fixture tests may bring only each other, and then no other test brings them.
         brought = self._fixtures_of(case for case in self.chosen if _name(case) not in brought)
         unit_of = {_name(case): [case] for case in self.chosen if _name(case) not in brought}
+        first_of_group: dict[str, str] = {}
         for case in self.chosen:
             if _name(case) not in unit_of:
                 continue
+            group = case.inner.address.group if case.inner else ""
+            partners = [first_of_group.setdefault(group, _name(case))] if group else []
             # A clean-up that no test brings must still follow its set-up.
-            for other in (*case.links.depends, *case.links.cleans_up_after):
+            for other in (*case.links.depends, *case.links.cleans_up_after, *partners):
                 own, others = unit_of[_name(case)], unit_of.get(other)
                 if others and others is not own:
                     others += own

@@ -83,7 +83,8 @@ class Planner:
     def listed(self, program: Case, inners: Sequence[InnerCase]) -> Listed:
         cases = [self._inner_case(program, inner, place) for place, inner in enumerate(inners)]
         chosen = [case for case in cases if not case.links.is_hook and self._selection.takes_case(case)]
-        if self._selection.lacks_a_failure(program, cases):  # It may be a case of a program that is not built.
+        # The case that is asked for may be in a program that is not built, or in a file that pytest cannot collect.
+        if self._selection.lacks_a_failure(program, cases) or (program.body.framework and not self._selection.only):
             chosen += [case for case in cases if case.declared.is_stand_in and case not in chosen]
         return Listed(program, cases, chosen)
 

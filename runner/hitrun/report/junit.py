@@ -14,6 +14,7 @@ from xml.etree import ElementTree
 from junit_xml import TestCase, TestSuite
 from msgspec import Struct
 
+from hitrun.model.ids import PYTEST
 from hitrun.model.results import CaseResult, Report, Stored, count_statuses
 from hitrun.report import text
 from hitrun.report.causes import said_by
@@ -93,7 +94,8 @@ def _vanished(report: Report) -> dict[str, list[CaseResult]]:
     by_spec: dict[str, list[CaseResult]] = {}
     for case_id in report.run.vanished or ():
         spec, _, name = case_id.partition("::")
-        by_spec.setdefault(spec, []).append(CaseResult(case_id, name, spec, "skipped", 0.0, message=_VANISHED))
+        test = PYTEST if case_id.startswith(PYTEST) and "::" in name else ""
+        by_spec.setdefault(spec, []).append(CaseResult(case_id, name, spec, "skipped", 0.0, test, message=_VANISHED))
     return by_spec
 
 
@@ -112,12 +114,23 @@ def _suite_start(suite: TestSuite, entries: Sequence[Stored | CaseResult]) -> by
 def _named(cases: Iterator[CaseResult], classname: str, taken: set[str]) -> Iterator[_Named]:
     """The specs `a.b` and `a_b` share a class, and names can differ only in what XML cannot hold."""
     for case in cases:
+        if case.test == PYTEST:
+            yield _as_pytest_names_it(case)
+            continue
         name, number = readable(case.name), 1
         while name in taken:
             name = readable(f"{case.name} ({case.spec}, {number})")
             number += 1
         taken.add(name)
         yield _Named(case, name, classname)
+
+
+def _as_pytest_names_it(case: CaseResult) -> _Named:
+    """So that CI keeps the case's history from before hitrun."""
+    path, bracket, parameters = readable(case.name).partition("[")
+    file, *names = path.split("::")
+    *classes, name = file.replace("/", ".").removesuffix(".py"), *names
+    return _Named(case, name + bracket + parameters, ".".join(classes))
 
 
 def _test_cases(some: Sequence[_Named], shares: _Shares) -> bytes:

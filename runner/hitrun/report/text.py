@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 from hitrun.errors import EXIT_FAILED, EXIT_PASSED
 from hitrun.judge.seen import ASSERTION
+from hitrun.model.ids import PYTEST
 from hitrun.model.results import CaseResult, Report, RunInfo, UsedDevice
 from hitrun.words import counted, joined
 
@@ -113,7 +114,7 @@ def _to_paste(case: CaseResult) -> str:
 def circumstances(case: CaseResult) -> dict[str, str]:
     """What it takes to understand a failure, and to repeat it."""
     known = {
-        "spec": case.location,
+        "spec": "" if case.test == PYTEST else case.location,
         "source": case.source,
         "host": case.host,
         "devices": _devices(case),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Protocol
 
 from hitrun.build.manifest import Outcome
@@ -253,8 +254,12 @@ class _Listing(Job):
 
     async def run(self, lease: Lease) -> None:
         started = time.time()
+        discovery = self._discovery
         try:
-            inners = await self._discovery.list_cases(self.case, lease)
+            for policy in discovery.scheduler.policies:
+                if await policy.lists(self.case, lease, partial(discovery.listed, self.entry)):
+                    return
+            inners = await discovery.list_cases(self.case, lease)
         except StoppedError:
             pass
         except ListingError as error:

@@ -36,6 +36,7 @@ from hitrun.run.policies.retries import Retries
 from hitrun.run.policies.sharing import Sharing
 from hitrun.run.policies.sick_devices import SickDevices
 from hitrun.run.policies.splits import Splits
+from hitrun.run.policies.workers import Workers
 from hitrun.run.queue import Order, Queue
 from hitrun.run.scheduler import Scheduler
 from hitrun.spec.models import Fixture
@@ -91,7 +92,7 @@ class Engine:
         identities, timings = devices.inventory.distinct_identities(), self._remembered.timings
         if devices.simulated:
             identities = [f"simulated {identity}" for identity in identities]
-        has_specs_tests = not all(case.body.ctest for case in plan.cases)  # CTest's tests inherit every variable.
+        has_specs_tests = any("all" not in case.body.inherit_env for case in plan.cases)
         if options.verbose and has_specs_tests and (names := " ".join(machine.environments.held_back())):
             emit(Notice(f"held back from specs' tests, unless `inherit_env` or --inherit-env names them: {names}"))
         count, slots, cards = len(identities), plan.planner.slots.count, devices.cards
@@ -123,8 +124,13 @@ class Engine:
         remembered, on_hardware = self._remembered, bool(devices) and not self._devices.simulated
         context = (_CONTEXT if on_hardware else _SIMULATED_CONTEXT) if plan.planner.slots.is_auto else None
         splits = Splits(scheduler, self._launcher, plan, options, remembered)
+        of_devices = device_policies(scheduler, plan, devices, options, remembered.room)
+        sharing = next((each for each in of_devices if isinstance(each, Sharing)), None)
         return [
-            *device_policies(scheduler, plan, devices, options, remembered.room),
+            Workers(
+                scheduler, self._launcher, sharing, remembered.timings, context or 0.0, fail_fast=options.fail_fast
+            ),
+            *of_devices,
             splits,
             Batches(scheduler, self._launcher, splits, remembered, context, by_default=options.wants_batches),
             Advice(self._launcher, options, len(devices), self._emit, on_hardware=on_hardware),

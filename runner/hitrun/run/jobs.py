@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
 from hitrun.machine.leases import Lease
 from hitrun.model.attempt import Attempt
-from hitrun.plan.cases import Case, Demand
+from hitrun.plan.cases import Case, Demand, InnerCase
 from hitrun.run.ledger import Entry
 
 
@@ -57,6 +57,10 @@ class Job:
 
 class Policy:
     """The scheduler calls these methods of every policy, in the order in which the policies are listed."""
+
+    async def lists(self, program: Case, lease: Lease, on_listed: Callable[[Sequence[InnerCase]], None]) -> bool:
+        """True if this policy has listed the program, in a process that went on to run cases. Raises ListingError."""
+        return False
 
     def takes(self, entry: Entry) -> bool:
         """The case is ready for a try. True if this policy will run it in a job of its own."""

@@ -48,7 +48,7 @@ class Scheduler:
         self.policies: Sequence[Policy] = ()
         self.neighbours = Neighbours(self.queue, now)
         self._runner = runner
-        self._fail_fast = options.fail_fast
+        self._fail_fast, self._failures_left = options.fail_fast, options.most_failures
         self._edges = Edges(self.ledger, self._submit_later)
         self._fixtures = Fixtures(provide, loop, self.submit, self.ledger.report)
         repeats = [UntilFail(self._submit_later, lambda entry: self.replace(entry, []))] if options.until_fail else []
@@ -92,7 +92,8 @@ class Scheduler:
             self.loop.run(self._perform)
 
     def _on_failure(self, result: CaseResult) -> None:
-        if self._fail_fast and not self.loop.has_ended_early:
+        self._failures_left -= 1
+        if self._fail_fast and self._failures_left <= 0 and not self.loop.has_ended_early:
             self.emit(RunEnding(f"--fail-fast ended the run after {result.id} failed"))
             self.loop.end()
 

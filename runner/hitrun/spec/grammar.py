@@ -65,6 +65,7 @@ SKIP_ON = Record(
 MATRIX = values.Data(typed=False)
 EACH = Choice(*expressions.EACH_NAMES)
 
+_SPLIT_AS = ("catch2", "doctest", "gtest")
 _TEST_KEYS = {
     "name": Key(NAME, "The test's name; its id is SPEC::NAME.", devices=False),
     "description": Key(TEXT, "For readers of the spec.", devices=False),
@@ -87,7 +88,7 @@ _TEST_KEYS = {
         Scalar(shapes.parse_size), "How much of each GPU to set aside for it, such as 40GiB.", kinds=(RUN, CTEST)
     ),
     "wrap": Key(values.Program("wrap"), "A command to start the program through.", kinds=(RUN, CALL, CTEST)),
-    "batch": Key(BOOLEAN, "GoogleTest, Catch2 and doctest cases may share a process.", kinds=(RUN, CTEST)),
+    "batch": Key(BOOLEAN, "Whether the cases of a program may share a process.", kinds=(RUN, CTEST)),
     "ctest": Key(PATH, "A CTest folder, each of whose tests is a case.", devices=False),
     "fixtures": Key(
         values.References(), "The fixtures that it needs, as NAME or SPEC::NAME.", Merge.APPEND, devices=False
@@ -106,13 +107,13 @@ _TEST_KEYS = {
     "timeout": Key(shapes.DURATION, "Such as 90, 90s or 5m. Default 5m."),
     "retries": Key(Scalar(whole_number(0, 1000)), "Further tries after a failure."),
     "framework": Key(
-        Choice("catch2", "doctest", "gtest"), "Run each case of the program on its own.", kinds=(RUN,), devices=False
+        Choice(*_SPLIT_AS, "pytest"), "Give each case of the program its own result.", kinds=(RUN,), devices=False
     ),
     "report": Key(Choice("attributes"), "Put every attribute of the visible devices in the case's output."),
     "expect": Key(EXPECT, "What must hold."),
 }
 _TEST_KEYS["cases"] = Key(
-    values.case_rules(_TEST_KEYS),
+    values.case_rules(_TEST_KEYS | {"framework": Key(Choice(*_SPLIT_AS), "The framework behind a CTest test.")}),
     "Rules for the cases of a program or CTest folder.",
     Merge.APPEND,
     kinds=(RUN, CTEST),
@@ -125,6 +126,8 @@ def make_body(matrix: object = None, **keys: Any) -> models.Body:
         keys = {"timeout": models.NO_TIMEOUT, **keys, "inherit_env": ("all",)}
         if "each" not in keys:
             keys.setdefault("gpus", models.ALL_GPUS)
+    if keys.get("framework") == "pytest" and (run := keys.get("run")):  # Its paths start from the spec.
+        keys = {"cwd": shapes.InputPath(run.folder, run.place), "skip_on": models.SkipOn(()), **keys}
     return models.Body(**keys)
 
 

@@ -209,6 +209,10 @@ class Test(Struct, eq=False):
         return bool(self.step)
 
     @property
+    def kind(self) -> str:
+        return "CTest folder" if self.body.ctest else "pytest suite" if self.body.framework == "pytest" else "test"
+
+    @property
     def location(self) -> str:
         return self.place.rpartition(":")[0]
 

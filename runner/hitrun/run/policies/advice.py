@@ -41,7 +41,7 @@ class Advice(Policy):
             self._shareable += attempt.duration
             self._longest = max(self._longest, attempt.duration)
         member = as_member(case) if self._could_batch and case.body.batch is None else None
-        if member and not self._launcher.needs_own_process(case):
+        if member and not (self._launcher.needs_own_process(case) or FRAMEWORKS[member.body.framework].has_workers):
             own = FRAMEWORKS[member.body.framework].own_seconds(attempt.stdout)
             at_most = _LONGEST_CONTEXT if own is None else attempt.duration - own + self._context
             self._starts[case.command.words[0] if case.command else case.test].append(min(attempt.duration, at_most))

@@ -40,7 +40,7 @@ def why_own_process(case: Case, framework: Framework) -> str:
     whole = [pattern.text for pattern in criteria.patterns]
     is_anchored = any(text.startswith("^") or text.endswith("$") for text in whole)
     texts = [*whole, *(leaf.operand for matcher in output_matchers(body) for leaf in matcher.leaves())]
-    if required_texts(case) or is_anchored or any(framework.totals.search(text) for text in texts):
+    if required_texts(case) or is_anchored or (framework.totals and any(map(framework.totals.search, texts))):
         return "it has a pattern that needs the output of a whole process"
     return ""
 

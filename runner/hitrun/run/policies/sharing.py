@@ -59,17 +59,21 @@ class Sharing(Policy):
         self._solos: Counter[str] = Counter()  # By how they ended.
 
     def takes(self, entry: Entry) -> bool:
-        if entry in self._awaiting:
+        if self.awaits_solo(entry):
             # Only failures alone can show that a card is dead, and until then it would fail case after case.
             may_be_dead = any(self._in_a_row[device] > self._slots.count for device in entry.last.held)
             is_urgent = may_be_dead or self._fail_fast or len(self._awaiting) > _MOST_DEFERRED
             self.scheduler.enqueue(_Solo(entry, self, is_urgent=is_urgent))
             return True
-        if entry.case.demand.count:
-            entry.case = self._with_room(entry.case)
+        entry.case = self.with_room(entry.case)
         return False
 
-    def _with_room(self, case: Case) -> Case:
+    def awaits_solo(self, entry: Entry) -> bool:
+        return entry in self._awaiting
+
+    def with_room(self, case: Case) -> Case:
+        if not case.demand.count:
+            return case
         room = self._room.get(case.id.base, 0)
         if room == WHOLE_CARD:
             return _with_slots(structs.replace(case, is_crowded=True), EVERYTHING)

@@ -1,0 +1,1 @@
+"""pytest: its settings, its cases, and the plugin that runs them."""

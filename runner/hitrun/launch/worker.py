@@ -1,0 +1,197 @@
+"""Reading a worker: a process that is told its cases as it goes, and that goes on after a failure."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+
+from msgspec import structs
+
+from hitrun.frameworks.base import Framework, Launch
+from hitrun.frameworks.following import Ended, Event, Printed, Started, WorkerFollower
+from hitrun.judge import attempts
+from hitrun.judge.attempts import Observed
+from hitrun.judge.seen import CaseReport, Seen
+from hitrun.judge.verdict import is_red
+from hitrun.launch.capture import Capture
+from hitrun.launch.reading import Reader
+from hitrun.launch.starter import Starter, printable
+from hitrun.machine.leases import Lease
+from hitrun.model.attempt import Attempt
+from hitrun.model.secrets import Secrets
+from hitrun.plan.cases import Case, InnerCase
+from hitrun.process.supervisor import STDERR, Streams
+from hitrun.words import describe_exit
+
+_TIME_TO_LEAVE = 30.0  # With a broken context, a process may hang as it ends.
+_MOST_UNPLACED = 64 << 10
+
+
+class Worker(Reader):
+    """Its process starts as that of the case `like` would. If that is a program, it first lists its cases.
+
+    `number` tells its logs from those of other workers. `on_end` is given each case with its attempt.
+    `on_news` is called whenever the worker may want more cases.
+    """
+
+    def __init__(
+        self,
+        starter: Starter,
+        framework: Framework,
+        like: Case,
+        lease: Lease,
+        number: int,
+        on_end: Callable[[Case, Attempt], None],
+        on_news: Callable[[], None],
+    ) -> None:
+        self.like = structs.replace(like, inner=None)
+        self._lists = like.is_program
+        self.left: dict[InnerCase, Case] = {}  # It has been given these, and they have not ended.
+        self.follower: WorkerFollower | None = None
+        self.start_up: float | None = None  # The seconds until it was ready.
+        self.takes_more = True
+        self.ending: Attempt | None = None  # What went wrong outside any case.
+        self.closing_words = ""
+        self._starter, self._framework, self._lease, self._number = starter, framework, lease, number
+        self._on_end, self._on_news = on_end, on_news
+        self._clock = starter.supervisor.clock
+        self._running: Case | None = None
+        self._has_failure = False
+        self._unplaced = b""
+
+    @property
+    def timeout(self) -> float:
+        return self._framework.listing_timeout(self.like.body)
+
+    def begin(self, launch: Launch) -> Streams:
+        assert isinstance(launch.follower, WorkerFollower)
+        self.launch, self.follower = launch, launch.follower
+        self._next_capture()
+        if self._lists:
+            self.follower.ask_for_list()
+        return Streams.IN_STEP
+
+    def give(self, cases: Sequence[Case], *, is_last: bool) -> None:
+        assert self.follower
+        given = {case.inner: case for case in cases if case.inner}
+        self.left |= given
+        self.takes_more = not is_last
+        self.follower.order(list(given), is_last=is_last)
+
+    def dismiss(self) -> None:
+        """For a worker that has no case."""
+        self.takes_more = False
+        if self.follower:
+            self._starter.supervisor.terminate(self.process)
+
+    def _next_capture(self) -> None:
+        self._capture = Capture(self._running or self.like, (), self._log_path, self.echo)
+        self._started, self._began = time.time(), self._clock()
+
+    def _log_path(self) -> str:
+        path = self._starter.log_path((self._running or self.like).id, 0).removesuffix(".log")
+        return f"{path}.worker{self._number}.log"
+
+    def __call__(self, stream: int, data: bytes) -> None:
+        """stderr may come one write to stdout early, so between two cases it waits for the next to start."""
+        assert self.follower
+        if stream == STDERR and self.left and not self._running and len(self._unplaced) < _MOST_UNPLACED:
+            self._unplaced += data
+            return
+        self._follow(self.follower.feed(stream, data))
+        if self.follower.is_ready and self.start_up is None:
+            self.start_up = self._clock() - self.process.started_at
+        if not self._running:
+            self._on_news()
+
+    def _follow(self, events: Sequence[Event]) -> None:
+        for event in events:
+            if isinstance(event, Printed):
+                self._capture(event.stream, event.data)
+            elif isinstance(event, Started):
+                self._start(self.left[event.case])
+            elif isinstance(event, Ended) and self._running and self.process.terminated_at is None:
+                self._end(self._running, event)
+
+    def _start(self, case: Case) -> None:
+        self._capture.finish(0)
+        self._running = case
+        self._next_capture()
+        self._place_stderr()
+        self.process.label, self.process.started_at = str(case.id), self._began
+        self._starter.supervisor.set_timeout(self.process, case.body.timeout)
+
+    def _place_stderr(self) -> None:
+        if self._unplaced:
+            self._capture(STDERR, self._unplaced)
+            self._unplaced = b""
+
+    def _end(self, case: Case, ended: Ended) -> None:
+        assert self.follower
+        self.takes_more &= not self.follower.is_spent
+        self._starter.supervisor.set_timeout(self.process, _TIME_TO_LEAVE if self.follower.is_spent else self.timeout)
+        report = CaseReport(self._framework.name, ended.how, ended.reason, is_complete=True, standing=ended.standing)
+        self._conclude(case, structs.replace(self._capture.finish(0), report=report))
+
+    def _conclude(self, case: Case, seen: Seen, *, cut_short: bool = False) -> None:
+        assert case.inner
+        observed = Observed(
+            self._started,
+            round(self._clock() - self._began, 6),
+            self._lease.devices,
+            self._command_for(case, self._framework, self._starter),
+            self.launch.own_variables,
+            batched=True,
+            program=seen,
+            use=self._starter.meter.take(self.process),
+            error=self._capture.search_fault,
+            cut_short=cut_short,
+        )
+        attempt = attempts.of_run(case, observed, self._starter.inventory)
+        attempt = self._capture.with_log(attempt, is_wanted=is_red(case, attempt))
+        self._has_failure |= attempt.fails
+        del self.left[case.inner]
+        self._running = None
+        self._next_capture()
+        self._on_end(case, attempt)
+        self._on_news()
+
+    def end(self) -> None:
+        process, follower = self.process, self.follower
+        assert follower
+        was_dismissed = process.cut_short and not (self.takes_more or self.left)
+        self.takes_more = False
+        self._place_stderr()
+        self._follow([event for event in follower.finish() if isinstance(event, Printed)])
+        seen = self._with_layers(self._capture.finish(process.returncode, process))
+        if case := self._running:
+            report = CaseReport(self._framework.name, "unfinished")
+            self._conclude(case, structs.replace(seen, report=report), cut_short=process.cut_short)
+        elif why := "" if (was_dismissed or follower.is_spent) and not seen.unkillable else self._fault(seen):
+            self.ending = Attempt(
+                "error",
+                why,
+                started=self._started,
+                held=self._lease.devices,
+                command=printable(self.launch.shown),
+                environment=self.launch.own_variables,
+                exit_code=seen.returncode,
+                stdout=seen.stdout,
+                stderr=seen.stderr,
+                cut_short=process.cut_short,
+                survivors=seen.unkillable,
+            )
+        elif not (was_dismissed or follower.is_spent):
+            hide = Secrets().hider(self.launch.shown, self.launch.environment)
+            self.closing_words = hide(seen.stdout + seen.stderr).strip()
+
+    def _fault(self, seen: Seen) -> str:
+        follower, name = self.follower, self._framework.name
+        assert follower
+        if seen.unkillable:
+            return f"{', '.join(seen.unkillable)} survived SIGKILL"
+        is_usual = seen.returncode == 0 or (self._has_failure and seen.returncode in self._framework.failure_codes)
+        if follower.confusion or (follower.is_ready and follower.is_complete and is_usual and not seen.timed_out):
+            return follower.confusion
+        how = "timed out" if seen.timed_out else f"ended with {describe_exit(seen.returncode)}"
+        return f"{name} {how} {'outside any case' if follower.is_ready else 'before it had collected its cases'}"

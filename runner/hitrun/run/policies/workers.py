@@ -1,0 +1,345 @@
+"""Workers: processes that stay for many cases, and take the next ones as they need them. pytest runs in these.
+
+Cases wait in groups, such as files. A group goes to one worker, which runs its cases in their order.
+"""
+
+from __future__ import annotations
+
+import itertools
+import signal
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+
+from msgspec import structs
+
+from hitrun.errors import StoppedError
+from hitrun.frameworks.base import ListingError
+from hitrun.frameworks.registry import FRAMEWORKS
+from hitrun.judge import verdict
+from hitrun.launch.launcher import Launcher
+from hitrun.launch.worker import Worker
+from hitrun.machine.leases import Lease
+from hitrun.model.attempt import Attempt
+from hitrun.model.events import Notice
+from hitrun.model.results import problem
+from hitrun.plan.cases import Case, Demand, InnerCase
+from hitrun.run.jobs import Job, Policy
+from hitrun.run.ledger import Entry
+from hitrun.run.policies.batch_pools import needs_of, why_own_process
+from hitrun.run.policies.sharing import Sharing
+from hitrun.run.scheduler import Scheduler, Try
+
+_GUESS = 1.0  # Seconds, for the cases of a program that has never run. So a first run takes every lane.
+_QUICK = 0.05  # After a case as quick as this, a worker is given several ahead, so that it never waits for orders.
+_FEWEST_AHEAD, _MOST_AHEAD = 2, 32
+_OUTPUT_SHOWN = 4000
+
+Group = deque[Entry]
+
+
+def _group_name(case: Case) -> str:
+    return case.inner.address.group if case.inner else ""
+
+
+def _ordinary(case: Case) -> Case:
+    """Without the room that it needs, which is settled for its whole group."""
+    return structs.replace(case, demand=structs.replace(case.demand, slots=1, memory=0))
+
+
+class _Pool:
+    """The waiting groups whose workers would start alike."""
+
+    def __init__(self, like: Entry, *, is_solo: bool) -> None:
+        self.like, self.is_solo = like, is_solo
+        self.groups: deque[Group] = deque()
+        self.jobs: set[_Work] = set()  # Queued or running.
+        self.is_full = False  # A worker could not start beside the others.
+
+
+class Workers(Policy):
+    """`context` is the time that a GPU takes to make one."""
+
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        launcher: Launcher,
+        sharing: Sharing | None,
+        timings: Mapping[str, float],
+        context: float,
+        *,
+        fail_fast: bool,
+    ) -> None:
+        self.scheduler, self.launcher = scheduler, launcher
+        self.numbers = itertools.count(1)
+        self.start_ups: dict[str, float] = {}  # By test.
+        self._sharing, self._timings, self._context, self._fail_fast = sharing, timings, context, fail_fast
+        self._pools: dict[Hashable, _Pool] = {}
+        self._arrivals: list[Entry] = []
+        self._groups: dict[Hashable, list[Case]] = defaultdict(list)  # As they first came, where GPUs are shared.
+        self._replays: dict[Entry, Attempt | None] = {}  # With its pass alone; None if it is only there for another.
+
+    def _serves(self, case: Case) -> bool:
+        framework = FRAMEWORKS.get(case.body.framework)
+        if not (framework and framework.has_workers) or case.body.batch is False or (case.inner and case.inner.alone):
+            return False
+        return not (self.launcher.needs_own_process(case) or why_own_process(case, framework))
+
+    async def lists(self, program: Case, lease: Lease, on_listed: Callable[[Sequence[InnerCase]], None]) -> bool:
+        """Collecting may take as long as running, so the process that lists the cases is their first worker."""
+        if not self._serves(program):
+            return False
+        entry = Entry(program)
+        await _Work(self, self._pool_for(entry, program.demand, is_solo=False), entry, on_listed).run(lease)
+        return True
+
+    def takes(self, entry: Entry) -> bool:
+        if not self._serves(entry.case):
+            return False
+        if not self._arrivals:
+            self.scheduler.loop.tasks.start(self._sort_in_later())
+        self._arrivals.append(entry)
+        return True
+
+    def note(self, entry: Entry) -> None:
+        """A total, such as that of coverage, is there to be read."""
+        framework = FRAMEWORKS.get(entry.case.body.framework)
+        if framework and framework.has_workers and entry.case.links.is_fixture and not entry.last.fails:
+            self.show(entry.case, entry.last.stdout.strip())
+
+    def show(self, case: Case, text: str) -> None:
+        if text:
+            self.scheduler.emit(Notice(f"{case.body.framework} says:\n{text}"))
+
+    async def _sort_in_later(self) -> None:
+        self.sort_in()
+
+    def sort_in(self) -> None:
+        """The cases that came together, since a group needs the room of its largest case."""
+        arrivals, self._arrivals = self._arrivals, []
+        groups: dict[Hashable, Group] = defaultdict(deque)
+        for entry in arrivals:
+            case, is_solo = entry.case, bool(self._sharing and self._sharing.awaits_solo(entry))
+            needs, name = self._needs(entry, is_solo=is_solo), _group_name(case)
+            if self._sharing and name and not entry.attempts:
+                self._groups[case.test, case.id.devices, case.id.repeat, name].append(case)
+            # One worker keeps the program's own order, in which files may alternate.
+            is_alone = self.scheduler.queue.lanes(case) == 1
+            groups[needs, is_solo, "" if is_alone else name or entry].append(entry)
+        # Whole files go longest first. Single cases keep their order, so that their fixtures last.
+        by_length = sorted(groups.values(), key=lambda group: -self._seconds(group) if len(group) > 1 else 0)
+        for pool in dict.fromkeys(map(self._add, by_length)):
+            self.staff(pool)
+
+    def _needs(self, entry: Entry, *, is_solo: bool) -> Hashable:
+        failures = entry.failures  # They decide which devices its next try may have.
+        return needs_of(_ordinary(entry.case)), tuple(each.held for each in failures), is_solo
+
+    def _add(self, group: Group) -> _Pool:
+        demands = [(self._sharing.with_room(each.case) if self._sharing else each.case).demand for each in group]
+        slots, memory = max(each.slots for each in demands), max(each.memory for each in demands)
+        last = group[-1]
+        is_solo = bool(self._sharing and self._sharing.awaits_solo(last))
+        pool = self._pool_for(last, structs.replace(demands[-1], slots=slots, memory=memory), is_solo=is_solo)
+        pool.like.case = structs.replace(last.case, demand=pool.like.case.demand)  # In place of the program.
+        pool.groups.append(group)
+        return pool
+
+    def _pool_for(self, entry: Entry, demand: Demand, *, is_solo: bool) -> _Pool:
+        like = Entry(structs.replace(entry.case, demand=demand), entry.attempts)
+        return self._pools.setdefault((self._needs(entry, is_solo=is_solo), demand), _Pool(like, is_solo=is_solo))
+
+    def _seconds(self, entries: Iterable[Entry]) -> float:
+        times = [self._timings.get(entry.case.id.base) for entry in entries]
+        known = [each for each in times if each is not None]
+        return len(times) * (sum(known) / len(known) if known else _GUESS)
+
+    def staff(self, pool: _Pool) -> None:
+        """Another worker pays only if those before it would still be busy long after it has started."""
+        case, queue = pool.like.case, self.scheduler.queue
+        most = (
+            1 if pool.is_full else min(queue.lanes(case), len(pool.groups) + sum(bool(job.group) for job in pool.jobs))
+        )
+        if not pool.groups or len(pool.jobs) >= most:
+            return
+        work = self._seconds(itertools.chain(*pool.groups, *(job.group for job in pool.jobs)))
+        start_up, context = self.start_ups.get(case.test.id, 0.0), self._context if case.demand.count else 0.0
+        for count in range(len(pool.jobs), most):
+            if pool.groups and (not count or work / count > 2 * start_up + count * context):
+                self.scheduler.enqueue(_Work(self, pool, pool.like))
+
+    def is_urgent(self, pool: _Pool) -> bool:
+        """Under `--fail-fast` a failure in company is run alone at once."""
+        return self._fail_fast and pool.is_solo and bool(pool.groups)
+
+    def must_make_way(self, pool: _Pool) -> bool:
+        return not pool.is_solo and self._fail_fast and any(map(self.is_urgent, self._pools.values()))
+
+    def conclude(self, entry: Entry, attempt: Attempt) -> None:
+        sharing = self._sharing
+        if entry in self._replays:
+            if (alone := self._replays.pop(entry)) is None:
+                return
+            is_its_own = attempt.fails and not attempt.cut_short
+            attempt = attempt if is_its_own else alone
+        elif sharing and sharing.awaits_solo(entry) and entry.last.fails and not attempt.fails and self._replay(entry):
+            self._replays[entry] = attempt
+            return
+        if sharing and sharing.awaits_solo(entry):
+            sharing.forget(entry)
+            attempt = sharing.as_solo(entry, attempt)
+        self.scheduler.conclude(entry, attempt)
+
+    def _replay(self, entry: Entry) -> bool:
+        """It has passed alone, but pytest would run it behind the earlier cases of its group, which may break it."""
+        case = entry.case
+        group = self._groups.get((case.test, case.id.devices, case.id.repeat, _group_name(case)), [])
+        earlier = [Entry(each) for each in group if each.index < case.index]
+        if earlier:
+            self._replays.update(dict.fromkeys(earlier))
+            pool = self._pools[entry] = _Pool(Entry(case, entry.attempts), is_solo=True)
+            pool.groups.append(deque([*earlier, entry]))
+            self.staff(pool)
+        return bool(earlier)
+
+    def give_up(self, entries: Iterable[Entry], obstacle: Attempt | None) -> None:
+        for entry in entries:
+            if entry not in self._replays or self._replays.pop(entry):
+                Try(entry, self.scheduler).give_up(obstacle)
+
+    def close(self) -> None:
+        """A case that waited for another try keeps its failure."""
+        waiting = (entry for pool in self._pools.values() for group in pool.groups for entry in group)
+        for entry in (*waiting, *self._arrivals):
+            Try(entry, self.scheduler).drop()
+
+
+class _Work(Job):
+    """One worker. With `on_listed` it first lists the cases."""
+
+    def __init__(
+        self, workers: Workers, pool: _Pool, like: Entry, on_listed: Callable[[Sequence[InnerCase]], None] | None = None
+    ) -> None:
+        super().__init__(like)
+        self.is_solo = pool.is_solo
+        self.group: Group = deque()  # The rest of the group that it has taken.
+        self.worker: Worker | None = None
+        self._workers, self._scheduler, self._pool = workers, workers.scheduler, pool
+        self._on_listed = on_listed
+        self._listing_error: ListingError | None = None
+        self._given: dict[Case, Entry] = {}
+        self._last: Attempt | None = None
+        pool.jobs.add(self)
+
+    @property
+    def label(self) -> str:
+        return str(next(iter(self._given)).id) if self._given else f"another case of {self.case.test.id}"
+
+    @property
+    def is_urgent(self) -> bool:
+        return self._workers.is_urgent(self._pool)
+
+    def give_up(self, obstacle: Attempt | None) -> None:
+        self._pool.jobs.remove(self)
+        self._workers.give_up(self._take_all(), obstacle)
+
+    def _take_all(self) -> list[Entry]:
+        entries = list(itertools.chain(*self._pool.groups))
+        self._pool.groups.clear()
+        return entries
+
+    async def run(self, lease: Lease) -> None:
+        workers, pool, self._lease = self._workers, self._pool, lease
+        framework, number = FRAMEWORKS[self.case.body.framework], next(workers.numbers)
+        worker = Worker(workers.launcher.starter, framework, self.case, lease, number, self._on_end, self._on_news)
+        if pool.groups or self._on_listed:
+            self.worker = worker
+            await workers.launcher.work(worker, lease)
+        pool.jobs.remove(self)
+        if rest := deque([*self._given.values(), *self.group]):
+            pool.groups.appendleft(rest)
+        if worker.ending and worker.ending.survivors:
+            self._scheduler.abandon(lease, self.case, worker.ending)
+        if self._listing_error or self._on_listed:
+            raise self._listing_error or _as_listing_error(worker.ending)
+        workers.show(self.case, worker.closing_words if self._last else "")
+        if worker.ending and not worker.ending.cut_short:
+            self._account_for(self._scheduler.neighbours.named_in(worker.ending, lease), has_cases=bool(rest))
+        elif rest and not (self._last or self._scheduler.loop.is_ending):
+            self._account_for(Attempt("error", f"{framework.name} ended before it ran this case"), has_cases=True)
+        workers.staff(pool)
+
+    def _account_for(self, ending: Attempt, *, has_cases: bool) -> None:
+        """A worker that ran no case must not be replaced for ever."""
+        pool, is_last = self._pool, not any(job.worker for job in self._pool.jobs)
+        if self._last or not (pool.groups and (is_last or ending.beside or has_cases)):
+            error = problem(f"{self.case.test.id}process {next(self._workers.numbers)}", ending.message)
+            error.used_by = self.case.test.id
+            self._scheduler.ledger.report(verdict.with_evidence(error, ending))
+            pool.is_full |= not self._last
+        elif is_last or has_cases:
+            for entry in pool.groups.popleft() if has_cases else self._take_all():
+                self._workers.conclude(entry, ending)
+        else:
+            pool.is_full = True
+            said = f"warning: {ending.message}, beside other tests on its GPU. Fewer processes will share that GPU"
+            self._scheduler.emit(Notice(said, lasting=True))
+
+    def _on_end(self, case: Case, attempt: Attempt) -> None:
+        if not self._last and self._scheduler.queue.slots > 1:
+            attempt = structs.replace(attempt, opens_batch=True)
+        self._last = attempt = self._scheduler.neighbours.named_in(attempt, self._lease)
+        if attempt.survivors:
+            self._scheduler.abandon(self._lease, case, attempt)
+        self._workers.conclude(self._given.pop(case), attempt)
+
+    def _on_news(self) -> None:
+        worker = self.worker
+        assert worker and worker.follower
+        follower = worker.follower
+        if self._on_listed and follower.has_listed:
+            self._pass_on_list(worker, self._on_listed)
+        if follower.is_ready and worker.takes_more and not self._on_listed:
+            self._top_up(worker)
+
+    def _pass_on_list(self, worker: Worker, on_listed: Callable[[Sequence[InnerCase]], None]) -> None:
+        assert worker.follower
+        self._on_listed = None
+        self._workers.start_ups[self.case.test.id] = worker.start_up or 0.0
+        try:
+            inners = worker.follower.listed()
+        except ListingError as error:
+            self._listing_error = error
+            worker.dismiss()
+        else:
+            on_listed(inners)
+            self._workers.sort_in()
+
+    def _top_up(self, worker: Worker) -> None:
+        pool, queue = self._pool, self._scheduler.queue
+        ahead = _FEWEST_AHEAD
+        if self._last and self._last.duration < _QUICK:
+            ahead = max(ahead, min(_MOST_AHEAD, len(self.group) + len(pool.groups) // (4 * len(pool.jobs))))
+        if len(self._given) >= max(_FEWEST_AHEAD, ahead // 2):
+            return
+        is_usable = all(each in queue.devices and each not in queue.paused for each in self._lease.devices)
+        entries: list[Entry] = []
+        while len(self._given) + len(entries) < ahead and is_usable and not self._scheduler.loop.is_ending:
+            if not self.group and pool.groups and not self._workers.must_make_way(pool):
+                self.group = pool.groups.popleft()
+            if not self.group:
+                break
+            entries.append(self.group.popleft())
+        self._given.update((entry.case, entry) for entry in entries)
+        worker.give([entry.case for entry in entries], is_last=len(self._given) < _FEWEST_AHEAD)
+        if not pool.groups:
+            for job in pool.jobs:
+                if job.worker and job.worker.start_up is None and not job._on_listed:
+                    job.worker.dismiss()
+
+
+def _as_listing_error(ending: Attempt | None) -> Exception:
+    if not ending or ending.cut_short:
+        return StoppedError(signal.SIGTERM)
+    error = ListingError(ending.message, ending.kind)
+    error.output = (ending.stdout + ending.stderr)[-_OUTPUT_SHOWN:]
+    return error

@@ -1,5 +1,6 @@
 """The reader of amdgpu's files, under AMD's real runtime and against the real rocm-smi."""
 
+import contextlib
 import json
 import os
 import re
@@ -108,10 +109,34 @@ def test_a_file_that_hangs_is_an_error(project):
     assert (case["status"], "did not answer a health query" in case["message"]) == ("error", True)
 
 
+@pytest.mark.parametrize(
+    ("files", "uncorrected", "corrected"),
+    [
+        ({"gfx_err_count": "ue: 3\nce: 1", "xgmi_wafl_err_count": "ue: 4\nce: 0"}, 7, 3),
+        ({"aca_umc": "ue: 1\nce: 5\nde: 1", "aca_sdma": "ue: 1\nce: 0\nde: 0"}, 3, 5),
+        ({"gfx_err_count": "Query currently inaccessible"}, None, 2),
+    ],
+)
+def test_the_errors_of_every_block_count_once(tmp_path, monkeypatch, files, uncorrected, corrected):
+    sysfs.write(tmp_path / "sys/bus/pci/drivers/amdgpu/0000:1b:00.0/ras", {"umc_err_count": "ue: 0\nce: 2"} | files)
+    monkeypatch.setenv("HITRUN_SYSTEM_ROOT", str(tmp_path))
+    read = amd_health.Amdgpu().readings(Address("", "0000:1b:00.0"))
+
+    def value(name):
+        with contextlib.suppress(UnreadableError):
+            return answer[0] if isinstance(answer := read[name](), tuple) else answer
+
+    assert (value("ecc_uncorrected"), value("ecc_corrected")) == (uncorrected, corrected)
+
+
+@pytest.mark.parametrize(
+    "bridges", [("0x1002", "0x1002"), ("0x1022", "0x1002"), ()], ids=["Radeon", "Instinct", "none"]
+)
 @pytest.mark.parametrize(("slot", "now", "most"), [(16, 4, 16), (8, 8, 8), (1, 16, 16)])
-def test_the_link_is_the_one_in_front_of_the_cards_own_bridges(tmp_path, monkeypatch, slot, now, most):
+def test_the_link_is_the_one_in_front_of_the_cards_own_bridges(tmp_path, monkeypatch, bridges, slot, now, most):
     folder = tmp_path / "sys/devices/pci0000:00"
-    chain = [("0x1022", slot, slot), ("0x1002", now, 16), ("0x1002", 16, 16), ("0x1002", 16, 16)]
+    outermost, *inner = (*bridges, "0x1002")
+    chain = [("0x1022", slot, slot), (outermost, now, 16), *((vendor, 16, 16) for vendor in inner)]
     for bus, (vendor, width, max_width) in enumerate(chain):
         folder /= f"0000:0{bus}:00.0"
         sysfs.write(folder, {"vendor": vendor, "current_link_width": width, "max_link_width": max_width})

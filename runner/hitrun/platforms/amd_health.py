@@ -11,7 +11,6 @@ from glob import glob
 
 from hitrun.platforms import sysfs
 from hitrun.platforms.health import Address, Reader, Reading, UnreadableError
-from hitrun.words import counted
 
 _VENDOR = 0x1002
 _CARDS = "/sys/bus/pci/drivers/amdgpu"
@@ -35,25 +34,46 @@ def pending_pages(text: str) -> int:
     return sum(not line.endswith("R") for line in lines)
 
 
-def _memory_errors(folder: str) -> dict[str, int]:
-    name = "aca_umc" if os.path.exists(f"{folder}/ras/aca_umc") else "umc_err_count"
-    return error_counts(sysfs.text(f"{folder}/ras/{name}"))
+def _counter_files(folder: str) -> dict[str, str]:
+    """By the block whose errors each counts, such as umc (memory), gfx or xgmi_wafl. A newer driver has aca_ files."""
+    names = sysfs.names(f"{folder}/ras")
+    files = {name.removesuffix("_err_count"): name for name in names if name.endswith("_err_count")}
+    files |= {name.removeprefix("aca_"): name for name in names if name.startswith("aca_")}
+    if not files:
+        raise UnreadableError("the driver counts no errors for this card")
+    return {block: f"{folder}/ras/{name}" for block, name in files.items()}
 
 
-def _uncorrected(folder: str) -> int | tuple[int, str]:
-    """A deferred error is one that was not corrected, in data that nothing has used yet."""
-    counts = _memory_errors(folder)
-    if deferred := counts.get("de"):
-        return counts["ue"] + deferred, f"with {counted(deferred, 'deferred error')}"
-    return counts["ue"]
+def _errors(folder: str, *kinds: str) -> int | tuple[int, str]:
+    """Of all blocks. A block that cannot be read hides no other block's errors, and never counts as 0."""
+    found: dict[tuple[str, str], int] = {}
+    unread = None
+    for block, path in _counter_files(folder).items():
+        try:
+            counts = error_counts(sysfs.text(path))
+        except UnreadableError as error:
+            unread = error
+            continue
+        found |= {(block, kind): counts[kind] for kind in kinds if counts.get(kind)}
+    if unread and not found:
+        raise unread
+    total = sum(found.values())
+    if all(block == "umc" and kind != "de" for block, kind in found):
+        return total
+    return total, ", ".join(
+        f"{count}{' deferred' * (kind == 'de')} in {block}" for (block, kind), count in found.items()
+    )
 
 
 def _upstream_port(folder: str) -> str:
-    """Most cards have bridges of their own in front of the GPU, whose links are always at their full width."""
-    port = os.path.realpath(folder)
-    while sysfs.number_or_none(f"{os.path.dirname(port)}/vendor", 16) == _VENDOR:
-        port = os.path.dirname(port)
-    return port
+    """The end of the card's link that faces the slot.
+
+    Most cards have two bridges of their own in front of the GPU, and the link behind those always has its full width.
+    Only the inner bridge shows that: an Instinct card's outer bridge has the same vendor as an EPYC's root port.
+    """
+    gpu = os.path.realpath(folder)
+    inner = os.path.dirname(gpu)
+    return os.path.dirname(inner) if sysfs.number_or_none(f"{inner}/vendor", 16) == _VENDOR else gpu
 
 
 def _lanes(path: str) -> int:
@@ -134,8 +154,9 @@ class Amdgpu(Reader):
     def readings(self, device: Address) -> dict[str, Reading]:
         folder = self._folder(device.pci)
         return {
-            "ecc_uncorrected": lambda: _uncorrected(folder),
-            "ecc_corrected": lambda: _memory_errors(folder)["ce"],
+            # A deferred error is one that was not corrected, in data that nothing has used yet.
+            "ecc_uncorrected": lambda: _errors(folder, "ue", "de"),
+            "ecc_corrected": lambda: _errors(folder, "ce"),
             "bad_pages_pending": lambda: pending_pages(sysfs.text(f"{folder}/ras/gpu_vram_bad_pages")),
             "pcie_width": lambda: _width(folder),
             "pcie_max_width": lambda: _max_width(folder),

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 
 import pytest
 
@@ -56,6 +57,24 @@ def test_the_readings_agree_with_nvidia_smi(project):
         assert min(map(int, said)) - slack <= ours <= max(map(int, said)) + slack, name
     reasons = nvidia_smi(project, device, *(f"clocks_throttle_reasons.{name}" for name in SLOWDOWNS))
     assert health["throttled"] == ("Active" in reasons)
+
+
+NEWER_TEMPERATURE = """
+import sys, pynvml
+pynvml.nvmlInit()
+card = pynvml.nvmlDeviceGetHandleByPciBusId(sys.argv[1])
+print(pynvml.nvmlDeviceGetTemperatureV(card, pynvml.NVML_TEMPERATURE_GPU))
+"""
+
+
+def test_the_newer_call_gives_the_temperature(project):
+    """hitrun falls back to the older call, which would hide a fault in its use of the newer."""
+    device = first_device(project)
+    said = project.tool(sys.executable, "-c", NEWER_TEMPERATURE, device["pci"])
+    if "FunctionNotFound" in said.stderr:
+        pytest.skip("the driver has only the older call")
+    assert said.returncode == 0, said.stderr
+    assert abs(int(said.stdout) - device["health"]["temperature"]) <= 5
 
 
 def test_a_second_process_on_the_card_is_reported(project):

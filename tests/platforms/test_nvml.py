@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from harness import is_running, read_pids, shell, wait_until
+from hitrun.platforms import nvidia_health
 from nvidia.node import CONTAINER_NAMESPACE, Node, pci, uuid
 
 NOT_SUPPORTED, NO_PERMISSION, NO_DRIVER, IS_LOST = "error 3", "error 4", "error 9", "error 15"
@@ -56,6 +57,19 @@ def test_only_a_slowdown_is_throttling(project):
     node.write(6, reasons=None, old_reasons=0x40)
     node.write(7, reasons=None)
     assert readings(node, "throttled") == [False, False, False, True, True, True, True, None]
+
+
+def test_an_old_driver_gives_the_temperature_by_the_old_call(node):
+    node.write(1, celsius="error 13", old_celsius=60)
+    assert readings(node, "temperature") == [35, 60]
+
+
+@pytest.mark.parametrize("lacking", ["nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature"])
+def test_nvidia_ml_py_may_lack_either_call_for_the_temperature(monkeypatch, lacking):
+    for name in ("nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature"):
+        monkeypatch.setattr(nvidia_health.nvml, name, lambda _card, _sensor: 41, raising=False)
+    monkeypatch.delattr(nvidia_health.nvml, lacking)
+    assert nvidia_health._temperature(None) == 41
 
 
 def test_bad_pages_are_remapped_rows_or_retired_pages(project):

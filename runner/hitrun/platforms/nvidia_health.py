@@ -18,10 +18,10 @@ Handle = Any
 
 # An idle card, a power cap and clocks that someone has set lower the clocks too, and say nothing of health.
 _SLOWDOWNS = {
-    nvml.nvmlClocksThrottleReasonHwSlowdown: "hardware slowdown",
-    nvml.nvmlClocksThrottleReasonSwThermalSlowdown: "software thermal slowdown",
-    nvml.nvmlClocksThrottleReasonHwThermalSlowdown: "hardware thermal slowdown",
-    nvml.nvmlClocksThrottleReasonHwPowerBrakeSlowdown: "power brake",
+    nvml.nvmlClocksEventReasonHwSlowdown: "hardware slowdown",
+    nvml.nvmlClocksEventReasonSwThermalSlowdown: "software thermal slowdown",
+    nvml.nvmlClocksEventReasonHwThermalSlowdown: "hardware thermal slowdown",
+    nvml.nvmlClocksEventReasonHwPowerBrakeSlowdown: "power brake",
 }
 _LOSSES = (nvml.NVML_ERROR_GPU_IS_LOST, nvml.NVML_ERROR_RESET_REQUIRED)
 
@@ -32,6 +32,15 @@ def _ask(function: Callable[..., Any], *arguments: object) -> Any:
     except nvml.NVMLError as error:
         kind = LostError if error.value in _LOSSES else UnreadableError
         raise kind(f"NVML: {error}") from None
+
+
+def _ask_either(new_name: str, old_name: str, *arguments: object) -> Any:
+    """An old driver or nvidia-ml-py lacks the new function, and NVIDIA removes the old one in CUDA 14."""
+    *preferred, last = [getattr(nvml, name) for name in (new_name, old_name) if hasattr(nvml, name)]
+    for function in preferred:
+        with contextlib.suppress(UnreadableError):
+            return _ask(function, *arguments)
+    return _ask(last, *arguments)
 
 
 def _by_address(pci: str) -> Handle:
@@ -75,12 +84,13 @@ def _pending(card: Handle) -> int | tuple[int, str]:
 
 
 def _throttled(card: Handle) -> int | tuple[int, str]:
-    try:
-        reasons = _ask(nvml.nvmlDeviceGetCurrentClocksEventReasons, card)
-    except UnreadableError:  # Drivers before 535 have only the old name.
-        reasons = _ask(nvml.nvmlDeviceGetCurrentClocksThrottleReasons, card)
+    reasons = _ask_either("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons", card)
     named = [name for bit, name in _SLOWDOWNS.items() if reasons & bit]
     return (1, ", ".join(named)) if named else 0
+
+
+def _temperature(card: Handle) -> int:
+    return int(_ask_either("nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature", card, nvml.NVML_TEMPERATURE_GPU))
 
 
 def _key(handle: Handle) -> int | None:
@@ -121,7 +131,7 @@ class Nvml(Reader):
             "pcie_width": lambda: _ask(nvml.nvmlDeviceGetCurrPcieLinkWidth, card),
             "pcie_max_width": lambda: _ask(nvml.nvmlDeviceGetMaxPcieLinkWidth, card),
             "pcie_replays": lambda: _ask(nvml.nvmlDeviceGetPcieReplayCounter, card),
-            "temperature": lambda: _ask(nvml.nvmlDeviceGetTemperature, card, nvml.NVML_TEMPERATURE_GPU),
+            "temperature": lambda: _temperature(card),
             "throttled": lambda: _throttled(card),
             "memory_used": lambda: self.memory_used(device),
         }
@@ -158,7 +168,7 @@ class Nvml(Reader):
         return ""
 
     def hides_cards(self, cards: Sequence[str]) -> bool:
-        """With MIG on any card, CUDA shows a process one instance and nothing else."""
+        """CUDA leaves out a MIG card that has no instance, and before R570 all but one instance of the machine."""
         for card in cards:
             with contextlib.suppress(UnreadableError, LostError):
                 if _ask(nvml.nvmlDeviceGetMigMode, _by_address(card))[0] == nvml.NVML_DEVICE_MIG_ENABLE:

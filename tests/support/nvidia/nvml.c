@@ -12,6 +12,7 @@ typedef unsigned long long Count;
 typedef const int *Device;
 typedef struct { char legacy[16]; unsigned numbers[5]; char bus_id[32]; } Pci;
 typedef struct { unsigned version; Count total, reserved, free, used; } Memory;
+typedef struct { unsigned version, sensor, celsius; } Temperature;
 typedef struct { unsigned pid; Count memory; unsigned gpu_instance, compute_instance; } Process;
 typedef struct { Device device; Count type, data; unsigned gpu_instance, compute_instance; } Event;
 
@@ -121,10 +122,11 @@ int nvmlDeviceGetRetiredPagesPendingStatus(Device device, unsigned *out) { retur
 int nvmlDeviceGetCurrPcieLinkWidth(Device device, unsigned *out) { return narrow(*device, "width", out); }
 int nvmlDeviceGetMaxPcieLinkWidth(Device device, unsigned *out) { return narrow(*device, "max_width", out); }
 int nvmlDeviceGetPcieReplayCounter(Device device, unsigned *out) { return narrow(*device, "replays", out); }
-int nvmlDeviceGetTemperature(Device device, int sensor, unsigned *out) {
+int nvmlDeviceGetTemperatureV(Device device, Temperature *out) {
   reads_health = 1;
-  return narrow(*device, "celsius", out);
+  return out->version == (sizeof *out | 1 << 24) && !out->sensor ? narrow(*device, "celsius", &out->celsius) : NOT_SUPPORTED;
 }
+int nvmlDeviceGetTemperature(Device device, int sensor, unsigned *out) { return narrow(*device, "old_celsius", out); }
 int nvmlDeviceGetCurrentClocksEventReasons(Device device, Count *out) { return wide(*device, "reasons", out); }
 int nvmlDeviceGetCurrentClocksThrottleReasons(Device device, Count *out) { return wide(*device, "old_reasons", out); }
 

@@ -3,13 +3,40 @@
 from __future__ import annotations
 
 import ctypes
+import ctypes.util
+import glob
 import json
+import os
 import re
 import sys
 from typing import Any
 
 from hitrun.machine.probe import MARK
 from hitrun.platforms import catalogue
+from hitrun.platforms.base import DEFAULT_ROCM
+
+_LIBRARY = "libamdhip64.so"
+
+
+def _major(library: str) -> int:
+    return int(re.findall(r"\.so\.(\d+)", library)[-1])
+
+
+def _runtime_library(hip_pythons_choice: str) -> str:
+    """The one that a test's program loads: from LD_LIBRARY_PATH, then the ROCm it was linked with, then the system.
+
+    hip-python prefers ROCm to LD_LIBRARY_PATH, and tries only the bare name, which a package of the runtime may lack.
+    """
+    roots = [*filter(None, map(os.environ.get, ("HIP_PATH", "ROCM_PATH", "ROCM_HOME"))), DEFAULT_ROCM]
+    folders = [*filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")), *(f"{root}/lib" for root in roots)]
+    for folder in folders:
+        bare = os.path.abspath(os.path.join(folder, _LIBRARY))
+        newest_first = sorted(glob.glob(f"{glob.escape(bare)}.[0-9]*"), key=_major, reverse=True)
+        if found := next(filter(os.path.exists, [bare, *newest_first]), None):
+            return found
+    if os.path.isabs(hip_pythons_choice):  # From ROCm's own Python packages.
+        return hip_pythons_choice
+    return ctypes.util.find_library("amdhip64") or _LIBRARY
 
 
 def _checked(answer: tuple[Any, Any], call: str) -> Any:
@@ -80,7 +107,11 @@ def _inventory(hip: Any) -> dict[str, Any]:
 def main() -> None:
     try:
         from hip import hip  # noqa: PLC0415 (it loads the runtime)
+        from rocm.bindings.util import paths  # noqa: PLC0415
 
+        # hip-python asks this function at its first call, and has no setting for the library.
+        library = _runtime_library(os.fsdecode(paths.get_library_path("amdhip64")))
+        paths.get_library_path = lambda _name: os.fsencode(library)
         print(MARK + json.dumps(_inventory(hip)))
     except (ImportError, RuntimeError) as error:
         reason = re.sub(r"\s+", " ", str(error))

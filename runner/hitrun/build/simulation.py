@@ -33,7 +33,7 @@ def why_not_built(target: Target, toolchain: Toolchain) -> str:
     try:
         toolchain.hipcc_path  # noqa: B018
     except MissingToolError:
-        return f"{target.name} needs hipcc, which is not installed"
+        return f"{target.name} needs hipcc or amdclang++, and neither is installed"
     return ""
 
 

@@ -15,8 +15,8 @@ from msgspec import Struct
 from hitrun.build.arguments import Arguments, split_response_file
 from hitrun.build.ledger import state_of
 from hitrun.errors import MachineError
-from hitrun.files import STATE_DIR, digest, find_program, read_state, write_atomically
-from hitrun.platforms.amd import COMMON_ARCH
+from hitrun.files import STATE_DIR, data_path, digest, find_program, read_state, write_atomically
+from hitrun.platforms.amd import AMDCLANG, COMMON_ARCH
 from hitrun.platforms.base import DEFAULT_ROCM, Platform
 from hitrun.process.supervisor import Supervisor
 from hitrun.spec.expressions import TOOL_STAND_INS
@@ -145,20 +145,42 @@ class Toolchain:
         return self._host_command("CC", ("cc", "gcc", "clang"), "C")
 
     @staticmethod
-    def _vendor_program(name: str, variables: Sequence[str], usual_root: str) -> str:
+    def _vendor_program(names: Sequence[str], variables: Sequence[str], usual_root: str) -> str:
+        """An install that a variable names comes first, whichever of the programs it has."""
         named = [os.path.join(os.environ[variable], "bin") for variable in variables if os.environ.get(variable)]
-        found = find_program(name, os.pathsep.join([*named, os.environ.get("PATH", ""), f"{usual_root}/bin"]))
-        if not found:
-            raise MissingToolError(f"no compiler: {name} is not on PATH. Install it, or set {variables[0]}")
-        return found
+        for search_path in (*named, os.pathsep.join([os.environ.get("PATH", ""), f"{usual_root}/bin"])):
+            for name in names:
+                if found := find_program(name, search_path):
+                    return found
+        lacking = f"neither {' nor '.join(names)} is" if names[1:] else f"{names[0]} is not"
+        raise MissingToolError(f"no compiler: {lacking} on PATH. Install it, or set {variables[0]}")
 
     @cached_property
     def hipcc_path(self) -> str:
-        return self._vendor_program("hipcc", ("HIP_PATH", "ROCM_PATH"), DEFAULT_ROCM)
+        """Or that of amdclang++, which takes hipcc's place in newer ROCm."""
+        names = ("hipcc", AMDCLANG) if self.platform.hip_is_native else ("hipcc",)
+        return self._vendor_program(names, ("HIP_PATH", "ROCM_PATH"), DEFAULT_ROCM)
+
+    @cached_property
+    def hipcc_command(self) -> tuple[str, ...]:
+        if os.path.basename(self.hipcc_path) != AMDCLANG:
+            return (self.hipcc_path,)
+        return (data_path("drivers", "as-hipcc"), self.hipcc_path, self.require_hip_root())
+
+    @cached_property
+    def hipcc_program(self) -> str:
+        """The command as one word, which a spec may also put in a variable."""
+        if not self.hipcc_command[1:]:
+            return self.hipcc_path
+        path = os.path.join(self.build_dir, STATE_DIR, "tools", f"hipcc-{digest(self.hipcc_command)}")
+        if not os.access(path, os.X_OK):
+            write_atomically(path, f'#!/bin/sh\nexec {shlex.join(self.hipcc_command)} "$@"\n')
+            os.chmod(path, os.stat(path).st_mode | 0o111)
+        return path
 
     @cached_property
     def nvcc_path(self) -> str:
-        return self._vendor_program("nvcc", ("CUDA_PATH", "CUDA_HOME"), "/usr/local/cuda")
+        return self._vendor_program(("nvcc",), ("CUDA_PATH", "CUDA_HOME"), "/usr/local/cuda")
 
     @cached_property
     def _settings(self) -> list[tuple[str, str]]:
@@ -233,7 +255,8 @@ class Toolchain:
     @cached_property
     def hipcc(self) -> Compiler:
         # Without an architecture hipcc asks the GPUs for one, even to print its version.
-        return self._compiler("hipcc", (self.hipcc_path,), r"^HIP version.*", f"--offload-arch={COMMON_ARCH}")
+        version_line = r"^HIP version.*" if self.hipcc_command == (self.hipcc_path,) else r"^.*clang version.*"
+        return self._compiler("hipcc", self.hipcc_command, version_line, f"--offload-arch={COMMON_ARCH}")
 
     @cached_property
     def _nvcc_setup(self) -> _Answer:
@@ -317,8 +340,10 @@ class ToolNames(Mapping[str, Any]):
         if name in ("cc", "cxx"):
             command = getattr(tools, f"{name}_command")
             return list(command) if command[1:] else command[0]
-        if name in ("hipcc", "nvcc"):
-            return getattr(tools, f"{name}_path")
+        if name == "hipcc":
+            return tools.hipcc_program
+        if name == "nvcc":
+            return tools.nvcc_path
         if name == "arch_flags":
             return tools.arch_flags
         if name not in TOOL_STAND_INS:

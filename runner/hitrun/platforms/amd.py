@@ -7,6 +7,7 @@ import glob
 import os
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from hitrun.files import find_program
 from hitrun.kinds import Kind
@@ -16,6 +17,7 @@ from hitrun.platforms.variables import CUDA, HIP, ORDINAL, ROCR, UnsafeMaskError
 
 # Every hipcc knows this one, so it serves where no kernel will run.
 COMMON_ARCH = "gfx90a"
+AMDCLANG = "amdclang++"
 _KFD = "/dev/kfd"
 _MOST_UNITS_OF_A_PARTITION = 152  # Half of an MI300X.
 # HIP drops the quotes around a value, and reads what is then empty as unset.
@@ -152,6 +154,8 @@ class Amd(Platform):
         roots = [DEFAULT_ROCM, "/usr"]
         if hipcc := find_program("hipcc"):
             roots.insert(0, os.path.dirname(os.path.dirname(os.path.realpath(hipcc))))
+        elif amdclang := find_program(AMDCLANG):  # The real program is in ROOT/bin, ROOT/llvm/bin or ROOT/lib/llvm/bin.
+            roots[:0] = map(str, Path(amdclang).resolve().parents[1:4])
         return roots
 
     def arches_to_add(self, arches: Sequence[str], flags: Sequence[str], required: Sequence[str]) -> list[str]:

@@ -169,6 +169,16 @@ def test_what_slurm_or_every_job_refuses_is_exit_3(login):
     assert (refused.code, short.code) == (3, 3)
 
 
+@pytest.mark.parametrize("how", [("--slurm", "2"), ("--slurm-nodes", "n2")])
+def test_a_job_past_its_partitions_time_limit_is_not_waited_for(login, how):
+    login.spec(shell("t", "true"), shell("u", "true"))
+    result = login.run(*how, "--partition", "short", "--time", "5")
+    assert (result.code, set(result.statuses.values())) == (1, {"error"}), result
+    assert all("PartitionTimeLimit" in case["message"] for case in result.cases.values())
+    assert login.tool("squeue", "-h", "-p", "short").stdout == ""
+    assert login.run(*how, "--partition", "short,second", "--time", "5", "--gpus", "1").code == 0
+
+
 def test_a_node_in_maintenance_runs_its_reservations_jobs(login):
     login.spec(shell("t", "true"))
     wait_until(lambda: not login.tool("squeue", "-h").stdout)

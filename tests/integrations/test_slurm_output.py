@@ -1,8 +1,13 @@
 """What Slurm's commands print, in each version's format, from stand-ins."""
 
+import itertools
+from types import SimpleNamespace
+from unittest.mock import Mock
+
 import pytest
 
 from harness import shell
+from hitrun.integrations import sbatch, slurm
 
 
 def stand_ins(project, *answers, sinfo="", sbatch="7"):
@@ -55,3 +60,40 @@ def test_a_job_that_cannot_start_is_cancelled_on_its_own_cluster(project, job, n
     assert (result.code, said in result.cases["t[node=n1]"]["message"]) == (1, True), result
     assert (project.path / "cancelled").read_text() == "--clusters=far 7\n"
     assert "--clusters=far" in (project.path / "asked").read_text()
+
+
+@pytest.mark.parametrize(
+    ("reason", "partitions", "is_given_up"),
+    [
+        ("QOSMaxWallDurationPerJobLimit", "main", True),
+        ("AssocMaxGRESPerJob", "main", True),
+        ("PartitionTimeLimit", "short,long", False),
+        ("QOSMaxGRESPerUser", "main", False),
+        ("PartitionNodeLimit", "main", False),
+    ],
+)
+def test_only_a_limit_that_no_wait_can_lift_ends_the_wait(monkeypatch, reason, partitions, is_given_up):
+    monkeypatch.setattr(sbatch, "find_program", str)
+    commands = sbatch.Slurm(None)
+    monkeypatch.setattr(commands, "_ask", lambda *_: f"{partitions}\n")
+    assert commands.never_starts("7", sbatch.JobState("PENDING", reason)) is is_given_up
+
+
+@pytest.mark.parametrize("has_reported", [False, True])
+def test_slurm_is_asked_seldom_even_while_finished_jobs_linger(tmp_path, monkeypatch, has_reported):
+    clock, asked = [0.0], []
+
+    def states(ids):
+        asked.append(clock[0])
+        return dict.fromkeys(ids, sbatch.JobState("COMPLETING" if clock[0] < 600 else "COMPLETED"))
+
+    monkeypatch.setattr(slurm, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr(slurm, "Slurm", lambda _: Mock(states=states, never_starts=lambda *_: False))
+    supervisor = SimpleNamespace(sleep=lambda seconds: clock.append(clock.pop() + seconds))
+    run = slurm.ClusterRun(Mock(state=str(tmp_path)), supervisor, Mock())
+    run.jobs = [slurm._Job("job", str(tmp_path), [], Mock(read_on=list), id="7")]
+    if has_reported:
+        (tmp_path / "results.json").touch()
+    run.follow(fail_fast=False, node_wait=None)
+    assert min(later - earlier for earlier, later in itertools.pairwise(asked)) >= 1
+    assert (len(asked) < 50, asked[-1] <= 631) == (True, True)

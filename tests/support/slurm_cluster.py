@@ -42,6 +42,7 @@ def _configure(folder, more):
     ]
     nodes[2] += " State=DOWN Reason=unplugged"
     partitions = ["PartitionName=main Nodes=n[1-3] Default=YES", "PartitionName=second Nodes=n2"]
+    partitions.append("PartitionName=short Nodes=n2 MaxTime=1")
     (folder / "slurm.conf").write_text("\n".join([*settings, *more, *nodes, *partitions, ""]))
     for index in range(4):
         (folder / f"gpu{index}").symlink_to("/dev/" + ("null", "zero", "full", "urandom")[index])

@@ -17,6 +17,11 @@ from hitrun.process.supervisor import Supervisor
 
 _OVER = "BOOT_FAIL CANCELLED COMPLETED DEADLINE FAILED NODE_FAIL OUT_OF_MEMORY PREEMPTED REVOKED TIMEOUT GONE"
 _HELD = "REQUEUE_HOLD RESV_DEL_HOLD SPECIAL_EXIT"
+# Reasons for which Slurm keeps a job pending, though no wait can help: it asks for more than any one job may have.
+# PartitionNodeLimit is not among them, as Slurm gives it for nodes that are down too.
+_PAST_A_LIMIT = re.compile(
+    r"PartitionTimeLimit|(QOS|Assoc)Max\w+Per(Job|JobLimit|Node)|QOSMin\w+|MaxMemPerLimit|DependencyNeverSatisfied"
+)
 _JOB_COLUMNS = "--Format=ArrayJobID:|,ArrayTaskID:|,State:|,exit_code:|,Reason:"
 _JOB_ROW = re.compile(r"^ *(\d+) *\|([^|\n]*)\|([^|\n]*)\|([^|\n]*)\|(.*)", re.MULTILINE)
 _NODE_ROW = re.compile(r"^([^|\s]+)\|([^|\n]*)\|(.*)", re.MULTILINE)
@@ -87,6 +92,7 @@ class Slurm:
         self._environment = {name: value for name, value in os.environ.items() if not name.startswith(_UNWANTED)}
         # The option for the cluster that took our jobs. On another, their ids are not ours.
         self._cluster: list[str] = []
+        self._partitions = ""  # Those in which our jobs wait.
 
     def _ask(self, *command: str) -> str:
         try:
@@ -142,6 +148,16 @@ class Slurm:
         self._last_answer = time.monotonic()
         return dict.fromkeys(job_ids, JobState("GONE", "Slurm no longer knows it")) | known
 
+    def never_starts(self, job_id: str, state: JobState) -> bool:
+        """A job that waits in several partitions shows the reason of only one, and may still start in another."""
+        if state.name != "PENDING" or not _PAST_A_LIMIT.fullmatch(state.reason):
+            return False
+        if not self._partitions:
+            with contextlib.suppress(SlurmError):
+                which = ("--all", f"--jobs={job_id}", *self._cluster)
+                self._partitions = self._ask("squeue", "--noheader", *which, "--Format=Partition:").strip()
+        return bool(self._partitions) and "," not in self._partitions
+
     def node_states(self, nodes: Sequence[str]) -> dict[str, NodeState]:
         which = ("--all", "--Node", f"--nodes={','.join(nodes)}", *self._cluster)
         try:
@@ -151,5 +167,6 @@ class Slurm:
         return {node: NodeState(name.strip().lower(), reason) for node, name, reason in _NODE_ROW.findall(said)}
 
     def cancel(self, job_ids: Sequence[str]) -> None:
-        with contextlib.suppress(SlurmError):  # One of them may have just ended.
-            self._ask("scancel", *self._cluster, *job_ids)
+        if job_ids:
+            with contextlib.suppress(SlurmError):  # One of them may have just ended.
+                self._ask("scancel", *self._cluster, *job_ids)

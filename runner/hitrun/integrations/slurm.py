@@ -34,9 +34,13 @@ from hitrun.store.parts import KILLED, REPORTS_GONE, Part, read_part
 from hitrun.store.results_file import RESULTS
 
 _TICK = 0.25
-_SLOWEST_POLL = 10.0
 _WAIT_FOR_CANCELLED = 20.0
 _NODE_PATIENCE = 60.0
+
+
+def _poll_pause(waited: float) -> float:
+    """Each question loads Slurm's controller, and sites limit their rate. So questions grow rarer as a wait goes on."""
+    return min(1.0 + waited / 10, 30.0)
 
 
 class _Job(Struct):
@@ -171,15 +175,18 @@ class ClusterRun:
                 job.fault = str(error)
 
     def follow(self, *, fail_fast: bool, node_wait: float | None) -> None:
-        began, next_poll = time.monotonic(), 0.0
+        began = last_poll = time.monotonic()
+        reported: float | None = None
         while waiting := [job for job in self.jobs if not job.is_over]:
             now = time.monotonic()
+            # Once every job has reported, they are about to end, and a new wait begins.
             have_all_reported = all(os.path.exists(f"{job.folder}/{RESULTS}") for job in waiting)
-            if now >= next_poll or have_all_reported:
+            reported = (reported or now) if have_all_reported else None
+            if now - last_poll >= _poll_pause(now - (reported or began)):
                 self._poll(waiting)
                 if node_wait and now - began > node_wait:
                     self._give_up_on_pending(node_wait)
-                next_poll = now + min(_SLOWEST_POLL, 0.5 + (now - began) / 30)
+                last_poll = time.monotonic()
             for job in waiting:
                 for result in job.journal.read_on():
                     self._terminal.expect(sum(each.journal.case_count or len(each.tests) for each in self.jobs))
@@ -201,16 +208,17 @@ class ClusterRun:
                 self._terminal.say_progress(f"hitrun: {job.title}, job {job.id}: {state}")
             if state.is_held:
                 job.fault = f"Slurm holds job {job.id} for {job.title} as {state}"
+            elif self._slurm.never_starts(job.id, state):
+                job.fault = f"Slurm will never start job {job.id} for {job.title} as it was submitted: {state}"
             elif state.name == "PENDING" and job.node in nodes:
                 job.note_node(nodes[job.node])
-            if job.fault:
-                self._slurm.cancel([job.id])
+        self._slurm.cancel([job.id for job in jobs if job.fault])
 
     def _give_up_on_pending(self, waited: float) -> None:
-        for job in self.jobs:
-            if job.state.name == "PENDING" and not job.is_over:
-                job.fault = f"{job.title} is busy: after {waited:g} s job {job.id} was still {job.state}"
-                self._slurm.cancel([job.id])
+        pending = [job for job in self.jobs if job.state.name == "PENDING" and not job.is_over]
+        for job in pending:
+            job.fault = f"{job.title} is busy: after {waited:g} s job {job.id} was still {job.state}"
+        self._slurm.cancel([job.id for job in pending])
 
     def dead_nodes(self) -> dict[str, str]:
         """Those that Slurm itself has given up on, each with the reason."""
@@ -226,7 +234,7 @@ class ClusterRun:
         while (left := [job for job in left if not job.is_over]) and time.monotonic() < deadline:
             if self._supervisor.is_forced:  # A second signal ends the wait.
                 return
-            time.sleep(_TICK)
+            time.sleep(_poll_pause(0))
             self._poll(left)
 
     def _why_unfinished(self, job: _Job, own_ending: str) -> str:

@@ -1,5 +1,17 @@
 description: What the driver says of each device. Each reading is a test, so one that cannot be read hides no other.
 
+build:
+  traffic:
+    sources: [programs/traffic.cpp]
+    host_only: true
+
+fixtures:
+  traffic:
+    service: traffic
+    ready: copying
+    gpus: all
+    timeout: 2m
+
 defaults:
   each: device
 
@@ -14,9 +26,11 @@ tests:
   - name: bad pages
     expect: {health: {bad_pages_pending: 0}}
 
-  # Some cards narrow their link while idle. For those, give `--skip-tag pcie-width`.
+  # An idle card may narrow its link, and an integrated GPU has no real one.
   - name: PCIe width
     tags: [pcie-width]
+    requires: {attributes: {Integrated: 0}}
+    fixtures: [traffic]
     expect: {health: {pcie_width: {reading: pcie_max_width}}}
 
   # These count up for as long as the driver is loaded, and harm no job by themselves.

@@ -8,10 +8,10 @@ tests:
       device_count: 0
 
   - name: links
-    description: Cards on PCIe may rightly lack peer access. To pin theirs, use `hitrun snapshot`.
+    description: Cards on PCIe and MIG instances may rightly lack peer access. To pin theirs, use `hitrun snapshot`.
     each: pair
     requires:
       properties:
-        name: {matches: 'MI(250|3\d\d)X|H200$|B200|SXM4|H100 80GB HBM3'}
+        name: {matches: '^(?!.* MIG ).*(MI(250|3\d\d)X|H200$|B200|SXM4|H100 80GB HBM3)'}
     expect:
       p2p: {AccessSupported: 1}

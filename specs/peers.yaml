@@ -49,11 +49,11 @@ tests:
         NativeAtomicSupported: {one_of: [0, 1]}
 
   - name: every link of a fully connected board is alive
-    description: Cards on PCIe may rightly lack peer access. To pin theirs, use `hitrun snapshot`.
+    description: Cards on PCIe and MIG instances may rightly lack peer access. To pin theirs, use `hitrun snapshot`.
     each: pair
     requires:
       properties:
-        name: {matches: 'MI(250|3\d\d)X|H200$|B200|SXM4|H100 80GB HBM3'}
+        name: {matches: '^(?!.* MIG ).*(MI(250|3\d\d)X|H200$|B200|SXM4|H100 80GB HBM3)'}
     expect:
       p2p: {AccessSupported: 1}
 

@@ -25,3 +25,4 @@ class Kind(enum.Enum):
     OLD_DRIVER = "old_driver"  # The toolkit is newer than the driver.
     TOO_FEW_DEVICES = "too_few_devices"  # For `--min-devices`.
     BAD_DEVICE = "bad_device"  # A cross-check or `diagnose` found a device or the node at fault.
+    BUSY_DEVICE = "busy_device"  # Something else uses a device, so `diagnose` cannot judge it.

@@ -48,18 +48,72 @@ def test_a_sound_node_is_green_and_says_what_was_not_checked(project, model):
         "ecc_uncorrected: 1",
         "ecc_corrected: 101",
         "bad_pages_pending: 1",
-        "pcie_width: 8",
         "pcie_replays: 101",
         "temperature: 86",
         "throttled: true",
-        "other_processes: 1",
-        "memory_used: 2GiB",
     ],
 )
 def test_each_bad_reading_names_its_device(project, reading):
     result = diagnose(project, "--quick", machine=f"devices: {{2: {{health: {{{reading}}}}}}}")
     assert (result.code, result.blamed) == (1, [C]), result
     assert result.verdict.startswith(f"hitrun: BAD: {C}: {reading.partition(':')[0]}: expected ")
+
+
+BUSY = "other_processes: 1"
+
+
+@pytest.mark.parametrize("use", [BUSY, "memory_used: 2GiB"])
+def test_a_busy_device_is_undecided_and_so_is_its_heat(project, use):
+    machine = f"devices: {{2: {{health: {{{use}, temperature: 90, throttled: true}}}}}}"
+    result = diagnose(project, "--quick", machine=machine)
+    assert (result.code, result.blamed) == (1, [C]), result
+    assert result.verdict.startswith(f"hitrun: UNDECIDED: GPU {C} is busy: {use.partition(':')[0]} is ")
+
+
+@pytest.mark.parametrize(
+    ("more", "words", "bad"),
+    [
+        ("device: {health: {ecc_uncorrected: 1}}", ["--quick"], [A, B]),
+        ("device: {health: {temperature: 90}}", ["--quick"], [A]),
+        ("faults: {corrupting: [1]}", ["-k", "host|other processes"], [B]),
+    ],
+)
+def test_being_busy_excuses_no_real_fault_and_no_other_device(project, more, words, bad):
+    result = diagnose(project, *words, count=2, machine=f"devices: {{1: {{health: {{{BUSY}}}}}}}\n{more}")
+    assert (result.verdict[:12], result.blamed) == ("hitrun: BAD:", bad), result
+
+
+@pytest.mark.parametrize(
+    ("script", "mode", "verdict"),
+    [("exit 2", 0, "UNDECIDED"), ("echo FAULT: x; exit 1", 0, "BAD"), ("echo FAULT: x; exit 1", 3, "UNDECIDED")],
+)
+def test_a_program_may_fail_on_a_busy_device_for_want_of_room(project, script, mode, verdict):
+    project.spec(shell("t", script, each="device"))
+    machine = f"device: {{health: {{{BUSY}}}, attributes: {{ComputeMode: {mode}}}}}"
+    result = diagnose(project, "specs", "--only", "a::t", model="h200", count=1, machine=machine)
+    assert (result.code, result.verdict.split(": ")[1]) == (1, verdict), result
+
+
+def test_a_narrow_link_is_judged_only_under_load_and_not_on_an_integrated_gpu(project):
+    machine = "devices: {1: {health: {pcie_width: 8}}, 2: {health: {pcie_width: 1}, attributes: {Integrated: 1}}}"
+    assert diagnose(project, "--quick", machine=machine).code == 0
+    result = diagnose(project, "--tag", "pcie-width", machine=machine)
+    assert (result.blamed, result.statuses["PCIe width[device=2]"]) == ([B], "skipped"), result
+    assert result.verdict.startswith(f"hitrun: BAD: {B}: pcie_width: expected ")
+
+
+MIG = "device: {properties: {name: NVIDIA H100 80GB HBM3 MIG 3g.40gb}}\np2p: {AccessSupported: 0}\n"
+
+
+def test_mig_instances_need_no_peers_no_equal_speed_and_no_ordinals(project):
+    metrics = {"speed": {"pattern": "(\\S+)", "unit": "GB/s"}}
+    project.spec(shell("t", "echo {{ 100 if device else 50 }}", each="device", expect={"metrics": metrics}))
+    result = diagnose(project, "specs", model="h200", count=2, machine=MIG)
+    assert (result.code, result.statuses["links[src=0,dst=1]"]) == (0, "skipped"), result
+    whole_cards = diagnose(project, "--quick", model="h200", count=2, machine=MIG.replace(" MIG 3g.40gb", ""))
+    assert whole_cards.verdict.startswith("hitrun: BAD: the link between"), whole_cards
+    unmasked = diagnose(project, "-k", "host", model="h200", count=2, machine=MIG + "faults: {ignore_masks: true}")
+    assert unmasked.verdict.startswith("hitrun: UNDECIDED: the runtime does not keep to"), unmasked
 
 
 @pytest.mark.parametrize(
@@ -123,7 +177,7 @@ def test_the_verdict_has_all_that_was_left_out(project):
     unread = "devices: {1: {health: {temperature: null}}}"
     result = diagnose(project, "--quick", "--skip-tag", "wear", machine=unread, env={"ROCR_VISIBLE_DEVICES": "1,3"})
     assert result.verdict == (
-        "hitrun: NO FAULT FOUND in 2 devices. Not checked: memory, copies and arithmetic (--quick), "
+        "hitrun: NO FAULT FOUND in 2 devices. Not checked: memory, copies, arithmetic and PCIe width (--quick), "
         "what the options leave out, any device that ROCR_VISIBLE_DEVICES hides, health::temperature"
     )
 
@@ -200,22 +254,35 @@ def test_the_wheel_carries_the_checks(project):
     assert [path for path in shipped if f"hitrun/data/{path}" not in names] == []
 
 
-def speeds(project, figures, unit="GB/s", **keys):
+def speeds(project, figures, unit="GB/s", machine="", **keys):
     metrics = {"speed": {"pattern": "(\\S+)", "unit": unit}}
     figure = f"{{{{ {figures}[{'src][dst' if keys.get('each') else 'device'}] }}}}"
     project.spec({"name": "t", "each": "device", "run": ["echo", figure], "expect": {"metrics": metrics}, **keys})
-    return diagnose(project, "specs", "--only", "a::t", count=len(figures))
+    return diagnose(project, "specs", "--only", "a::t", count=len(figures), machine=machine)
 
 
-def test_a_device_more_than_a_tenth_behind_its_siblings_is_bad(project):
-    slow = speeds(project, [100, 89, 100, 150])
+def test_a_device_more_than_a_tenth_behind_its_best_sibling_is_bad(project):
+    slow = speeds(project, [100, 89, 95, 95])
     assert (slow.code, slow.blamed) == (1, [B]), slow
-    assert f"BAD: {B}: speed is 89 GB/s, 11% behind its siblings' 100" in slow.verdict
+    assert f"BAD: {B}: speed is 89 GB/s, 11% behind its best sibling's 100" in slow.verdict
     assert slow.junit.find(".//error") is not None
-    assert speeds(project, [100, 90, 100, 150]).code == 0
+    assert speeds(project, [100, 90, 95, 95]).code == 0
+    assert speeds(project, [100, 10, 10, 10]).blamed == [B, C, D]
     assert speeds(project, [50, 100]).blamed == [A]
     assert speeds(project, [100, 50, 100, 100], unit="GiB").code == 0
     assert speeds(project, [100, 50, 100, 100], tags=["timed"]).code == 0
+
+
+def test_a_slow_device_that_is_busy_is_undecided_though_no_check_asked_whether_it_is(project):
+    machine = f"devices: {{1: {{health: {{{BUSY}}}}}}}"
+    result = speeds(project, [100, 50], machine=machine)
+    assert (result.code, result.verdict.startswith(f"hitrun: UNDECIDED: GPU {B} is busy")) == (1, True), result
+    assert speeds(project, [100, 50, 50], machine=machine).blamed == [C]
+    assert speeds(project, [100, 100], machine=machine).code == 0
+
+
+def test_one_short_route_makes_no_other_link_slow(project):
+    assert speeds(project, [[0, 20, 9, 9], [20, 0, 9, 9], [9, 9, 0, 20], [9, 9, 20, 0]], each="pair").code == 0
 
 
 def test_a_slow_link_is_named_by_both_ends(project):
@@ -275,7 +342,7 @@ def test_quick_names_the_user_s_tests_that_it_leaves_out(project):
     project.spec(shell("runs", "false"), {"name": "calls", "call": "hipFree(0)"}, shell("off", "false", tags="off"))
     result = diagnose(project, "--quick", "specs", "--skip-tag", "off")
     assert (result.code, result.verdict.endswith(", a::runs, a::calls")) == (0, True), result
-    assert "diagnose did not check: memory, copies and arithmetic" in (result.out / "report.html").read_text()
+    assert "diagnose did not check: memory, copies, arithmetic" in (result.out / "report.html").read_text()
 
 
 def test_a_slow_device_is_found_though_a_reading_is_lacking(project):
@@ -361,7 +428,7 @@ def test_the_programs_build_for_both_vendors(project, compiler, arch):
     folder = Path(project.hitrun("--diagnose-dir").stdout.strip())
     assert project.hitrun("check", folder).code == 0
     result = project.hitrun("build", folder, "--arch", arch)
-    assert (result.code, "hitrun: 4 built" in result.stdout) == (0, True), result
+    assert (result.code, "hitrun: 5 built" in result.stdout) == (0, True), result
 
 
 def test_it_names_a_lost_card_and_does_not_advise_itself(project):

@@ -76,7 +76,12 @@ def test_a_second_process_on_the_card_is_reported(project, card):
     assert result.statuses["other processes[device=0]"] == result.statuses["memory in use[device=0]"] == "failed", (
         result
     )
-    assert result.verdict.startswith(f"hitrun: BAD: {card['pci'].lower()}: ")
+    assert result.verdict.startswith(f"hitrun: UNDECIDED: GPU {card['pci'].lower()} is busy: "), result
+
+
+def test_the_link_is_read_under_load(project, card):
+    result = diagnose(project, "--tag", "pcie-width")
+    assert (result.code, result.statuses) == (0, {"PCIe width[device=0]": "passed"}), result
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.xdist_group("slurm")
 
 SOUND = "model: mi300x\ncount: 4\n"
 WORKING = SOUND + "device: {health: {other_processes: 2, memory_used: 90GiB, temperature: 88, ecc_corrected: 500}}"
+WORKING += "\ndevices: {3: {health: {pcie_width: 8}}}"  # This card is idle, and has narrowed its link.
 SICK = SOUND + "devices: {2: {health: {ecc_uncorrected: 3}}}"
 # Slurm calls this, and it calls the hook: as a health check only when a test asks for one.
 WATCHER = """
@@ -139,6 +140,12 @@ def test_a_busy_node_is_neither_good_nor_bad(login):
     assert reason.startswith("  n2: node n2 is busy: after 1 s")
     assert verdict.startswith("hitrun: UNDECIDED: n2")
     assert login.tool("squeue", "-h", "-o", "%j").stdout == "wrap\n"
+
+
+def test_a_node_with_a_stray_process_is_undecided(login):
+    result = on_fleet(login, "diagnose", "--quick", n2=SOUND + "devices: {1: {health: {other_processes: 1}}}")
+    assert result.ending[:3] == [" n1", "bad nodes:", "undecided nodes: n2"], result
+    assert result.ending[3] == "  n2: GPU 0000:08:00.0 is busy: other_processes is 1"
 
 
 GONE = 'model: mi300x\ncount: 3\ndevices: {1: {pci: "0000:0b:00.0"}, 2: {pci: "0000:0e:00.0"}}'

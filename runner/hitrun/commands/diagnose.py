@@ -17,11 +17,16 @@ from hitrun.errors import EXIT_FAILED, EXIT_MACHINE, MachineError, UsageError
 from hitrun.files import STATE_DIR, data_path, read_bytes, write_atomically
 from hitrun.kinds import Kind
 from hitrun.machine.backend import Backend
+from hitrun.machine.health import Inquiry
+from hitrun.machine.machine import Machine
+from hitrun.machine.probe import ProbeCutShortError
 from hitrun.model.events import CaseFinished, RunEnding
 from hitrun.model.options import Options
 from hitrun.model.results import CaseResult, Report, problem
 from hitrun.plan.selection import Selection
 from hitrun.platforms import masks
+from hitrun.platforms.health import Address
+from hitrun.process.supervisor import StoppedError
 from hitrun.report import diagnosis, nodes, speeds
 from hitrun.report.speeds import Subjects
 from hitrun.report.terminal import Terminal
@@ -102,6 +107,7 @@ class Examiner(Review):
 
     def __init__(self, options: Options) -> None:
         self._options = options
+        self._machine: Machine | None = None
         self.verdict = diagnosis.undecided_verdict("nothing was run", options.machine.sim)
 
     @contextlib.contextmanager
@@ -129,7 +135,7 @@ class Examiner(Review):
 
     def _left_out(self, report: Report) -> list[str]:
         chosen, run = self._options.selection, report.run
-        left_out = ["memory, copies and arithmetic (--quick)"] if chosen.quick else []
+        left_out = ["memory, copies, arithmetic and PCIe width (--quick)"] if chosen.quick else []
         if chosen.only or chosen.patterns or chosen.tags or chosen.skip_tags or chosen.shard:
             left_out.append("what the options leave out")
         if run.platform in platforms.BY_NAME and not self._options.slurm.is_used:
@@ -144,8 +150,13 @@ class Examiner(Review):
             report.run.notes.append(note)
         return left_out
 
+    def runs_on(self, machine: Machine) -> None:
+        self._machine = machine
+
     def of_node(self, report: Report) -> None:
         report.extend([*_doubts(report), *_unread_devices(report)])
+        if self._machine:
+            report.extend(list(_busy_devices(report, self._machine)))
         self.verdict = diagnosis.node_verdict(report, self._note_left_out(report))
 
     def of_cluster(self, report: Report, dead_nodes: Mapping[str, str]) -> None:
@@ -167,6 +178,38 @@ def _doubts(report: Report) -> Iterator[CaseResult]:
     for case, metric, message in speeds.behind_siblings(report, subjects):
         addresses = subjects.addresses(case)
         yield _sickness(f"{metric} of {case.test_id} on {' to '.join(addresses)}", message, addresses)
+
+
+def _busy_devices(report: Report, machine: Machine) -> Iterator[CaseResult]:
+    """Those on which that matters to the verdict. A job may have come since the checks, or they may be left out."""
+    subjects = Subjects(report)
+    doubtful = diagnosis.cleared_if_busy(report.cases("failed", "error"), subjects)
+    unmet = [each for case in report.cases("failed") for each in case.unmet if each.reading in diagnosis.WHEN_UNUSED]
+    signs = {each.pci.lower(): f"{each.reading} is {each.actual}" for each in reversed(unmet)}
+    unknown = [Address.of(each) for each in subjects.inventory.devices if each.pci.lower() in doubtful - signs.keys()]
+    signs |= _signs_of_use(machine, unknown)
+    for address in sorted(signs):
+        error = problem(f"use of {address}", f"GPU {address} is busy: {signs[address]}", Kind.BUSY_DEVICE)
+        yield structs.replace(error, at_fault=(address,))
+
+
+def _signs_of_use(machine: Machine, devices: Sequence[Address]) -> dict[str, str]:
+    """By address, from a new reading."""
+    if not devices or machine.supervisor.stop_signal:
+        return {}
+    inquiry = Inquiry(machine.backend, machine.supervisor, "read", devices, None)
+    try:
+        if inquiry.process:
+            machine.supervisor.wait_for(inquiry.process)
+        healths = list(map(inquiry.health, devices))
+    except (StoppedError, ProbeCutShortError):  # The reports are still to be written.
+        return {}
+    signs: dict[str, str] = {}
+    for device, health in zip(devices, healths, strict=True):
+        for name, most in diagnosis.WHEN_UNUSED.items():
+            if health.values.get(name, 0) > most:
+                signs.setdefault(device.pci.lower(), f"{name} is {health.values[name]}{health.detail(name)}")
+    return signs
 
 
 def _unread_devices(report: Report) -> Iterator[CaseResult]:

@@ -55,6 +55,7 @@ def _run_here(session: Session, review: Review) -> int:
             recorder.loaded(suite, supervisor)
             with Machine(suite.backend, options.machine, options.build, supervisor, recorder) as machine:
                 devices = machine.find_devices(are_needed=suite.needs_a_device)
+                review.runs_on(machine)
                 plan = suite.plan(machine, devices)
                 machine.meter = recorder.meter_for(machine, devices)
                 recorder.planned(plan, devices)

@@ -15,6 +15,7 @@ from hitrun.commands.loading import Earlier, LoadedSuite, recall
 from hitrun.commands.recorder import Recorder
 from hitrun.errors import EXIT_PASSED, EXIT_SIGNAL_BASE, MachineError
 from hitrun.files import STATE_DIR, read_state, write_atomically
+from hitrun.machine.machine import Machine
 from hitrun.model.options import Options
 from hitrun.model.results import CaseResult, Report, problem
 from hitrun.plan.selection import Selection, Selector
@@ -49,6 +50,9 @@ class Review:
     def watching(self, recorder: Recorder) -> contextlib.AbstractContextManager[None]:
         """Around the whole run, so that it may turn an error of the machine into a result."""
         return contextlib.nullcontext()
+
+    def runs_on(self, machine: Machine) -> None:
+        pass
 
     def of_node(self, report: Report) -> None:
         pass

@@ -32,7 +32,7 @@ def _unmet(name: str, matcher: Matcher, health: Health, which: str, pci: str) ->
         return shown_value(name, operand)
 
     actual = shown_value(name, health.values[name]) + health.detail(name)
-    return Unmet(f"{name} of {which}", matcher.describe(show=show), actual, pci)
+    return Unmet(f"{name} of {which}", matcher.describe(show=show), actual, pci, reading=name)
 
 
 def judge_health(

@@ -42,12 +42,12 @@ def _is_bad(name: str, values: dict[str, int]) -> bool:
     return name in _BAD_UNLESS_0 and values[name] > 0
 
 
-def _of_readings(before: Health, after: Health) -> Iterator[str]:
+def _of_readings(before: Health, after: Health, names: Iterable[str] = HEALTH_NAMES) -> Iterator[str]:
     """Those that have changed or are bad."""
     if after.fault:
         yield after.fault
         return
-    for name in HEALTH_NAMES:
+    for name in names:
         old, new = before.values.get(name), after.values.get(name)
         if new is None:
             if old is not None and name != "other_processes":
@@ -70,7 +70,9 @@ def _of_xid(number: int) -> str:
 
 def with_health(device: UsedDevice, before: Health, after: Health, xids: Sequence[int] = ()) -> UsedDevice:
     readings = list(_of_readings(before, after))
-    of_card = [*(_of_xid(number) for number in xids if number not in _XIDS_OF_PROGRAMS), *readings]
+    # The test has ended, and an idle card may narrow its link.
+    telling = _of_readings(before, after, [name for name in HEALTH_NAMES if name != "pcie_width"])
+    of_card = [*(_of_xid(number) for number in xids if number not in _XIDS_OF_PROGRAMS), *telling]
     health = (*map(_of_xid, xids), *readings)
     return structs.replace(device, health=health, symptom=of_card[0] if of_card else "")
 

@@ -33,6 +33,7 @@ class Unmet(Struct, frozen=True, omit_defaults=True):
     actual: str
     pci: str = ""  # The address of the device that it is about, if it is about one.
     metric: str = ""  # Likewise, the name of the metric.
+    reading: str = ""  # Likewise, the name of the health reading.
 
     def __str__(self) -> str:
         if not self.expected:

@@ -44,6 +44,11 @@ class Device(Struct, frozen=True):
         return f"{self.uuid} at {self.pci.lower()}"
 
     @property
+    def is_mig(self) -> bool:
+        """CUDA tells an instance from a card only by its name, such as `NVIDIA H100 80GB HBM3 MIG 3g.40gb`."""
+        return " MIG " in self.name
+
+    @property
     def is_exclusive(self) -> bool:
         """Only one process at a time can have a context on it. CUDA 13 has the attribute, and no such property."""
         return self.attributes.get("ComputeMode") == _EXCLUSIVE_PROCESS

@@ -22,6 +22,10 @@ FAULTS = (Kind.RUNTIME_HUNG, Kind.RUNTIME_FAULT, Kind.MASK_IGNORED, Kind.SURVIVO
 # Only to keep the verdict short, where the device's address already stands before a reason.
 _WHICH_DEVICE = re.compile(r" of device \d+( at \S+)?(?=: )|^device \d+ at \S+: ")
 _LONGEST_REASON = 160
+_PRINTED_FAULT = re.compile(r"^FAULT: (.+)", re.MULTILINE)  # How a check says that a device gave a wrong answer.
+# The most that each of these readings is on a device that nothing uses. diagnose/health.yaml has the same limits.
+WHEN_UNUSED = {"other_processes": 0, "memory_used": 1 << 30}
+_RAISED_BY_LOAD = {*WHEN_UNUSED, "temperature", "throttled"}
 
 
 class Condition(enum.Enum):
@@ -69,16 +73,18 @@ def one_line(message: str) -> str:
     return line if len(line) <= _LONGEST_REASON else f"{line[: _LONGEST_REASON - 3]}..."
 
 
-def _is_fault(case: CaseResult) -> bool:
+def _is_fault(case: CaseResult, subjects: Subjects) -> bool:
     if case.unfinished or case.kind is Kind.SKIP_AS_FAILURE:
         return False
+    if case.kind is Kind.MASK_IGNORED and any(device.is_mig for device in subjects.inventory.devices):
+        return False  # NVIDIA promises to find an instance only by its UUID, and hitrun's masks have ordinals.
     if case.status == "error":
         return case.kind in FAULTS
     return case.status == "failed"
 
 
 def reason_of(case: CaseResult) -> str:
-    said = re.findall(r"^FAULT: (.+)", case.stdout, re.MULTILINE)
+    said = _PRINTED_FAULT.findall(case.stdout)
     return _reason((said or case.reasons or [case.status])[0])
 
 
@@ -92,6 +98,28 @@ def _addresses(case: CaseResult, subjects: Subjects) -> tuple[str, ...]:
     if is_of_device(case):
         return tuple(device.pci.lower() for device in case.devices)
     return case.at_fault if case.is_problem else subjects.addresses(case)
+
+
+def _if_busy(case: CaseResult, subjects: Subjects) -> list[set[str]]:
+    """Another job could have caused this fault, if a device of each of these sets is busy. Empty if no job could."""
+    readings = {each.reading for each in case.unmet}
+    if readings and readings <= _RAISED_BY_LOAD:
+        return [{each.pci.lower()} for each in case.unmet]
+    if case.status == "error":  # Such as a slow device, or a pass on a retry.
+        return [set(_addresses(case, subjects))] if case.kind is Kind.BAD_DEVICE else []
+    has_run = case.exit_code is not None or case.kind is Kind.TIMEOUT
+    if not has_run or readings - {"", *_RAISED_BY_LOAD}:
+        return []
+    used = set(subjects.addresses(case) or (device.pci.lower() for device in case.devices))
+    if _PRINTED_FAULT.search(case.stdout):  # No job changes a check's data, but one may keep a check off the device.
+        used &= {device.pci.lower() for device in subjects.inventory.devices if device.is_exclusive}
+    return [used]
+
+
+def cleared_if_busy(cases: Iterable[CaseResult], subjects: Subjects) -> set[str]:
+    """The addresses of the devices with a fault that another job could have caused."""
+    faults = (case for case in cases if _is_fault(case, subjects))
+    return {address for case in faults for devices in _if_busy(case, subjects) for address in devices}
 
 
 def _faults(cases: Iterable[CaseResult], subjects: Subjects) -> list[Fault]:
@@ -135,10 +163,18 @@ def _without_shifted(cases: Sequence[CaseResult], subjects: Subjects) -> list[Ca
     ]
 
 
-def of_node(cases: Iterable[CaseResult], subjects: Subjects) -> Diagnosis:
-    found, faulty = Diagnosis(), []
+def of_node(cases: Sequence[CaseResult], subjects: Subjects) -> Diagnosis:
+    found = Diagnosis()
+    busy = {case.at_fault[0]: reason_of(case) for case in cases if case.kind is Kind.BUSY_DEVICE}
+    found.obstacles += [joined(busy.values())] if busy else []
+
+    def follows_from_load(case: CaseResult) -> bool:
+        needed = _if_busy(case, subjects)
+        return bool(needed) and all(devices & busy.keys() for devices in needed)
+
+    faulty = []
     for case in cases:
-        if _is_fault(case):
+        if _is_fault(case, subjects) and not follows_from_load(case):
             faulty.append(case)
         elif case.status in ("passed", "flaky"):
             found.passed += 1
@@ -166,7 +202,7 @@ def _without_a_fault(what: str, unchecked: Sequence[str]) -> str:
 def node_verdict(report: Report, left_out: Sequence[str]) -> Verdict:
     """`left_out` is what the options and the masks kept out of the run."""
     subjects = Subjects(report)
-    found = of_node(report.cases(), subjects)
+    found = of_node(list(report.cases()), subjects)
     unchecked = [*left_out, *found.unchecked]
     if found.is_good:
         condition = Condition.GOOD

@@ -53,19 +53,27 @@ def behind_siblings(report: Report, subjects: Subjects) -> Iterator[tuple[CaseRe
         lambda: defaultdict(list)
     )
     for case in _measured(report):
-        if ordinals := subjects.ordinals(case):
+        ordinals = subjects.ordinals(case)
+        # A MIG instance shares its card's power and link with others, which the run may not even see.
+        if ordinals and not any(subjects.inventory.devices[each].is_mig for each in ordinals):
             for name, metric in case.metrics.items():
                 if metric.unit.endswith("/s"):
                     key = (case.test_id, name, _kind(subjects.inventory, ordinals))
                     groups[key][ordinals].append(case)
     for (_, name, _), repeats in groups.items():
-        best = [max(cases, key=lambda case: case.metrics[name].value) for cases in repeats.values()]
-        for case in best if len(best) > 1 else ():
-            own = case.metrics[name]
-            usual = statistics.median_low(other.metrics[name].value for other in best if other is not case)
-            if usual > 0 and own.value < usual * (1 - TOLERANCE):
-                behind = f"{1 - own.value / usual:.0%} behind its siblings' {usual:g}"
-                yield case, name, f"{name} is {own.value:g} {own.unit}, {behind}"
+        best = {ordinals: max(cases, key=lambda case: case.metrics[name].value) for ordinals, cases in repeats.items()}
+        for ordinals, case in best.items() if len(best) > 1 else ():
+            own, others = case.metrics[name], [each.metrics[name].value for each in best.values() if each is not case]
+            # Sound links differ with their route, as across sockets, and the runtime does not tell the route.
+            whose, due = (
+                ("best sibling's", max(others)) if len(ordinals) == 1 else ("siblings'", statistics.median_low(others))
+            )
+            if due > 0 and own.value < due * (1 - TOLERANCE):
+                yield (
+                    case,
+                    name,
+                    f"{name} is {own.value:g} {own.unit}, {1 - own.value / due:.0%} behind its {whose} {due:g}",
+                )
 
 
 def fleet_outliers(report: Report) -> list[str]:

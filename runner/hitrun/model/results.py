@@ -46,7 +46,7 @@ class Metric(Struct, frozen=True):
 
 
 class UsedDevice(Struct, frozen=True, omit_defaults=True):
-    """A device on which a case failed."""
+    """A device on which a case ran."""
 
     ordinal: int  # In its run.
     pci: str
@@ -79,7 +79,7 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     rerun: str = ""
     started: float = 0.0  # Seconds since the epoch.
     held: tuple[int, ...] = ()
-    devices: tuple[UsedDevice, ...] = ()  # Only of a failure.
+    devices: tuple[UsedDevice, ...] = ()  # Of a failure, and where a merge has renumbered the devices.
     host: str = ""  # Set by a merge.
     has_findings: bool = False  # A sanitizer's, which are in the message.
     unfinished: bool = False

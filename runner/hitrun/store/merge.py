@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from msgspec import structs
+
 from hitrun.files import digest
 from hitrun.model.results import CaseResult, Host, Report, RunInfo, Shard, new_run_id, problem
+from hitrun.platforms.inventory import Inventory
 from hitrun.store import places
 from hitrun.store.journal import Journal, Line
 from hitrun.store.parts import Part
@@ -19,14 +22,36 @@ _WEIGHTS = ("skipped", "passed", "xfailed", "flaky", "error", "failed")
 
 
 def _hosts(runs: Sequence[RunInfo]) -> list[Host]:
-    """A host that ran several parts is shown with the most devices that any of them had."""
+    """A host that ran several parts has the devices of them all."""
     hosts: dict[str, Host] = {}
     every = [host for run in runs for host in run.hosts]
-    for host in sorted(every, key=lambda each: len(each.inventory.devices) if each.inventory else 0):
-        known = hosts[host.name].compiler if host.name in hosts else ""
-        compilers = joined([*known.split("; "), *host.compiler.split("; ")])
-        hosts[host.name] = Host(host.name, host.inventory, compilers)
+    for host in every:
+        known = hosts.get(host.name, Host(host.name))
+        compilers = joined([*known.compiler.split("; "), *host.compiler.split("; ")])
+        hosts[host.name] = Host(host.name, _united(known.inventory, host.inventory), compilers)
     return [hosts[name] for name in sorted(hosts)]
+
+
+def _united(first: Inventory | None, second: Inventory | None) -> Inventory | None:
+    """In the order of their addresses, unless one of the two has every device."""
+    if not (first and second):
+        return first or second
+    devices = {
+        name: device
+        for each in (first, second)
+        for name, device in zip(each.distinct_identities(), each.devices, strict=True)
+    }
+    for each in (second, first):
+        if len(each.devices) == len(devices):
+            return each
+    names = sorted(devices, key=lambda name: devices[name].pci.lower())
+    links = {}
+    for each in (first, second):
+        ordinals = [names.index(name) for name in each.distinct_identities()]
+        for link in each.links:
+            src, dst = ordinals[link.src], ordinals[link.dst]
+            links[src, dst] = structs.replace(link, src=src, dst=dst)
+    return structs.replace(first, devices=tuple(devices[name] for name in names), links=tuple(links.values()))
 
 
 def _identities(host: Host) -> list[str]:
@@ -78,12 +103,13 @@ def combine(parts: Parts, journal: Journal, *, from_ctest: bool = False) -> Repo
         has_own_devices = any(_identities(host) not in map(_identities, merged.hosts) for host in part.run.hosts)
         for case in part.cases():
             has_failure |= case.fails
-            if has_own_devices and not case.devices:
-                case.devices = places.devices_of(case, case.held or places.named_ordinals(case), part.run)
+            for attempt in (*case.tries, case):
+                if len(merged.hosts) > 1 and part.run.hosts:
+                    attempt.host = attempt.host or case.host or part.run.hosts[0].name
+                if has_own_devices and not attempt.devices:
+                    attempt.devices = places.devices_of(attempt, attempt.held or places.named_ordinals(case), part.run)
             if from_ctest and not (case.is_build or case.is_problem):
                 case.order = (place, case.order[1])
-            if len(merged.hosts) > 1 and part.run.hosts:
-                case.host = case.host or part.run.hosts[0].name
             if is_of_device(case):
                 devices.setdefault((case.id, case.host), case)
             elif not _add(journal, case, is_shard=bool(part.run.shard)):

@@ -3,10 +3,31 @@
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
-from hitrun.model.results import CaseResult, RunInfo, UsedDevice, used_devices
+from hitrun.model.results import CaseResult, Host, RunInfo, UsedDevice, used_devices
 
 _DEVICES = re.compile(r"\[device=(\d+)\]|\[src=(\d+),dst=(\d+)\]")
+
+
+class Place(NamedTuple):
+    """A device, named alike in every part of a merged run. Partitions of a card may differ only in `ordinal`."""
+
+    host: str
+    address: str  # In lower case.
+    ordinal: int | None  # In the host's inventory, which a merge renumbers. None if the inventory lacks the device.
+
+
+def places_of(attempt: CaseResult, run: RunInfo) -> list[Place]:
+    """Where a result or one of its tries ran. For a failure that held no device, the devices that it is about."""
+    host = next((each for each in run.hosts if attempt.host in ("", each.name)), Host(attempt.host))
+    listed = [device.identity for device in host.inventory.devices] if host.inventory else []
+    found = []
+    for device in attempt.devices or devices_of(attempt, attempt.held, run):
+        alike = [ordinal for ordinal, each in enumerate(listed) if each == identity(device.uuid, device.pci)]
+        ordinal = device.ordinal if device.ordinal in alike else next(iter(alike), None)
+        found.append(Place(host.name, device.pci.lower(), ordinal))
+    return found
 
 
 def named_ordinals(case: CaseResult) -> tuple[int, ...]:

@@ -24,4 +24,4 @@ class Kind(enum.Enum):
     NO_DEVICE = "no_device"
     OLD_DRIVER = "old_driver"  # The toolkit is newer than the driver.
     TOO_FEW_DEVICES = "too_few_devices"  # For `--min-devices`.
-    BAD_DEVICE = "bad_device"  # A cross-check or `diagnose` found a device or the node at fault.
+    BAD_DEVICE = "bad_device"  # Counts of failures, or `diagnose`, found a device or the node at fault.

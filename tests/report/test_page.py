@@ -255,7 +255,7 @@ def test_a_retired_card_is_named_and_has_its_row(project):
     machine = project.write("sick.yaml", "{model: mi300x, count: 4, devices: {3: {health: {ecc_uncorrected: 2}}}}")
     project.spec(shell("t", "sleep 0.05; test $ROCR_VISIBLE_DEVICES != 3", matrix={"n": list(range(40))}))
     result = project.run("-j", "4", sim=machine)
-    assert re.search(r"A card is at fault: .* 0000:0e:00.0.* GPU 3 retired", words(result, "blame"))
+    assert re.search(r"A card is at fault: .* 0000:0e:00.0.* GPU 3 at fault", words(result, "blame"))
     rows = words(result, "health").split("GPU ")[1:]
     assert [bool(re.fullmatch(r"\d \S+ \d+ 0 none seen ", row)) for row in rows] == [True, True, True, False]
     assert re.fullmatch(r"3 0000:0e:00.0 0 [1-9]\d* RETIRED by the cross-check ecc_uncorrected is 2", rows[3])

@@ -1,5 +1,6 @@
 """Telling a bad device from bad code: the reasoning, and whole runs in memory."""
 
+import math
 import random
 import signal
 from functools import cache
@@ -8,7 +9,7 @@ import pytest
 from msgspec import structs
 
 from harness import shell
-from hitrun.judge.sick_devices import Tally, cross_check, is_suspect, most_trusted
+from hitrun.judge.sick_devices import Round, Tally, cross_check, is_at_fault, is_suspect, most_trusted
 from hitrun.model.attempt import Attempt
 from made_up_runs import Run, bad_code, devices_of
 from planning import plan_of
@@ -31,9 +32,9 @@ def tally(outcomes):
         ("pfff", "ppp", True, True),
         ("fff", "", True, True),
         ("fff", "f", False, False),
-        ("ffff", "f", True, True),
-        ("fff", "ppf", False, True),
-        ("ffpff", "ppp", False, False),
+        ("fff", "ppf", True, True),
+        ("ffpff", "ppp", True, True),
+        ("p" * 500 + "fff", "p" * 500, True, True),
         ("tt", "p", True, True),
         ("t", "p" * 8, False, True),
         ("t", "p", False, False),
@@ -53,42 +54,56 @@ def test_a_sibling_that_has_just_passed_is_trusted_most():
     assert [most_trusted(some, tallies) for some in ([0, 1, 2, 3], [0, 1, 3], [0, 3])] == [(2,), (1,), (0,)]
 
 
-def verdict(suspects, witnesses, status_of):
-    steps, result, taken = cross_check(suspects, witnesses), None, []
+@pytest.mark.parametrize(("cards", "enough"), [(2, 11), (4, 6), (8, 5)])
+def test_how_many_lone_failures_put_a_card_at_fault(cards, enough):
+    lone, nothing = Round(True, 0, cards - 1), [Round(False, 0, cards - 1), Round(True, cards - 1, cards - 1)] * 50
+    assert is_at_fault([lone] * enough + nothing, cards)
+    assert not is_at_fault([lone] * (enough - 1) + nothing, cards)
+    assert not is_at_fault([lone] * enough + [Round(False, 1, cards - 1)], cards)
+
+
+@pytest.mark.parametrize("cards", [2, 3, 4, 6, 8, 16])
+def test_lone_failures_that_fall_by_chance_blame_under_one_run_in_a_thousand(cards):
+    for count in range(1, 40):
+        chance = sum(
+            math.comb(count, own) * (cards - 1) ** (count - own) / cards**count
+            for own in range(count + 1)
+            if is_at_fault([Round(True, 0, cards - 1)] * own + [Round(False, 1, cards - 1)] * (count - own), cards)
+        )
+        assert cards * chance < 1 / 1000, count
+
+
+def verdict(failed, fails, seconds=None):
+    """`fails` is given each step and its number."""
+    steps, result, taken = cross_check(failed, [], 4, random.Random(0)), None, []
     try:
         while True:
             taken.append(step := steps.send(result))
-            result = Attempt(status_of(step, len(taken)))
+            duration = (seconds or {}).get(step.case, 0.0)
+            result = Attempt("failed" if fails(step, len(taken)) else "passed", duration=duration)
     except StopIteration as end:
         return end.value, taken
 
 
-def by_place(step, _number):
-    return "failed" if step.on_suspect else "passed"
+def test_a_dead_device_costs_28_runs_of_its_quickest_failures():
+    is_bad, steps = verdict(list("stu"), lambda step, _: step.on_suspect, {"t": 60})
+    assert (is_bad, len(steps), {step.case for step in steps[3:]}) == (True, 28, set("su"))
 
 
-@pytest.mark.parametrize("witnesses", [["w"], []])
-@pytest.mark.parametrize("odd", ["skipped", None])
-def test_one_result_that_does_not_follow_the_device_clears_it(witnesses, odd):
-    is_at_fault, steps = verdict(["s"], witnesses, by_place)
-    assert is_at_fault
-    for place in range(1, len(steps) + 1):
-
-        def status_of(step, number, place=place):
-            other = odd or ("passed" if step.on_suspect else "failed")
-            return other if number == place else by_place(step, number)
-
-        assert not verdict(["s"], witnesses, status_of)[0]
+def test_a_device_on_which_the_failures_do_not_come_back_costs_11_runs():
+    is_bad, steps = verdict(list("stu"), lambda *_: False)
+    assert (is_bad, len(steps)) == (False, 11)
 
 
-def test_a_healthy_device_costs_four_runs_that_pass():
-    is_at_fault, steps = verdict(list("stu"), list("vwxyz"), lambda *_: "passed")
-    assert (is_at_fault, [step.case for step in steps]) == (False, list("svwx"))
+def test_plain_bugs_run_once_more_and_only_elsewhere():
+    is_bad, steps = verdict(list("stu"), lambda *_: True)
+    assert (is_bad, [(step.case, step.on_suspect) for step in steps]) == (False, [(each, False) for each in "stu"])
 
 
-def test_no_test_that_passed_runs_again_until_a_failure_has_passed_elsewhere():
-    is_at_fault, steps = verdict(list("stu"), list("vwx"), lambda *_: "failed")
-    assert (is_at_fault, [(step.case, step.on_suspect) for step in steps]) == (False, [(each, False) for each in "stu"])
+@pytest.mark.parametrize("period", range(2, 9))
+def test_a_test_that_fails_by_turns_gets_no_device_blamed(period):
+    for turn in range(period):
+        assert not verdict(["s"], lambda _, number, turn=turn: number % period == turn)[0]
 
 
 @pytest.fixture(scope="module")
@@ -151,14 +166,14 @@ def test_several_dead_cards_are_retired_and_never_the_last_healthy_one(plan, car
 def test_where_every_device_fails_none_is_blamed_and_nothing_runs_twice(plan):
     run = Run(plan(), dead(0, 1, 2, 3))
     assert (run.retired, len(run.red), len(run.log)) == ([], 205, 205)
-    assert len(Run(plan(), dead(0, 1, 2, 3), jobs=1).log) < 205 + 25
+    assert len(Run(plan(), dead(0, 1, 2, 3), jobs=1).log) < 205 + 40
 
 
 @pytest.mark.parametrize("count", [20, 2000])
 def test_a_card_that_hangs_costs_few_timeouts(plan, count):
     run = Run(plan(count, timeout=100), dead(2, how="hangs"))
     assert run.red == ["0000:02:00.0"]
-    assert sum(status == "hangs" for _, _, status in run.log) <= 7
+    assert sum(status == "hangs" for _, _, status in run.log) <= 9
 
 
 def test_a_card_that_dies_midway_or_fails_only_some_tests_is_retired(plan):
@@ -167,12 +182,43 @@ def test_a_card_that_dies_midway_or_fails_only_some_tests_is_retired(plan):
     assert midway.red == some.red == ["0000:01:00.0"]
 
 
-def test_a_few_tests_that_fail_only_there_do_not_get_a_device_blamed(plan):
-    run = Run(
-        plan(), lambda _run, name, held: "failed" if held == (0,) and "t010" <= name < "t015" else "passed", jobs=1
-    )
-    assert run.retired == []
-    assert len(run.red) == 5
+def test_two_tests_that_fail_only_there_do_not_get_a_device_blamed(plan):
+    run = Run(plan(), lambda _, name, held: "failed" if held == (0,) and name in BUGS[:2] else "passed", jobs=1)
+    assert (run.at_fault, run.red) == ([], BUGS[:2])
+
+
+def sometimes(card, rate, bugs=()):
+    def outcome(run, name, held):
+        return "fails late" if name in bugs or (held == (card,) and run.chance.random() < rate) else "passed"
+
+    return outcome
+
+
+@pytest.mark.parametrize(
+    ("keys", "options"),
+    [
+        ({"count": 80}, {}),
+        ({"count": 80, "retries": 1}, {}),
+        ({"count": 80, "retries": 1}, {"cross_check": False}),
+        ({"count": 8, "repeat": 10}, {}),
+        ({"count": 20, "each": "device"}, {}),
+        ({"count": 20, "each": "device", "retries": 5}, {}),
+    ],
+)
+def test_a_card_that_fails_four_runs_of_five_is_found_beside_a_bug(plan, keys, options):
+    for seed in range(4):
+        assert Run(plan(**keys), sometimes(seed, 0.8, BUGS), seed=seed, **options).at_fault == [seed]
+
+
+def test_a_row_of_quick_failures_that_one_card_took_is_not_its_fault(plan):
+    """The other cards are busy meanwhile, and the retries pass there."""
+
+    def outcome(run, _name, _held):
+        return "failed" if 5 < run.now < 6 else "passed"
+
+    for seed in range(5):
+        run = Run(plan(retries=1), outcome, seed=seed, cross_check=False)
+        assert (run.at_fault, sum(status == "failed" for _, _, status in run.log) > 10) == ([], True)
 
 
 @pytest.mark.slow
@@ -181,7 +227,7 @@ def test_bad_code_gets_no_healthy_card_blamed(plan):
     for seed in range(1000):
         outcome, machine = bad_code(seed)
         run = Run(plan(60, len(machine["devices"]), retries=seed % 4 // 3), outcome, seed=seed, **machine)
-        assert run.retired == [], seed
+        assert run.at_fault == [], seed
         first = dict(reversed([(name, status) for name, _, status in run.log]))
         assert all(run.results[f"a::{name}"].status != "passed" for name in first if first[name] == "failed"), seed
         checked += len(run.log) > sum(1 + len(result.tries) for result in run.results.values())
@@ -243,6 +289,12 @@ def test_partitions_that_share_an_address_have_one_error(plan):
     run = Run(plan(), dead(2, 3), devices)
     assert run.red == ["0000:02:00.0"]
     assert all(f"device {n} (" in run.results["device::0000:02:00.0"].message for n in (2, 3))
+
+
+def test_partitions_of_one_card_are_not_compared(plan):
+    devices = [structs.replace(each, pci=f"0000:05:00.{n}") for n, each in enumerate(devices_of(*["gfx942"] * 4))]
+    run = Run(plan(retries=1), dead(3), devices)
+    assert (run.at_fault, run.notices) == ([], [])
 
 
 def test_a_run_that_is_stopped_at_any_moment_stays_red(plan):

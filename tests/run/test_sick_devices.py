@@ -42,7 +42,7 @@ def test_one_dead_card_and_five_bugs_among_205_tests(project):
     assert result.report["summary"]["passed"] == 200
     error = result.cases[CARDS[3]]
     assert (error["id"], error["status"], error["held"]) == (f"device::{CARDS[3]}", "error", [3])
-    assert "on it, and passed" in error["message"] or "elsewhere, and failed" in error["message"]
+    assert "of the runs that were compared, 6 of 6 failed on it, and 0 of 18 runs" in error["message"]
     assert f"ERROR device::{CARDS[3]}" in result.stdout
     assert [case.get("name") for case in result.junit.iter("testcase") if case.find("error") is not None] == [CARDS[3]]
 

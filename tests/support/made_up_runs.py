@@ -12,7 +12,10 @@ from hitrun.machine.leases import Lease
 from hitrun.model.attempt import Attempt
 from hitrun.model.events import CaseFinished, CaseReopened, CasesPlanned, Notice
 from hitrun.model.options import ExecutionOptions
+from hitrun.model.results import Host, Report, RunInfo, Stored
+from hitrun.platforms.inventory import Inventory
 from hitrun.process.tasks import Future
+from hitrun.report.blame import bad_cards
 from hitrun.run.discovery import Discovery
 from hitrun.run.engine import device_policies
 from hitrun.run.loop import Loop
@@ -40,6 +43,12 @@ def devices_of(*arches):
     ]
 
 
+def report_of(results, *hosts):
+    results = list(results)
+    entries = [Stored(each.spec, each.status, 0.0, each.order, False, place, 0) for place, each in enumerate(results)]
+    return Report(RunInfo("amd", hosts=list(hosts)), entries, lambda entry: results[entry.offset], None)
+
+
 def run_in(world, plan, queue, devices, options, emit, room=None):
     """`world` stands in for the supervisor, the builder and the launcher."""
     scheduler = Scheduler(Loop(world, queue), world, world.provide, options, emit, lambda: world.now)
@@ -49,7 +58,7 @@ def run_in(world, plan, queue, devices, options, emit, room=None):
 
 
 class Run:
-    """`outcome(run, name, held)` gives a status, or "hangs". `sizes` are the bytes that tests hold."""
+    """`outcome(run, name, held)` gives a status, "hangs" or "fails late". `sizes` are the bytes that tests hold."""
 
     build_dir, is_forced, stop_signal, list_cases = "/build", False, 0, None
 
@@ -59,7 +68,7 @@ class Run:
         self.runs, self.log, self.results, self.fixture_steps = Counter(), [], {}, []
         self.sizes, self.on_devices, self.notices = sizes or {}, [], []
         self._retired, self.held_by_fixtures = [], {}
-        devices = devices or devices_of(*["gfx942"] * 4)
+        self.devices = devices = devices or devices_of(*["gfx942"] * 4)
         queue = Queue(Order(plan.cases, {}, len(devices), slots, jobs), SoleLeases(), self.emit)
         run_in(self, plan, queue, devices, ExecutionOptions(**options), self.emit, room)
 
@@ -85,6 +94,12 @@ class Run:
     def red(self):
         return sorted(result.name for result in self.results.values() if result.fails)
 
+    @property
+    def at_fault(self):
+        """The retired devices, and those that the results then show at fault."""
+        report = report_of(self.results.values(), Host("node", Inventory("amd", devices=tuple(self.devices))))
+        return sorted([*self.retired, *(error.held[0] for error in bad_cards(report))])
+
     def beside(self, held):
         return [name for name, devices in self.on_devices if set(devices) & set(held)]
 
@@ -109,11 +124,11 @@ class Run:
         self.on_devices.append((name, lease.devices))
         await future
         self.on_devices.remove((name, lease.devices))
-        outcome, kind = ("failed", Kind.TIMEOUT) if status == "hangs" else (status, Kind.OTHER)
+        outcome = "failed" if status in ("hangs", "fails late") else status
         return Attempt(
             outcome,
             "it is made up",
-            kind,
+            Kind.TIMEOUT if status == "hangs" else Kind.OTHER,
             held=lease.devices,
             started=started,
             duration=seconds,

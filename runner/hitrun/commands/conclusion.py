@@ -11,12 +11,14 @@ from hitrun.commands.with_history import NewRun
 from hitrun.integrations import github
 from hitrun.model.results import CaseResult, Report, problem
 from hitrun.report import closing
+from hitrun.report.blame import bad_cards
 from hitrun.report.terminal import Terminal, is_under_github
 
 
 def publish(report: Report, destination: Destination, terminal: Terminal, built: Iterable[str] = ()) -> None:
     """`built` are the ids of the builds that succeeded."""
     options, new_run = destination.options, None
+    report.extend(bad_cards(report))
     if options.fail_on_flaky:
         report.extend(_under_fail_on_flaky(report))
     if options.history and not options.part:

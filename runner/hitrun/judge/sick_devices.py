@@ -1,13 +1,20 @@
-"""Telling a bad device from bad code: when to suspect one, what to try next, and what that shows."""
+"""Telling a bad card from bad code. One test decides, `is_at_fault`, and its evidence comes in rounds.
+
+A round is a few like runs: one on the device in question, and the others on its siblings. If the device is sound, a
+failure in a round is as likely to be any of those runs, however buggy or flaky the tests are. Rounds come from a run's
+results, and from the cross-check, which makes more.
+"""
 
 from __future__ import annotations
 
-from collections import Counter
+import itertools
+import math
+from collections import deque
 from collections.abc import Generator, Iterable, Sequence
+from random import Random
 
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
-from hitrun.judge.verdict import with_devices, with_evidence
 from hitrun.kinds import Kind
 from hitrun.model.attempt import Attempt
 from hitrun.model.results import CaseResult, problem
@@ -15,34 +22,82 @@ from hitrun.plan.cases import Case
 from hitrun.platforms.inventory import Device
 from hitrun.words import counted
 
-_FAILURES_IN_A_ROW = 3
-_TIMEOUTS_IN_A_ROW = 2
+_BAD_ODDS = 20  # A bad device's odds of failing, as a multiple of its siblings'.
+_THRESHOLD = 400  # For each device of the run, since any of them could stand out by chance.
+
+
+class Round(Struct, frozen=True):
+    failed: bool  # The run on the device.
+    sibling_failures: int
+    sibling_runs: int
+
+
+def _log_likelihood_ratio(rounds: Iterable[Round]) -> float:
+    """Of a bad device to a sound one, given each round's number of failures. A round with one outcome adds nothing."""
+    total = 0.0
+    for each in rounds:
+        share = (each.failed + each.sibling_failures) / (1 + each.sibling_runs)
+        total += math.log((_BAD_ODDS if each.failed else 1) / (share * _BAD_ODDS + 1 - share))
+    return total
+
+
+def is_at_fault(rounds: Iterable[Round], device_count: int) -> bool:
+    """Wald's sequential test. However often it is asked, a sound device reaches a ratio of N at most once in N runs."""
+    return _log_likelihood_ratio(rounds) >= math.log(_THRESHOLD * device_count)
+
+
+def card_address(pci: str) -> str:
+    """MIG instances have their card's address, and AMD's partitions differ from it at most in the PCI function."""
+    return pci.lower().partition(".")[0] + ".0"
+
+
+def of_device(ordinal: int, device: Device, rounds: Sequence[Round], failed: Sequence[str], *more: str) -> CaseResult:
+    """The error for a device that is at fault. `failed` are the ids of the cases that failed on it."""
+    theirs = sum(each.sibling_failures for each in rounds), sum(each.sibling_runs for each in rounds)
+    lines = [
+        f"device {ordinal} ({device.name}, {device.identity}) is at fault",
+        f"of the runs that were compared, {sum(each.failed for each in rounds)} of {len(rounds)} failed on it, "
+        f"and {theirs[0]} of {counted(theirs[1], 'run')} on other cards of its model",
+        f"failed on it: {', '.join(failed[:10])}{', ...' if failed[10:] else ''}",
+        *more,
+    ]
+    address = card_address(device.pci)
+    return structs.replace(problem(address, "\n".join(lines), Kind.BAD_DEVICE), id=f"device::{address}", spec="device")
+
+
+# The rest chooses when to make rounds, and of what. It costs or saves runs, and cannot get a sound device blamed.
+
+_FAILURES = 3  # That start a device's first cross-check.
+_RECENT = 20
 _PASSES_MEANWHILE = 8  # The others may do all the rest while it hangs once.
-_TIMES_AS_OFTEN = 4  # As its siblings fail.
-WITNESSES, SUSPECTS = 3, 6  # The most that one cross-check tries.
-# Where a witness that has failed on the device runs next: there again (D) or elsewhere (e). A test that fails by chance
-# follows this at most once in 22,000 times, whatever its rate. It is uneven, so that one that fails by turns cannot.
-_PLACES = "eeDDeeeeeDeeeeeeeee"
+_MOST_CASES = 6
+_QUICK = 10.0  # Seconds.
+_ROUND = (True, False, False, False)  # Which runs are on the suspect.
+_PASSES_TO_CLEAR = 8  # In a row. A device that fails half its runs has them once in 256 times.
+_ROUNDS_TO_CLEAR = 12  # Likewise, once it has failed again.
+_RATIO_TO_CLEAR = 1 / 100
+_MOST_ROUNDS = 50
 
 
 class Tally(Struct):
     """Of the tries that held one device alone, and could have had another."""
 
+    recent: deque[bool] = field(default_factory=lambda: deque(maxlen=_RECENT))  # True for a failure.
     passes: int = 0
-    failures: int = 0
-    in_a_row: int = 0
-    timeouts_in_a_row: int = 0
-    unchecked: int = 0  # Failures since its last cross-check.
-    doubts: int = 0  # Failures since its last pass, with those of other devices' cross-checks.
+    unchecked: int = 0  # Failures since its last cross-check. A timeout counts twice, as it costs so much.
+    doubts: int = 0  # Failures since its last pass, with those in cross-checks.
     patience: int = 1  # It doubles with each cross-check, so bad code pays for only a few.
+    rounds: list[Round] = []  # Of all its cross-checks.
+
+    @property
+    def failure_rate(self) -> float:
+        return sum(self.recent) / max(len(self.recent), 1)
 
     def note(self, *, passed: bool, timed_out: bool = False) -> None:
         self.note_trial(passed=passed)
+        self.recent.append(not passed)
         self.passes += passed
-        self.failures += not passed
-        self.unchecked += not passed
-        self.in_a_row = 0 if passed else self.in_a_row + 1
-        self.timeouts_in_a_row = self.timeouts_in_a_row + 1 if timed_out else 0
+        self.unchecked += (not passed) + timed_out
 
     def note_trial(self, *, passed: bool) -> None:
         self.doubts = 0 if passed else self.doubts + 1
@@ -53,21 +108,12 @@ class Tally(Struct):
 
 
 def is_suspect(own: Tally, siblings: Sequence[Tally], *, at_end: bool = False) -> bool:
-    """Whether failures have gathered on it. `siblings` are the devices of its model that are in use."""
-    does_better = (_TIMES_AS_OFTEN * each.in_a_row <= own.in_a_row or (at_end and each.passes) for each in siblings)
-    if not own.unchecked or not any(does_better):
+    """Whether failures have gathered on the device: enough of them, and lately over twice as often as on a sibling."""
+    if not own.unchecked or not any(2 * each.failure_rate < own.failure_rate for each in siblings):
         return False
-    passes, failures = sum(each.passes for each in siblings), sum(each.failures for each in siblings)
-    if at_end:
-        has_hung_throughout = own.timeouts_in_a_row and not own.passes and passes >= _PASSES_MEANWHILE
-        if own.in_a_row >= _FAILURES_IN_A_ROW or has_hung_throughout:
-            return True
-    elif min(own.in_a_row, own.unchecked) >= _FAILURES_IN_A_ROW * own.patience:
-        return True
-    if min(own.timeouts_in_a_row, own.unchecked) >= _TIMEOUTS_IN_A_ROW * own.patience:
-        return True
-    own_rate, their_rate = own.failures / (own.failures + own.passes), (failures + 1) / (failures + passes + 1)
-    return own.unchecked >= 2 * _FAILURES_IN_A_ROW * own.patience and own_rate > _TIMES_AS_OFTEN * their_rate
+    if not at_end:
+        return own.unchecked >= _FAILURES * own.patience
+    return own.unchecked >= _FAILURES or (not own.passes and sum(each.passes for each in siblings) >= _PASSES_MEANWHILE)
 
 
 def most_trusted(devices: Iterable[int], tallies: Sequence[Tally]) -> tuple[int, ...]:
@@ -81,73 +127,36 @@ class Step(Struct, frozen=True):
     on_suspect: bool
 
 
-Trials = Sequence[tuple[str, Attempt]]  # Each with the id of its case.
 Steps = Generator[Step, Attempt, bool]
 
 
-def cross_check(suspects: Sequence[Case], witnesses: Sequence[Case]) -> Steps:
-    """Is sent the attempt of each step, and ends with whether the device is at fault.
+def cross_check(failed: Sequence[Case], rounds: list[Round], device_count: int, chance: Random) -> Steps:
+    """Is sent the attempt of each step, adds to `rounds`, and ends with whether the device is at fault.
 
-    `suspects` have failed on the device, and `witnesses` have passed. One of each must fail there and pass elsewhere.
-    The suspects come first: tests may have side effects, so plain bugs must not make a witness run again.
+    Only cases that have failed on the device run again. Those that fail elsewhere too are plain bugs, and drop out.
     """
-    suspect = yield from _first_to_pass_elsewhere(suspects[: SUSPECTS if witnesses else _FAILURES_IN_A_ROW])
-    if not suspect:
+    slowness: dict[Case, float] = {}
+    for case in failed[:_MOST_CASES]:
+        attempt = yield Step(case, on_suspect=False)
+        if attempt.outcome == "passed":
+            slowness[case] = attempt.duration // _QUICK
+    quickest = [case for case, own in slowness.items() if own == min(slowness.values())]
+    cases = itertools.cycle(quickest)
+    for case in itertools.islice(cases, _PASSES_TO_CLEAR):
+        if (yield Step(case, on_suspect=True)).fails:
+            break
+    else:
         return False
-    if not witnesses:  # Nothing else has passed yet, so the suspect is its own witness.
-        return (yield from _follows(suspect, f"D{_PLACES}De"))
-    for witness in witnesses[:WITNESSES]:
-        if (yield from _follows(witness, f"D{_PLACES}")):
-            return (yield from _follows(suspect, "D")) and (yield from _follows(witness, "e"))
+    first, passes = len(rounds), 0
+    for case in itertools.islice(cases, _MOST_ROUNDS):
+        failures = []
+        for on_suspect in chance.sample(_ROUND, len(_ROUND)):  # Shuffled, since a test may fail by turns.
+            if (yield Step(case, on_suspect)).fails:
+                failures.append(on_suspect)
+        rounds.append(Round(True in failures, failures.count(False), len(_ROUND) - 1))
+        if is_at_fault(rounds, device_count):
+            return True
+        passes = 0 if rounds[-1].failed else passes + 1
+        if passes >= _ROUNDS_TO_CLEAR or _log_likelihood_ratio(rounds[first:]) < math.log(_RATIO_TO_CLEAR):
+            break
     return False
-
-
-def _follows(case: Case, places: str) -> Steps:
-    """Whether it fails each time on the device, and passes each time elsewhere."""
-    for place in places:
-        attempt = yield Step(case, place == "D")
-        if not (attempt.fails if place == "D" else attempt.outcome == "passed"):
-            return False
-    return True
-
-
-def _first_to_pass_elsewhere(suspects: Sequence[Case]) -> Generator[Step, Attempt, Case | None]:
-    for suspect in suspects:
-        if (yield from _follows(suspect, "e")):
-            return suspect
-    return None
-
-
-def _times(count: int) -> str:
-    return {1: "once", 2: "twice"}.get(count, f"{count} times")
-
-
-def _evidence(ordinal: int, trials: Trials) -> list[str]:
-    outcomes: dict[str, Counter[tuple[str, bool]]] = {}
-    for case_id, trial in trials:
-        outcome = "failed" if trial.fails else trial.outcome
-        outcomes.setdefault(case_id, Counter())[outcome, ordinal in trial.held] += 1
-    lines = []
-    for case_id, counts in outcomes.items():
-        said = (f"{what} {_times(n)} {'on it' if here else 'elsewhere'}" for (what, here), n in counts.items())
-        lines.append(f"cross-check: {case_id} {', and '.join(said)}")
-    return lines
-
-
-def of_device(
-    ordinal: int, device: Device, own: Tally, siblings: Sequence[Tally], trials: Trials, failed: list[str]
-) -> CaseResult:
-    """The error for a device that is at fault. `failed` are the ids of the cases that had failed on it."""
-    theirs = sum(each.failures for each in siblings), sum(each.failures + each.passes for each in siblings)
-    last_id, last = next(trial for trial in reversed(trials) if ordinal in trial[1].held)
-    lines = [
-        f"device {ordinal} ({device.name}, {device.identity}) is at fault, and is retired",
-        f"{own.failures} of {counted(own.failures + own.passes, 'run')} failed on it, "
-        f"and {theirs[0]} of {theirs[1]} on the other devices of its model",
-        f"failed on it: {', '.join(failed[:10])}{', ...' if failed[10:] else ''}",
-        *_evidence(ordinal, trials),
-        f"the last failure on it, of {last_id}: {'; '.join(last.reasons)}",
-    ]
-    address = device.pci.lower()
-    error = structs.replace(problem(address, "\n".join(lines), Kind.BAD_DEVICE), id=f"device::{address}", spec="device")
-    return with_devices(with_evidence(error, last), last)

@@ -129,7 +129,7 @@ def _of_attempt(case: Case, attempt: Attempt) -> CaseResult:
     result.unmet, result.warnings, result.metrics = attempt.unmet, attempt.warnings, attempt.metrics
     result.within_unchecked, result.has_findings = attempt.within_unchecked, kind is Kind.SANITIZER
     result.batched, result.unfinished, result.survivors = attempt.batched, attempt.cut_short, attempt.survivors
-    result.opens_batch = attempt.opens_batch
+    result.opens_batch, result.masked = attempt.opens_batch, case.mask is not None
     result.folder = case.body.cwd.path if result.fails and attempt.command and case.body.cwd else ""
     return with_devices(result, attempt)
 

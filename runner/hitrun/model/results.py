@@ -90,6 +90,7 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     whole: str = ""  # The id of the CTest test that was split into this case and others.
     source: str = ""  # Where a project adds this CTest test.
     shared: bool = False  # Several shards may have it.
+    masked: bool = False  # Its own mask chose its devices.
     batched: bool = False  # It ran in one process with other cases.
     beside: tuple[str, ...] = ()  # Some of what else ran on its devices meanwhile.
     opens_batch: bool = False  # On a shared GPU, so its time includes a wait for its context.

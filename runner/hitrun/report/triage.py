@@ -3,92 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
 from functools import lru_cache
-from typing import Literal
 
 from msgspec import Struct
 
-from hitrun.kinds import Kind
 from hitrun.model.past import RunName, Series
-from hitrun.model.results import FAILING, CaseResult, Report, UsedDevice
+from hitrun.model.results import FAILING, Report
+from hitrun.report.blame import Blame, blame
 from hitrun.report.causes import Cause, causes
-from hitrun.store.results_file import is_of_device
 from hitrun.words import counted
-
-_NAMED = 4
-_ADVICE = " To check the cards, run `hitrun diagnose`."
-_BEFORE_ANY_GPU_WORK = (Kind.NOT_STARTED, Kind.NO_CASES)
-
-
-class Blame(Struct, frozen=True):
-    """Whether a run's failures point to the code or to a card.
-
-    `card` is only for a retired device, `suspect` for bad readings, and `unknown` for too little evidence.
-    """
-
-    on: Literal["card", "suspect", "code", "unknown"]
-    why: str
-
-
-def _name(case: CaseResult, device: UsedDevice) -> str:
-    return f"{device.pci.lower()} of {case.host}" if case.host else device.pci.lower()
-
-
-def _some(names: Iterable[str]) -> str:
-    every = list(dict.fromkeys(names))
-    more = f" and {len(every) - _NAMED} more" if every[_NAMED:] else ""
-    return ", ".join(every[:_NAMED]) + more
-
-
-def blame(report: Report) -> Blame | None:
-    """None if no case that ran has failed, or if the run has no two GPUs to compare."""
-    hosts = report.run.hosts
-    if len({(host.name, each.identity) for host in hosts if host.inventory for each in host.inventory.devices}) < 2:
-        return None
-    retired: list[str] = []
-    symptoms: dict[str, str] = {}
-    failed_on: dict[tuple[str, int], str] = {}
-    count = on_a_device = 0
-    for case in report.cases(*FAILING):
-        if is_of_device(case):
-            retired.append(case.name)
-        elif not (case.unfinished or case.is_problem):
-            count += 1
-            started = [attempt for attempt in (*case.tries, case) if attempt.kind not in _BEFORE_ANY_GPU_WORK]
-            on_a_device += any(attempt.devices for attempt in started)
-            for attempt in started:
-                for device in attempt.devices:
-                    failed_on[case.host, device.ordinal] = _name(case, device)
-                    if device.symptom:
-                        symptoms.setdefault(_name(case, device), device.symptom)
-            for unmet in case.unmet:
-                if unmet.pci:
-                    symptoms.setdefault(unmet.pci.lower(), str(unmet))
-    if retired:
-        others = f" The run also has {counted(count, 'other failure')}." if count else ""
-        return Blame("card", f"A card is at fault: tests fail on GPU {_some(retired)} and pass on other GPUs.{others}")
-    if not count:
-        return None
-    advice = "" if report.run.is_diagnosis else _ADVICE
-    if symptoms:
-        said = _some(f"{name} ({symptom})" for name, symptom in symptoms.items())
-        return Blame("suspect", f"A card may be at fault: GPU {said}.{advice}")
-    if not failed_on:
-        return Blame("code", "No card is involved: none of the failed cases ran on a GPU.")
-    if len(failed_on) == 1:
-        which = "The only failure" if on_a_device == 1 else f"All {on_a_device} failures"
-        which += " that involved a GPU" if on_a_device < count else ""
-        verb = "was" if on_a_device == 1 else "were"
-        return Blame("unknown", f"{which} {verb} on GPU {_some(failed_on.values())}.{advice}")
-    return _by_passes(report, failed_on, advice)
-
-
-def _by_passes(report: Report, failed_on: dict[tuple[str, int], str], advice: str) -> Blame:
-    passed_on = {(case.host, device) for case in report.cases("passed", "flaky") for device in case.held}
-    if passed_on and (idle := [name for place, name in failed_on.items() if place not in passed_on]):
-        return Blame("unknown", f"Cases failed on GPU {_some(idle)}, and no case passed there.{advice}")
-    return Blame("code", f"The code is most likely at fault: cases failed on {len(failed_on)} different GPUs.")
 
 
 class PassRate(Struct, frozen=True):

@@ -18,12 +18,13 @@ class Place(NamedTuple):
     ordinal: int | None  # In the host's inventory, which a merge renumbers. None if the inventory lacks the device.
 
 
-def places_of(attempt: CaseResult, run: RunInfo) -> list[Place]:
-    """Where a result or one of its tries ran. For a failure that held no device, the devices that it is about."""
+def places_of(attempt: CaseResult, run: RunInfo, ordinals: tuple[int, ...] = ()) -> list[Place]:
+    """Where a result or one of its tries ran, or else the devices that it is about. Or those of these `ordinals`."""
     host = next((each for each in run.hosts if attempt.host in ("", each.name)), Host(attempt.host))
     listed = [device.identity for device in host.inventory.devices] if host.inventory else []
     found = []
-    for device in attempt.devices or devices_of(attempt, attempt.held, run):
+    own = () if ordinals else attempt.devices
+    for device in own or devices_of(attempt, ordinals or attempt.held, run):
         alike = [ordinal for ordinal, each in enumerate(listed) if each == identity(device.uuid, device.pci)]
         ordinal = device.ordinal if device.ordinal in alike else next(iter(alike), None)
         found.append(Place(host.name, device.pci.lower(), ordinal))

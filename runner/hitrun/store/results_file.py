@@ -105,7 +105,7 @@ class ResultsFile:
 
 
 def is_of_device(case: CaseResult) -> bool:
-    """The error of a retired device."""
+    """The error of a card that is at fault."""
     return case.is_problem and case.spec == "device"
 
 

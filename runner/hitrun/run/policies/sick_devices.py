@@ -5,16 +5,22 @@ A cross-check's own runs are evidence, and never a case's attempts. So only a de
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from random import Random
 
 from msgspec import Struct, structs
 
 from hitrun.judge import sick_devices as judge
 from hitrun.judge.attempts import with_warning
 from hitrun.judge.programs import expects_failure
-from hitrun.judge.verdict import has_choice_of_devices, may_be_due_to_device, may_run_elsewhere
+from hitrun.judge.verdict import (
+    has_choice_of_devices,
+    may_be_due_to_device,
+    may_run_elsewhere,
+    with_devices,
+    with_evidence,
+)
 from hitrun.kinds import Kind
 from hitrun.machine.leases import Lease
 from hitrun.model.attempt import Attempt
@@ -28,22 +34,15 @@ from hitrun.run.policies.placement import model_of
 from hitrun.run.policies.retries import retry_stays
 from hitrun.run.scheduler import Scheduler
 
-_PASSES_KEPT, _FAILURES_KEPT = 200, 1000  # Each failure has its output in memory.
-_QUICK = 10.0  # Seconds.
+_FAILURES_KEPT = 1000  # Each has its output in memory.
 # A device that hangs must not cost a whole timeout for each run of a case that is known to be quick.
 _LEAST_TIMEOUT, _TIMES_AS_LONG = 30.0, 20
-
-
-class _Pass(Struct, frozen=True):
-    case: Case
-    device: int
-    seconds: float
 
 
 class _Check(Struct):
     device: int
     steps: judge.Steps
-    seconds: dict[str, float]  # By id, of the cases that have passed.
+    seconds: dict[str, float] = {}  # By id, of the cases that have passed.
     trials: list[tuple[str, Attempt]] = []
 
 
@@ -76,10 +75,6 @@ def _failed_on(entry: Entry) -> set[int]:
     return {device for each in entry.failures if may_be_due_to_device(each) for device in each.held}
 
 
-def _program(case: Case) -> str:
-    return case.body.run.words[0] if case.body.run and case.body.run.words else case.test.id
-
-
 class SickDevices(Policy):
     """One cross-check runs at a time. A device that is being checked, or waits to be, gets no other work."""
 
@@ -88,8 +83,9 @@ class SickDevices(Policy):
         self._devices = devices
         self._fail_fast = fail_fast
         self._models = [model_of(device) for device in devices]
+        self._cards = [judge.card_address(device.pci) for device in devices]
         self._tallies = [judge.Tally() for _ in devices]
-        self._passes: deque[_Pass] = deque(maxlen=_PASSES_KEPT)
+        self._chance = Random(0)
         self._passed_by_failing: dict[Entry, None] = {}  # With a bad exit, which a dead device would give too.
         self._ended: dict[Entry, set[int]] = {}  # Those that may run again, with the devices that they failed on.
         # Their fixtures and clean-ups wait until these devices have passed something, or nothing else is left to do.
@@ -103,9 +99,11 @@ class SickDevices(Policy):
         self._has_failures = self._is_closed = False
 
     def _siblings(self, device: int) -> list[int]:
-        """The other devices of its model that take work."""
-        others = (each for each in self._queue.devices if each != device and each not in self._queue.paused)
-        return [each for each in others if self._models[each] == self._models[device]]
+        """The devices of its model on other cards, that take work."""
+        others = (each for each in self._queue.devices if self._cards[each] != self._cards[device])
+        return [
+            each for each in others if self._models[each] == self._models[device] and each not in self._queue.paused
+        ]
 
     def wants_again(self, entry: Entry) -> bool:
         """A program is asked for its cases once more, or a sick device would cost it them all and go unseen."""
@@ -149,7 +147,6 @@ class SickDevices(Policy):
         self._tallies[device].note(passed=has_passed, timed_out=attempt.kind is Kind.TIMEOUT)
         self._has_failures |= not has_passed
         if has_passed:
-            self._passes.append(_Pass(case, device, attempt.duration))
             for devices in self._kept.values():
                 devices.discard(device)
 
@@ -218,23 +215,11 @@ class SickDevices(Policy):
         by_id = {case.id.base: case for case in cases if self._suits_a_check(case, device)}
         return sorted(by_id.values(), key=lambda case: case.id.base in self._tried)
 
-    def _witnesses(self, device: int, suspects: Sequence[Case]) -> list[_Pass]:
-        """At best quick ones that passed on another device, and run the same program as a suspect."""
-        programs, taken = set(map(_program, suspects)), {case.id.base for case in suspects}
-
-        def rank(passed: _Pass) -> tuple[float, ...]:
-            is_stranger = _program(passed.case) not in programs
-            return device == passed.device, passed.case.id.base in self._tried, is_stranger, passed.seconds // _QUICK
-
-        by_id = {each.case.id.base: each for each in reversed(self._passes) if self._suits_a_check(each.case, device)}
-        return sorted((each for case_id, each in by_id.items() if case_id not in taken), key=rank)[: judge.WITNESSES]
-
     def _begin(self, device: int, suspects: Sequence[Case]) -> None:
-        witnesses = self._witnesses(device, suspects)
         notice = f"failures gather on device {device} ({self._devices[device].pci}); cross-checking it"
         self._scheduler.emit(Notice(notice))
-        steps = judge.cross_check(suspects, [each.case for each in witnesses])
-        self._check = _Check(device, steps, {str(each.case.id): each.seconds for each in witnesses})
+        steps = judge.cross_check(suspects, self._tallies[device].rounds, len(self._devices), self._chance)
+        self._check = _Check(device, steps)
         self._advance(self._check)
 
     def _advance(self, check: _Check) -> None:
@@ -254,10 +239,11 @@ class SickDevices(Policy):
         case, body = step.case, step.case.body
         self._tried.add(case.id.base)
         self._trial_count += 1
-        if step.on_suspect:  # It has the device to itself, since a neighbour may be what makes it fail.
-            demand = structs.replace(case.demand, among=(check.device,), slots=EVERYTHING)
+        if str(case.id) in check.seconds:
             limit = max(_LEAST_TIMEOUT, _TIMES_AS_LONG * check.seconds[str(case.id)])
             body = structs.replace(body, timeout=min(body.timeout, round(limit)))
+        if step.on_suspect:  # It has the device to itself, since a neighbour may be what makes it fail.
+            demand = structs.replace(case.demand, among=(check.device,), slots=EVERYTHING)
         else:
             fit = (each for each in self._siblings(check.device) if each in case.demand.among)
             demand = structs.replace(case.demand, among=judge.most_trusted(fit, self._tallies))
@@ -291,9 +277,14 @@ class SickDevices(Policy):
         ended = [entry for entry, devices in self._ended.items() if ordinal in devices]
         unlisted = [entry for entry in self._unlisted if ordinal in entry.last.held]
         failed = [str(entry.case.id) for entry in (*unlisted, *ended)]
-        siblings = [self._tallies[each] for each in self._siblings(ordinal)]
+        last_id, last = next(
+            trial for trial in reversed(check.trials) if trial[1].held == (ordinal,) and trial[1].fails
+        )
+        said = f"the last failure on it, of {last_id}: {'; '.join(last.reasons)}"
+        rounds = self._tallies[ordinal].rounds
+        error = judge.of_device(ordinal, device, rounds, failed, said, "it is retired for the rest of the run")
         # Before any failure is taken back, so that the journal is red at every moment.
-        self._report(judge.of_device(ordinal, device, self._tallies[ordinal], siblings, check.trials, failed))
+        self._report(with_devices(with_evidence(error, last), last))
         self._ledger.retire(ordinal)
         self._scheduler.take_out([ordinal], f"it cannot run without the device at {device.pci}, which is retired")
         with_fixtures = {entry for entry in ended if self._has_its_fixtures(entry.case)}

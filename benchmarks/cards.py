@@ -1,7 +1,4 @@
-"""How often a bad card is found, and a sound one blamed: seeded runs of the real engine on made-up devices.
-
-Usage: cards.py [RUNS], the number of runs for each rate of finding. Each rate of false blame has ten times as many.
-"""
+"""How often a bad card is found, and a sound one blamed: seeded runs of the real engine on made-up devices."""
 
 import random
 import sys
@@ -80,7 +77,7 @@ def with_hostile_code(mode, seed):
     return run(mode, outcome, seed, **machine)
 
 
-def bad_cards(_folder=None, runs=150):
+def bad_cards(_folder, runs=150):
     print(f"found, of {runs} runs each, a card that fails", *(f"{rate:.0%}" for rate in RATES))
     wrong = total = 0
     for mode in MODES:
@@ -92,12 +89,11 @@ def bad_cards(_folder=None, runs=150):
                 wrong, total = wrong + sum(is_wrong for _, is_wrong in ends), total + runs
             print(f"  {mode}, {cards} cards:", *(f"{share:.1%}" for share in found), flush=True)
     print(f"a sound card was blamed in {wrong} of those {total} runs")
-    print(f"blamed, of {10 * runs} runs each on sound cards, with usual code and with hostile code")
+
+
+def sound_cards(_folder, runs=1500):
+    print(f"blamed, of {runs} runs each on sound cards, with usual code and with hostile code")
     for mode in MODES:
         codes = (with_usual_code, with_hostile_code)
-        blamed = [sum(bool(code(mode, seed).at_fault) for seed in range(10 * runs)) for code in codes]
+        blamed = [sum(bool(code(mode, seed).at_fault) for seed in range(runs)) for code in codes]
         print(f"  {mode}:", *blamed, flush=True)
-
-
-if __name__ == "__main__":
-    bad_cards(None, *map(int, sys.argv[1:]))

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 from batches import failing_batches, kernel_cases, many_kernel_cases, short_cases, uneven_batches
-from cards import bad_cards
+from cards import bad_cards, sound_cards
 from health import watcher
 from history import long_history
 from measuring import HITRUN, LIT, compare, results, run, show, write, write_spec
@@ -226,6 +226,7 @@ _ALL = (
     builds,
     attribute_checks,
     bad_cards,
+    sound_cards,
 )
 _BATCHES = (short_cases, uneven_batches, failing_batches, kernel_cases, many_kernel_cases)
 BENCHMARKS = {each.__name__: each for each in (*_ALL, *_BATCHES, shared_gpu, shared_failures, shared_suite)}

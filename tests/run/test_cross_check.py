@@ -33,6 +33,7 @@ def tally(outcomes):
         ("fff", "", True, True),
         ("fff", "f", False, False),
         ("fff", "ppf", True, True),
+        ("ffff", "ffp", True, True),
         ("ffpff", "ppp", True, True),
         ("p" * 500 + "fff", "p" * 500, True, True),
         ("tt", "p", True, True),

@@ -89,9 +89,10 @@ class Tally(Struct):
     patience: int = 1  # It doubles with each cross-check, so bad code pays for only a few.
     rounds: list[Round] = []  # Of all its cross-checks.
 
-    @property
-    def failure_rate(self) -> float:
-        return sum(self.recent) / max(len(self.recent), 1)
+    def does_worse_than(self, other: Tally) -> bool:
+        """Lately its odds of failing are over twice the other's. A device that has run nothing has had no failure."""
+        own, others = (sum(each.recent) / max(len(each.recent), 1) for each in (self, other))
+        return own * (1 - others) > 2 * others * (1 - own)
 
     def note(self, *, passed: bool, timed_out: bool = False) -> None:
         self.note_trial(passed=passed)
@@ -108,8 +109,8 @@ class Tally(Struct):
 
 
 def is_suspect(own: Tally, siblings: Sequence[Tally], *, at_end: bool = False) -> bool:
-    """Whether failures have gathered on the device: enough of them, and lately over twice as often as on a sibling."""
-    if not own.unchecked or not any(2 * each.failure_rate < own.failure_rate for each in siblings):
+    """Whether failures have gathered on the device: enough of them, while a sibling does better."""
+    if not own.unchecked or not any(map(own.does_worse_than, siblings)):
         return False
     if not at_end:
         return own.unchecked >= _FAILURES * own.patience

@@ -399,7 +399,7 @@ def test_a_retired_card_is_named_and_has_its_row(project):
     assert re.search(r"A card is at fault: .* 0000:0e:00.0.* GPU 3 at fault", words(result, "blame"))
     rows = words(result, "health").split("GPU ")[1:]
     assert [bool(re.fullmatch(r"\d \S+ \d+ 0 none seen ", row)) for row in rows] == [True, True, True, False]
-    assert re.fullmatch(r"3 0000:0e:00.0 0 [1-9]\d* RETIRED by the cross-check ecc_uncorrected is 2", rows[3])
+    assert re.fullmatch(r"3 0000:0e:00.0 0 [1-9]\d* AT FAULT ecc_uncorrected is 2", rows[3])
 
 
 def test_log_links_lead_from_the_page_to_the_logs(project):

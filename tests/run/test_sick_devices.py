@@ -59,7 +59,7 @@ def test_a_cleared_case_shows_its_failure_and_last_failed_stays_red(project):
     assert (project.path / cleared["tries"][0]["log"]).read_text() == "lost\n"
     assert len(result.junit.findall(".//flakyFailure")) == 3
     again = project.run("--last-failed")
-    assert (again.code, f"{CARDS[0]} was retired" in again.stdout) == (1, True)
+    assert (again.code, f"{CARDS[0]} was at fault" in again.stdout) == (1, True)
 
 
 def test_last_failed_is_red_until_a_test_has_passed_on_the_retired_device(project):
@@ -70,9 +70,9 @@ def test_last_failed_is_red_until_a_test_has_passed_on_the_retired_device(projec
     assert project.run("--only", "a::t0", "--pin-devices", "1").code == 0
     assert project.run("--only", "a::inverse", "--pin-devices", "0").code == 0
     again = project.run("--last-failed", "--pin-devices", "1")
-    assert (again.code, again.statuses["bug"], f"{CARDS[0]} was retired" in again.stdout) == (1, "passed", True)
+    assert (again.code, again.statuses["bug"], f"{CARDS[0]} was at fault" in again.stdout) == (1, "passed", True)
     again = project.run("--last-failed", "--pin-devices", "1")
-    assert (again.code, f"{CARDS[0]} was retired" in again.stdout) == (1, True)
+    assert (again.code, f"{CARDS[0]} was at fault" in again.stdout) == (1, True)
     assert project.run("--only", "a::bug", "--pin-devices", "0").code == 0
     assert project.run("--last-failed", "-k", "bug").code == 0
 

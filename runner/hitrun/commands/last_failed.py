@@ -95,7 +95,7 @@ def announcement(options: Options, folder: OutputFolder, *, runs_everything: boo
 
 
 def _still_retired(device: str) -> str:
-    return f"the device {device} was retired, and no test has passed on it since; `hitrun diagnose` can examine it"
+    return f"the device {device} was at fault, and no test has passed on it since; `hitrun diagnose` can examine it"
 
 
 def _retired_by(case: CaseResult, report: Report) -> tuple[str, ...]:

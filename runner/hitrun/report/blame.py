@@ -51,9 +51,9 @@ class _FirstTry(Struct, frozen=True, gc=False):
 
 
 def _is_evidence(attempt: CaseResult) -> bool:
-    """Not a failure in company. Nor a pass by failing as expected, which a dead card would give too."""
+    """Not a failure that another case may have caused. Nor a pass by failing as expected, as a dead card gives too."""
     if attempt.fails:
-        return attempt.kind in _DUE_TO_DEVICE and not (attempt.beside or attempt.unfinished)
+        return attempt.kind in _DUE_TO_DEVICE and not (attempt.beside or attempt.batched or attempt.unfinished)
     return attempt.status in ("passed", "flaky") and not attempt.exit_code
 
 

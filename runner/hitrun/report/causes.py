@@ -132,7 +132,7 @@ def without_particulars(said: str) -> str:
 
 
 def _signature(case: CaseResult, sayings: list[str]) -> _Signature:
-    if is_of_device(case):  # Each retired device has its own evidence.
+    if is_of_device(case):  # Each device at fault has its own evidence.
         return _Signature(case.status, case.id)
     kept = [_ASSERTED_VALUES.sub("", each) for each in sayings]
     words = " | ".join(without_particulars(each)[:_LONGEST_COMPARED] for each in kept)

@@ -33,7 +33,7 @@ class Card(Struct):
     address: str
     passes: int = 0
     failures: int = 0
-    is_retired: bool = False
+    is_at_fault: bool = False
     symptoms: list[str] = []
     has_more_symptoms: bool = False
 
@@ -65,7 +65,7 @@ class Cards:
         elif is_of_device(attempt):
             for card in used:
                 for partition in self._at(host, card.address):
-                    partition.is_retired = True
+                    partition.is_at_fault = True
         elif attempt.fails and not attempt.unfinished:
             for card in used:
                 card.failures += 1
@@ -82,7 +82,7 @@ class Cards:
     def worst(self, count: int) -> list[Card]:
         """In the machines' own order."""
         worst_first = sorted(
-            self._cards.values(), key=lambda card: (not card.is_retired, not card.symptoms, -card.failures)
+            self._cards.values(), key=lambda card: (not card.is_at_fault, not card.symptoms, -card.failures)
         )
         return sorted(worst_first[:count], key=lambda card: (card.host, card.ordinal is None, card.ordinal or 0))
 

@@ -165,6 +165,9 @@ class Framework(Source):
         """The instance that starts a run's processes. Its folders last as long as the run."""
         return self
 
+    def close(self) -> None:
+        """The run is over."""
+
     @abstractmethod
     def choose(
         self, program: Program, cases: Sequence[InnerCase], folder: str, *, stop_at_failure: bool = False

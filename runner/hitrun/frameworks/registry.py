@@ -50,6 +50,10 @@ class Sources(Layer):
         self._frameworks = {name: each.for_run(options, new_folder) for name, each in FRAMEWORKS.items()}
         self._reports = Reports()
 
+    def close(self) -> None:
+        for framework in self._frameworks.values():
+            framework.close()
+
     def of(self, case: Case) -> Source | None:
         return self._ctest if case.test.body.ctest else self._frameworks.get(case.test.body.framework)
 

@@ -48,7 +48,7 @@ class _GpuUse(Layer):
 
 class Launcher:
     def __init__(self, starter: Starter, machine: Machine, options: ExecutionOptions, earlier: EarlierValues) -> None:
-        sources = Sources(options, starter.scratch.take)
+        self.sources = sources = Sources(options, starter.scratch.take)
         sanitizer = [Sanitizer(options.sanitize, machine.tools)] if options.sanitize else []
         self._wrappers = Wrappers(starter)
         self._debugger = Debugger(options.debugger)

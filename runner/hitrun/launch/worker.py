@@ -79,9 +79,9 @@ class Worker(Reader):
         self.follower.order(list(given), is_last=is_last)
 
     def dismiss(self) -> None:
-        """For a worker that has no case."""
-        self.takes_more = False
+        """For a worker that has no case. If it has yet to start, it will find that out by itself."""
         if self.follower:
+            self.takes_more = False
             self._starter.supervisor.terminate(self.process)
 
     def _next_capture(self) -> None:
@@ -108,9 +108,11 @@ class Worker(Reader):
         for event in events:
             if isinstance(event, Printed):
                 self._capture(event.stream, event.data)
+            elif self.process.terminated_at is not None:
+                continue  # The case that was running then is the one that hitrun has ended.
             elif isinstance(event, Started):
                 self._start(self.left[event.case])
-            elif isinstance(event, Ended) and self._running and self.process.terminated_at is None:
+            elif isinstance(event, Ended) and self._running:
                 self._end(self._running, event)
 
     def _start(self, case: Case) -> None:
@@ -164,10 +166,13 @@ class Worker(Reader):
         self._place_stderr()
         self._follow([event for event in follower.finish() if isinstance(event, Printed)])
         seen = self._with_layers(self._capture.finish(process.returncode, process))
+        was_given_up = was_dismissed or follower.is_spent  # How it ended then says nothing.
         if case := self._running:
             report = CaseReport(self._framework.name, "unfinished")
             self._conclude(case, structs.replace(seen, report=report), cut_short=process.cut_short)
-        elif why := "" if (was_dismissed or follower.is_spent) and not seen.unkillable else self._fault(seen):
+        elif was_given_up and not seen.unkillable:
+            return
+        elif why := self._fault(seen):
             self.ending = Attempt(
                 "error",
                 why,
@@ -181,7 +186,7 @@ class Worker(Reader):
                 cut_short=process.cut_short,
                 survivors=seen.unkillable,
             )
-        elif not (was_dismissed or follower.is_spent):
+        else:
             hide = Secrets().hider(self.launch.shown, self.launch.environment)
             self.closing_words = hide(seen.stdout + seen.stderr).strip()
 

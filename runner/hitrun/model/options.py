@@ -246,7 +246,8 @@ class ExecutionOptions(Struct, frozen=True):
         int, Option("--slots-per-gpu N|auto", "how many processes may share a GPU; default: 1", Form.SLOTS)
     ] = 0
     fail_fast: Annotated[bool, Option("--fail-fast", "end the run at the first failure", not_for=NotFor.RERUN)] = False
-    most_failures: Annotated[int, Option("--most-failures N", "", Form.COUNT, not_for=NotFor.RERUN)] = 1  # For that.
+    # `fail_fast` ends the run after this many failures. pytest's `--maxfail` sets it.
+    most_failures: Annotated[int, Option("--most-failures N", "", Form.COUNT, not_for=NotFor.RERUN)] = 1
     until_fail: Annotated[bool, Option("--until-fail", "with --repeat, stop a case at its first failure")] = False
     stream: Annotated[bool, Option("--stream", "show output as it comes", not_for=NotFor.RERUN)] = False
     fail_on_skip: Annotated[bool, Option("--fail-on-skip", "count a skip as a failure")] = False
@@ -311,7 +312,7 @@ class ExecutionOptions(Struct, frozen=True):
     cross_check: Annotated[
         bool, Option("--no-cross-check", "never test or retire a GPU on which many tests fail", not_for=NotFor.RERUN)
     ] = True
-    # Those of the other groups.
+    # Copies of the fields of these names in `SelectionOptions` and `OutputOptions`.
     pytest: tuple[str, ...] = ()
     shard: tuple[int, int] | None = None
     part: bool = False

@@ -156,4 +156,5 @@ class Engine:
         tasks = Tasks(supervisor.poll)
         tasks.start(take_down())
         supervisor.finish(tasks)
+        self._launcher.sources.close()
         self._launcher.starter.scratch.close()

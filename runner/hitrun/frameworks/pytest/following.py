@@ -10,7 +10,6 @@ from hitrun.frameworks.following import Ending, LineFollower, WorkerFollower
 from hitrun.model.attempt import Standing
 from hitrun.plan.cases import InnerCase
 
-_MARK = b"\x1ehitrun "
 _MISSING = (
     "its collection: this process of pytest did not collect the case. "
     "If its id has a random part, an address or a time, give its parameters `ids`"
@@ -29,12 +28,15 @@ _ENDINGS: dict[str, tuple[Ending, Standing | None]] = {
 
 
 class PytestFollower(LineFollower, WorkerFollower):
-    """`orders` is the path of the file that the plugin reads its further orders from."""
+    """`mark` starts the plugin's lines. `orders` is the file that the plugin reads its further orders from."""
 
-    MARK = re.compile(_MARK)
+    MARK = re.compile(b"\x1ehitrun ")
 
-    def __init__(self, chosen: Sequence[InnerCase], orders: str, read_list: Callable[[], list[InnerCase]]) -> None:
+    def __init__(
+        self, chosen: Sequence[InnerCase], mark: str, orders: str, read_list: Callable[[], list[InnerCase]]
+    ) -> None:
         super().__init__(chosen)
+        self._mark = mark.encode()
         self._by_key = {case.address.pattern: case for case in chosen}
         self._orders = orders
         self._read_list = read_list
@@ -54,9 +56,9 @@ class PytestFollower(LineFollower, WorkerFollower):
             file.writelines(f"{line}\n" for line in lines)
 
     def _read_line(self, line: str, data: bytes) -> None:
-        before, _, said = data.partition(_MARK)
+        before, mark, said = data.partition(self._mark)
         self._print(before)
-        match json.loads(said):
+        match json.loads(said) if mark else None:
             case ["ready"]:
                 self.is_ready = True
             case ["listed"]:

@@ -6,6 +6,8 @@ import json
 import os
 import random
 import shutil
+import tempfile
+import uuid
 from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,7 +16,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct, structs
 
-from hitrun.files import digest, shown
+from hitrun.files import digest, remove_tree, shown
 from hitrun.frameworks.base import (
     Ask,
     Choice,
@@ -65,12 +67,12 @@ def with_plugin(environment: dict[str, str], home: str, folder: str, role: str, 
         "PYTHONPATH": os.pathsep.join(filter(None, [environment.get("PYTHONPATH"), home])),
         "PYTEST_PLUGINS": ",".join(filter(None, [environment.get("PYTEST_PLUGINS"), PLUGIN])),
     }
-    usual = {"role": role, "folder": folder, "coverage_data": "", "is_followed": False, "amd_driver": "/dev/kfd"}
+    usual = {"role": role, "folder": folder, "suite": "", "is_followed": False}
     return environment | added | {"HITRUN_PYTEST": json.dumps(usual | task, ensure_ascii=False)}
 
 
 def copy_plugin(home: str) -> str:
-    shutil.copy(Path(__file__).with_name(f"{PLUGIN}.py"), home)
+    shutil.copy(Path(__file__).with_name("plugin") / f"{PLUGIN}.py", home)
     return home
 
 
@@ -90,6 +92,10 @@ class Pytest(Framework):
     def __init__(self, options: ExecutionOptions | None = None, new_folder: NewFolder = str) -> None:
         self._options = options or ExecutionOptions()
         self._new_folder = new_folder
+        self._run = uuid.uuid4().hex
+        self._mark = f"\x1ehitrun {self._run[:8]} "  # No case prints this by chance, not even one that runs hitrun.
+        self._is_parallel = self._options.jobs != 1
+        self._temporary = ""  # Where processes that run side by side have their `tmp_path`.
         # Parameters that come from a set have the same order, and so the same ids, only under the same seed.
         self._defaults = {"PYTHONHASHSEED": str(random.randrange(1, 1 << 32))}
         self._defaults |= _WHEN_SHARING if self._options.slots != 1 else {}
@@ -101,14 +107,20 @@ class Pytest(Framework):
     def _home(self) -> str:
         return copy_plugin(self._new_folder())
 
+    def close(self) -> None:
+        if self._temporary:
+            remove_tree(self._temporary)
+
     def listing_timeout(self, body: Body) -> float:
         return max(body.timeout, _LEAST_TIME_TO_COLLECT)
 
     def _environment(
         self, program: Program, folder: str, orders: Sequence[str], *, is_followed: bool
     ) -> dict[str, str]:
-        coverage_data = os.path.join(self._home, digest(program.path, program.arguments, program.cwd))
-        os.makedirs(coverage_data, exist_ok=True)
+        if self._is_parallel and not self._temporary:
+            self._temporary = tempfile.mkdtemp(prefix="hitrun-")
+        suite = digest(program.path, program.arguments, program.cwd)
+        os.makedirs(os.path.join(self._home, suite), exist_ok=True)
         return with_plugin(
             self._defaults | program.environment,
             self._home,
@@ -116,7 +128,11 @@ class Pytest(Framework):
             "coverage" if "coverage" in orders else "cases",
             orders=orders,
             is_followed=is_followed,
-            coverage_data=coverage_data,
+            is_parallel=self._is_parallel,
+            suite=suite,
+            run=self._run,
+            mark=self._mark,
+            temporary=self._temporary,
             shard=f"-shard{self._options.shard[0]}" if self._options.shard else "",
         )
 
@@ -131,8 +147,11 @@ class Pytest(Framework):
             raise ListingError("pytest ended before it had collected its cases") from None
         options = self._options
         is_in_spec = tuple(program.arguments) != options.pytest[1:]
-        if why := settings.refusal(found.settings, is_shard=bool(options.shard or options.part), is_in_spec=is_in_spec):
+        is_shard = bool(options.shard or options.part)
+        if why := settings.refusal(found.settings, is_shard=is_shard, is_in_spec=is_in_spec):
             raise ListingError(why)
+        if found.settings.get("max_warnings") and (is_shard or is_in_spec or self._is_parallel or options.sanitize):
+            raise ListingError("hitrun cannot honour pytest's --max-warnings: each process would count only its own")
         if found.gpu_error:
             raise ListingError(f"pytest broke the GPU context while it collected its cases: {found.gpu_error}")
         if not found.cases:
@@ -161,7 +180,7 @@ class Pytest(Framework):
         orders.touch()
         keys = [*(case.address.pattern for case in cases), "end"] if cases else []
         environment = self._environment(program, folder, keys, is_followed=not self._options.debugger)
-        follower = PytestFollower(cases, str(orders), partial(self._read_list, program, folder))
+        follower = PytestFollower(cases, self._mark, str(orders), partial(self._read_list, program, folder))
         return Choice(list(program.arguments), environment, list(cases), follower)
 
     def arguments_for(self, program: Program, case: InnerCase) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ Settings = Mapping[str, Any]  # By the names that pytest and its plugins keep th
 _RUNS_NO_TEST = "it runs no test, so give it to pytest itself"
 _OWN_REPORT = "each of pytest's processes would overwrite that report. hitrun writes junit.xml and report.html"
 _REFUSED = {
+    "version": ("--version", _RUNS_NO_TEST),
     "markers": ("--markers", _RUNS_NO_TEST),
     "showfixtures": ("--fixtures", _RUNS_NO_TEST),
     "show_fixtures_per_test": ("--fixtures-per-test", _RUNS_NO_TEST),
@@ -52,7 +54,8 @@ def refusal(settings: Settings, *, is_shard: bool, is_in_spec: bool = False) -> 
 
 def choice(settings: Settings) -> tuple[str, ...]:
     """The words that choose the cases. Two runs with the same words have the same tests."""
-    words = list(settings["file_or_dir"])
+    # Until it has read `conftest.py`, pytest takes the values of that file's options for paths. They may be secrets.
+    words = [each for each in settings["file_or_dir"] if settings["pyargs"] or os.path.exists(each.partition("::")[0])]
     for name, flag in {"keyword": "-k", "markexpr": "-m"}.items():
         words += [flag, settings[name]] if settings.get(name) else []
     for name in ("deselect", "ignore", "ignore_glob"):

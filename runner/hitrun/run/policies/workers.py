@@ -41,8 +41,13 @@ def _group_name(case: Case) -> str:
     return case.inner.address.group if case.inner else ""
 
 
-def _ordinary(case: Case) -> Case:
-    """Without the room that it needs, which is settled for its whole group."""
+def _file_of(case: Case) -> Hashable:
+    path = case.inner.address.title.partition("::")[0] if case.inner else ""
+    return case.test, case.id.devices, case.id.repeat, path
+
+
+def _without_room(case: Case) -> Case:
+    """Room on a GPU is set aside for a whole group."""
     return structs.replace(case, demand=structs.replace(case.demand, slots=1, memory=0))
 
 
@@ -75,8 +80,9 @@ class Workers(Policy):
         self._sharing, self._timings, self._context, self._fail_fast = sharing, timings, context, fail_fast
         self._pools: dict[Hashable, _Pool] = {}
         self._arrivals: list[Entry] = []
-        self._groups: dict[Hashable, list[Case]] = defaultdict(list)  # As they first came, where GPUs are shared.
-        self._replays: dict[Entry, Attempt | None] = {}  # With its pass alone; None if it is only there for another.
+        self._files: dict[Hashable, list[Case]] = defaultdict(list)  # For replays, so only where GPUs are shared.
+        self._replayed: dict[Entry, Attempt] = {}  # With the attempt in which each passed alone.
+        self._extras: set[Entry] = set()  # They only run before a replayed case, and get no result from that.
 
     def _serves(self, case: Case) -> bool:
         framework = FRAMEWORKS.get(case.body.framework)
@@ -89,7 +95,7 @@ class Workers(Policy):
         if not self._serves(program):
             return False
         entry = Entry(program)
-        await _Work(self, self._pool_for(entry, program.demand, is_solo=False), entry, on_listed).run(lease)
+        await _Work(self, self._pool_for(entry, program.demand), entry, on_listed).run(lease)
         return True
 
     def takes(self, entry: Entry) -> bool:
@@ -118,35 +124,37 @@ class Workers(Policy):
         arrivals, self._arrivals = self._arrivals, []
         groups: dict[Hashable, Group] = defaultdict(deque)
         for entry in arrivals:
-            case, is_solo = entry.case, bool(self._sharing and self._sharing.awaits_solo(entry))
-            needs, name = self._needs(entry, is_solo=is_solo), _group_name(case)
-            if self._sharing and name and not entry.attempts:
-                self._groups[case.test, case.id.devices, case.id.repeat, name].append(case)
+            if self._sharing:
+                entry.case = self._sharing.with_room(entry.case)
+                if not entry.attempts:
+                    self._files[_file_of(entry.case)].append(entry.case)
             # One worker keeps the program's own order, in which files may alternate.
-            is_alone = self.scheduler.queue.lanes(case) == 1
-            groups[needs, is_solo, "" if is_alone else name or entry].append(entry)
+            is_alone = self.scheduler.queue.lanes(_without_room(entry.case)) == 1
+            groups[self._needs(entry), "" if is_alone else _group_name(entry.case) or entry].append(entry)
         # Whole files go longest first. Single cases keep their order, so that their fixtures last.
         by_length = sorted(groups.values(), key=lambda group: -self._seconds(group) if len(group) > 1 else 0)
         for pool in dict.fromkeys(map(self._add, by_length)):
             self.staff(pool)
 
-    def _needs(self, entry: Entry, *, is_solo: bool) -> Hashable:
-        failures = entry.failures  # They decide which devices its next try may have.
-        return needs_of(_ordinary(entry.case)), tuple(each.held for each in failures), is_solo
+    def _is_solo(self, entry: Entry) -> bool:
+        return bool(self._sharing and self._sharing.awaits_solo(entry))
+
+    def _needs(self, entry: Entry) -> Hashable:
+        failed_on = tuple(each.held for each in entry.failures)  # That decides which devices its next try may have.
+        return needs_of(_without_room(entry.case)), failed_on, self._is_solo(entry)
 
     def _add(self, group: Group) -> _Pool:
-        demands = [(self._sharing.with_room(each.case) if self._sharing else each.case).demand for each in group]
+        last, demands = group[-1], [entry.case.demand for entry in group]
         slots, memory = max(each.slots for each in demands), max(each.memory for each in demands)
-        last = group[-1]
-        is_solo = bool(self._sharing and self._sharing.awaits_solo(last))
-        pool = self._pool_for(last, structs.replace(demands[-1], slots=slots, memory=memory), is_solo=is_solo)
-        pool.like.case = structs.replace(last.case, demand=pool.like.case.demand)  # In place of the program.
+        demand = structs.replace(last.case.demand, slots=slots, memory=memory)
+        pool = self._pool_for(last, demand)
+        pool.like.case = structs.replace(last.case, demand=demand)  # In place of the program.
         pool.groups.append(group)
         return pool
 
-    def _pool_for(self, entry: Entry, demand: Demand, *, is_solo: bool) -> _Pool:
+    def _pool_for(self, entry: Entry, demand: Demand) -> _Pool:
         like = Entry(structs.replace(entry.case, demand=demand), entry.attempts)
-        return self._pools.setdefault((self._needs(entry, is_solo=is_solo), demand), _Pool(like, is_solo=is_solo))
+        return self._pools.setdefault((self._needs(entry), demand), _Pool(like, is_solo=self._is_solo(entry)))
 
     def _seconds(self, entries: Iterable[Entry]) -> float:
         times = [self._timings.get(entry.case.id.base) for entry in entries]
@@ -156,9 +164,8 @@ class Workers(Policy):
     def staff(self, pool: _Pool) -> None:
         """Another worker pays only if those before it would still be busy long after it has started."""
         case, queue = pool.like.case, self.scheduler.queue
-        most = (
-            1 if pool.is_full else min(queue.lanes(case), len(pool.groups) + sum(bool(job.group) for job in pool.jobs))
-        )
+        groups = len(pool.groups) + sum(bool(job.group) for job in pool.jobs)
+        most = 1 if pool.is_full else min(queue.lanes(case), groups)
         if not pool.groups or len(pool.jobs) >= most:
             return
         work = self._seconds(itertools.chain(*pool.groups, *(job.group for job in pool.jobs)))
@@ -175,27 +182,25 @@ class Workers(Policy):
         return not pool.is_solo and self._fail_fast and any(map(self.is_urgent, self._pools.values()))
 
     def conclude(self, entry: Entry, attempt: Attempt) -> None:
-        sharing = self._sharing
-        if entry in self._replays:
-            if (alone := self._replays.pop(entry)) is None:
-                return
-            is_its_own = attempt.fails and not attempt.cut_short
-            attempt = attempt if is_its_own else alone
-        elif sharing and sharing.awaits_solo(entry) and entry.last.fails and not attempt.fails and self._replay(entry):
-            self._replays[entry] = attempt
+        if entry in self._extras:
+            self._extras.remove(entry)
             return
-        if sharing and sharing.awaits_solo(entry):
-            sharing.forget(entry)
-            attempt = sharing.as_solo(entry, attempt)
+        if self._sharing and self._is_solo(entry):
+            if alone := self._replayed.pop(entry, None):
+                attempt = attempt if attempt.fails else alone
+            elif entry.last.fails and not attempt.fails and self._replay(entry, attempt):
+                return
+            self._sharing.forget(entry)
+            attempt = self._sharing.as_solo(entry, attempt)
         self.scheduler.conclude(entry, attempt)
 
-    def _replay(self, entry: Entry) -> bool:
-        """It has passed alone, but pytest would run it behind the earlier cases of its group, which may break it."""
+    def _replay(self, entry: Entry, alone: Attempt) -> bool:
+        """It has passed alone, but pytest would run it behind the earlier cases of its file, which may break it."""
         case = entry.case
-        group = self._groups.get((case.test, case.id.devices, case.id.repeat, _group_name(case)), [])
-        earlier = [Entry(each) for each in group if each.index < case.index]
+        earlier = [Entry(each) for each in self._files[_file_of(case)] if each.index < case.index]
         if earlier:
-            self._replays.update(dict.fromkeys(earlier))
+            self._extras.update(earlier)
+            self._replayed[entry] = alone
             pool = self._pools[entry] = _Pool(Entry(case, entry.attempts), is_solo=True)
             pool.groups.append(deque([*earlier, entry]))
             self.staff(pool)
@@ -203,7 +208,7 @@ class Workers(Policy):
 
     def give_up(self, entries: Iterable[Entry], obstacle: Attempt | None) -> None:
         for entry in entries:
-            if entry not in self._replays or self._replays.pop(entry):
+            if entry not in self._extras:
                 Try(entry, self.scheduler).give_up(obstacle)
 
     def close(self) -> None:
@@ -224,6 +229,7 @@ class _Work(Job):
         self.group: Group = deque()  # The rest of the group that it has taken.
         self.worker: Worker | None = None
         self._workers, self._scheduler, self._pool = workers, workers.scheduler, pool
+        self._number = next(workers.numbers)
         self._on_listed = on_listed
         self._listing_error: ListingError | None = None
         self._given: dict[Case, Entry] = {}
@@ -249,8 +255,8 @@ class _Work(Job):
 
     async def run(self, lease: Lease) -> None:
         workers, pool, self._lease = self._workers, self._pool, lease
-        framework, number = FRAMEWORKS[self.case.body.framework], next(workers.numbers)
-        worker = Worker(workers.launcher.starter, framework, self.case, lease, number, self._on_end, self._on_news)
+        framework, starter = FRAMEWORKS[self.case.body.framework], workers.launcher.starter
+        worker = Worker(starter, framework, self.case, lease, self._number, self._on_end, self._on_news)
         if pool.groups or self._on_listed:
             self.worker = worker
             await workers.launcher.work(worker, lease)
@@ -269,10 +275,11 @@ class _Work(Job):
         workers.staff(pool)
 
     def _account_for(self, ending: Attempt, *, has_cases: bool) -> None:
-        """A worker that ran no case must not be replaced for ever."""
+        """For a fault outside any case. A worker that ran no case must not be replaced for ever."""
         pool, is_last = self._pool, not any(job.worker for job in self._pool.jobs)
-        if self._last or not (pool.groups and (is_last or ending.beside or has_cases)):
-            error = problem(f"{self.case.test.id}process {next(self._workers.numbers)}", ending.message)
+        if self._last or not pool.groups or not (is_last or has_cases or ending.beside):
+            name = f"{self.case.test.id.removesuffix('::')}, process {self._number}"
+            error = problem(name, ending.message)
             error.used_by = self.case.test.id
             self._scheduler.ledger.report(verdict.with_evidence(error, ending))
             pool.is_full |= not self._last

@@ -1,6 +1,7 @@
 """The plugin through which hitrun lists and runs pytest's cases. PYTEST_DONT_REWRITE
 
 It is copied to a folder on PYTHONPATH and runs in the user's Python, so it needs only pytest 7 and Python 3.8.
+Its own folder is no package, since hitrun must never import it.
 HITRUN_PYTEST holds its task. It answers in marked lines on stdout, and in files in the task's folder.
 
 An order is `list`, `end`, or the key of a case. Those that the task lacks come later, in the file `orders`.
@@ -10,38 +11,33 @@ from __future__ import annotations
 
 import ctypes
 import faulthandler
+import fcntl
 import functools
 import hashlib
 import itertools
 import json
 import os
+import re
 import shutil
 import signal
 import sys
+import tempfile
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-
-def _count_process() -> int:
-    """How many processes the run has started before this one."""
-    number = 0
-    while True:
-        with suppress(FileExistsError):
-            Path(__file__).with_name(f"process{number}").touch(exist_ok=False)
-            return number
-        number += 1
-
-
-_NUMBER = _count_process()
 _TASK = json.loads(os.environ.pop("HITRUN_PYTEST"))
-_FOLDER, _COVERAGE_DATA = Path(_TASK["folder"]), Path(_TASK["coverage_data"])
-# A test may redirect the usual descriptors.
+_HOME = Path(__file__).parent  # All processes of the run share it.
+_FOLDER, _COVERAGE_DATA = Path(_TASK["folder"]), _HOME / _TASK["suite"]
+_PID = os.getpid()
+# A test may redirect the usual descriptors, or mock `open` and `print`.
 _STDOUT, _STDERR = os.dup(1), os.dup(2)
+_TO_HITRUN = open(_STDOUT, "w", encoding="utf-8", errors="replace", closefd=False)  # noqa: SIM115
+_AMD_DRIVER = "/dev/kfd"
 _LONGEST_REASON = 800  # So that a marked line is one write, which no other thread's can cut.
 _WAIT_FOR_ORDERS = 0.0005
 _TIMEOUT_GRACE = 10.0
@@ -58,25 +54,25 @@ _TAKEN_OVER = {
     "collectonly": False,
     "capture": "no",  # What pytest has captured is lost in a crash.
 }
+_DISTS = ("no", "load", "loadfile", "loadgroup", "loadscope", "worksteal")
 _SETTINGS: dict[str, Any] = {}  # The options as the user gave them.
 
 
-def _say(*words: object) -> None:
-    if _TASK["is_followed"]:
+def _show(text: str) -> None:
+    if _TASK["is_followed"] and os.getpid() == _PID:
         for stream in (sys.stdout, sys.stderr):
             with suppress(Exception):  # A test may have closed or replaced it.
                 stream.flush()
-        os.write(_STDOUT, f"\x1ehitrun {json.dumps(words, ensure_ascii=False)}\n".encode(errors="replace"))
+        _TO_HITRUN.write(f"{text}\n")
+        _TO_HITRUN.flush()
 
 
-def _show(text: str) -> None:
-    if _TASK["is_followed"]:
-        with open(_STDOUT, "w", encoding="utf-8", errors="replace", closefd=False) as stdout:
-            print(text, file=stdout)
+def _say(*words: object) -> None:
+    _show(_TASK["mark"] + json.dumps(words, ensure_ascii=False))
 
 
 def _write(name: str, content: object) -> None:
-    (_FOLDER / name).write_text(json.dumps(content, default=str))
+    (_FOLDER / name).write_text(json.dumps(content, default=str, ensure_ascii=False), "utf-8", "replace")
 
 
 def _orders() -> Iterator[str]:
@@ -92,16 +88,16 @@ def _orders() -> Iterator[str]:
                 time.sleep(_WAIT_FOR_ORDERS)
 
 
-def _loaded(*names: str) -> ctypes.CDLL | None:
-    for name in names:
-        with suppress(OSError):
-            return ctypes.CDLL(name, os.RTLD_NOLOAD | os.RTLD_LAZY)
+def _loaded(name: str) -> ctypes.CDLL | None:
+    with suppress(OSError):
+        return ctypes.CDLL(name, os.RTLD_NOLOAD | os.RTLD_LAZY)
     return None
 
 
-def _lasting(call: Callable[[], int]) -> int:
-    """An error that leaves the context usable is reported only once."""
-    return call() and call()
+def _lasting_error(synchronize: Any) -> int:
+    """Only the second call counts. CUDA reports a harmless error once, and HIP looks for a fault before it waits."""
+    synchronize()
+    return int(synchronize())
 
 
 def _cuda_error(cuda: ctypes.CDLL) -> int:
@@ -110,7 +106,7 @@ def _cuda_error(cuda: ctypes.CDLL) -> int:
     if cuda.cuDeviceGetCount(ctypes.byref(count)):
         return 0
     cuda.cuCtxGetCurrent(ctypes.byref(context))
-    error = _lasting(cuda.cuCtxSynchronize) if context else 0  # It may be no primary context.
+    error = _lasting_error(cuda.cuCtxSynchronize) if context else 0  # It may be no primary context.
     for ordinal in range(count.value):
         cuda.cuDeviceGet(ctypes.byref(device), ordinal)
         cuda.cuDevicePrimaryCtxGetState(device, ctypes.byref(ctypes.c_uint()), ctypes.byref(active))
@@ -118,14 +114,19 @@ def _cuda_error(cuda: ctypes.CDLL) -> int:
             error = cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), device)
         if active.value and not error:
             cuda.cuCtxPushCurrent_v2(context)
-            error = _lasting(cuda.cuCtxSynchronize)
+            error = _lasting_error(cuda.cuCtxSynchronize)
             cuda.cuCtxPopCurrent_v2(ctypes.byref(context))
             cuda.cuDevicePrimaryCtxRelease_v2(device)
     return error
 
 
-def _has_open(path: str) -> bool:
-    return any(os.path.realpath(f"/proc/self/fd/{each}") == path for each in os.listdir("/proc/self/fd"))
+def _started_hip() -> ctypes.CDLL | None:
+    """Any call would start HIP, after which a forked child cannot use it. Wheels bring it under names of their own."""
+    descriptors = os.listdir("/proc/self/fd") if os.path.exists(_AMD_DRIVER) else []
+    if not any(os.path.realpath(f"/proc/self/fd/{each}") == _AMD_DRIVER for each in descriptors):
+        return None
+    found = re.search(rb"/.*/libamdhip64[^/\n]*$", Path("/proc/self/maps").read_bytes(), re.MULTILINE)
+    return _loaded(os.fsdecode(found[0])) if found else None
 
 
 def _gpu_error() -> str:
@@ -136,9 +137,8 @@ def _gpu_error() -> str:
         name = ctypes.c_char_p()
         cuda.cuGetErrorName(error, ctypes.byref(name))
         return f"{(name.value or b'CUDA error').decode()} ({error})"
-    hip = _loaded("libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so")
-    # Any call would start HIP, after which a forked child cannot use it.
-    error = _lasting(hip.hipDeviceSynchronize) if hip and _has_open(_TASK["amd_driver"]) else 0
+    hip = _started_hip()
+    error = _lasting_error(hip.hipDeviceSynchronize) if hip else 0
     if hip and error:
         hip.hipGetErrorName.restype = ctypes.c_char_p
         return f"{hip.hipGetErrorName(error).decode()} ({error})"
@@ -169,11 +169,22 @@ def _group(item: pytest.Item) -> str:
 
 def _skip_reason(report: Any) -> str:
     said = report.longrepr[2] if isinstance(report.longrepr, tuple) else str(report.longrepr)
-    return said[len("Skipped: ") :] if said.startswith("Skipped: ") else said
+    return re.sub("^Skipped: ", "", said) or "Skipped"
 
 
 def _traceback(report: Any) -> str:
     return "\n".join([report.longreprtext, *(f"----- {title}\n{text}" for title, text in report.sections)])
+
+
+def _line_by_line(descriptor: int) -> Any:
+    """UTF-8, as under pytest's capture. No line stays in a buffer at a crash."""
+    return open(descriptor, "w", buffering=1, encoding="utf-8", errors="replace", closefd=False)
+
+
+def _is_open(stream: Any) -> bool:
+    with suppress(ValueError):  # Its buffer was detached.
+        return not stream.closed
+    return False
 
 
 class _Worker:
@@ -184,6 +195,7 @@ class _Worker:
         self._reports: list[Any] = []  # Of the running case's last try.
         self._reruns = 0
         self._timeout = 0.0  # The one that pytest-timeout gives the running case.
+        self._streams: dict[str, Any] = {}
 
     def pytest_collectreport(self, report: Any) -> None:
         if report.failed:
@@ -202,8 +214,8 @@ class _Worker:
         return f"{_from_start(self._config, path)}:{(line or 0) + 1}"
 
     def _argument(self, item: pytest.Item) -> str:
-        path, separator, rest = item.nodeid.partition("::")
-        return _from_start(self._config, path) + separator + rest
+        _, separator, rest = item.nodeid.partition("::")  # Outside the rootdir, an id's path leads nowhere.
+        return _from_start(self._config, str(item.path)) + separator + rest
 
     def _list(self) -> None:
         cases = [
@@ -236,6 +248,7 @@ class _Worker:
         for item in session.items:
             self._add(item)
         session.testsfailed = 0  # A file that could not be collected has a result of its own.
+        session.testscollected += len(self._uncollected)
         _say("ready")
         keys = self._keys()
         key = next(keys, None)
@@ -243,14 +256,32 @@ class _Worker:
             following = next(keys, None)  # pytest keeps the fixtures that the next case needs.
             is_sound = self._run(key, self._items[following] if following else None)
             session.testsfailed += not is_sound
-            key = following if is_sound and not (session.shouldstop or session.shouldfail) else None
+            if session.shouldfail:
+                raise session.Failed(session.shouldfail)
+            if session.shouldstop:
+                raise session.Interrupted(session.shouldstop)
+            key = following if is_sound else None
         return True
+
+    def _restore_streams(self) -> None:
+        """As pytest's capture would. Its own report keeps the first `sys.stdout`, which no case can then close."""
+        for number, name, saved in ((1, "stdout", _STDOUT), (2, "stderr", _STDERR)):
+            os.dup2(saved, number)
+            if name not in self._streams or not _is_open(self._streams[name]):
+                self._streams[name] = _line_by_line(number)
+            setattr(sys, name, self._streams[name])
 
     def _run(self, key: str, following: pytest.Item | None) -> bool:
         """False if the process is of no further use."""
         item, self._reports, self._reruns, self._timeout = self._items[key], [], 0, 0.0
         _say("start", key)
+        if _TASK["is_followed"]:
+            self._restore_streams()
         self._config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+        if os.getpid() != _PID:  # The case has forked, and its child has not left.
+            os._exit(any(report.failed for report in self._reports))
+        if _TASK["is_followed"]:
+            self._restore_streams()
         self._start_watchdog()
         error = _gpu_error()
         self.pytest_timeout_cancel_timer()
@@ -258,11 +289,8 @@ class _Worker:
             _show(f"{name}: {value}")
         ending, reason = self._ending(item)
         if error:
-            said = f"it broke the GPU context: {error}"
-            ending, reason = (
-                "broke",
-                f"{reason}; {said}" if ending in ("failed", "error") else f"{self._place(item)}: {said}",
-            )
+            before = f"{reason};" if ending in ("failed", "error") else f"{self._place(item)}:"
+            ending, reason = "broke", f"{before} it broke the GPU context: {error}"
         _say("end", key, ending, reason[-_LONGEST_REASON:])
         return not error
 
@@ -270,8 +298,10 @@ class _Worker:
         is_rerun = report.outcome not in ("passed", "failed", "skipped")
         if report.failed or is_rerun:
             _show(_traceback(report))
-        self._reports = [] if is_rerun else [*self._reports, report]
-        self._reruns += is_rerun
+        if is_rerun:
+            self._reports, self._reruns = [], self._reruns + 1
+        else:
+            self._reports.append(report)
 
     def _ending(self, item: pytest.Item) -> tuple[str, str]:
         """After a failed subtest, the case's own report may still say that it passed."""
@@ -324,7 +354,7 @@ class _CoverageTotal:
         _say("start", "coverage")
         plugin: Any = session.config.pluginmanager.get_plugin("_cov")
         for path in _COVERAGE_DATA.glob("data*"):
-            shutil.move(str(path), f"{plugin.cov_controller.cov.config.data_file}.hitrun-{path.name}")
+            shutil.copy(path, f"{plugin.cov_controller.cov.config.data_file}.hitrun-{path.name}")
         return True
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -355,13 +385,58 @@ def _take_over(options: Any) -> None:
     for name, value in _TAKEN_OVER.items():
         if hasattr(options, name):
             setattr(options, name, value)
-    if _NUMBER:  # Only the run's first process may clear the cache.
-        options.cacheclear = False
+
+
+@functools.lru_cache(maxsize=None)  # noqa: UP033
+def _worker_number() -> int:
+    """The lowest that no living process of the run has, since projects choose ports and devices by it."""
+    number = 0
+    while True:
+        descriptor = os.open(_HOME / f"gw{number}", os.O_RDWR | os.O_CREAT)
+        with suppress(BlockingIOError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return number
+        os.close(descriptor)
+        number += 1
+
+
+@pytest.fixture(scope="session")
+def worker_id() -> str:
+    """As under pytest-xdist: gw0, gw1 and so on, or `master` if only one process runs at a time."""
+    return f"gw{_worker_number()}" if _TASK["is_parallel"] else "master"
+
+
+@pytest.fixture(scope="session")
+def testrun_uid() -> str:
+    """As under pytest-xdist: the same in all processes of a run."""
+    return str(_TASK["run"])
+
+
+def _share_folders(options: Any) -> None:
+    """pytest empties `--basetemp` and may clear its cache, which only the run's first process may do."""
+    given = options.basetemp and os.path.abspath(os.path.join(options.basetemp, f"hitrun{_TASK['shard']}"))
+    with open(_HOME / f"seen{_key(given or '')}", "ab") as seen:
+        fcntl.flock(seen, fcntl.LOCK_EX)
+        if os.fstat(seen.fileno()).st_size:
+            options.cacheclear = False
+        elif given:
+            shutil.rmtree(given, ignore_errors=True)
+        seen.write(b".")
+    if root := given or _TASK["temporary"]:
+        shared = os.path.join(root, _TASK["suite"][:8])
+        os.makedirs(shared, exist_ok=True)
+        options.basetemp = tempfile.mkdtemp(prefix="popen-", dir=shared)
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     if not any(name.startswith("xdist") for name, plugin in pluginmanager.list_name_plugin() if plugin):
-        parser.getgroup("hitrun")._addoption("-n", "--numprocesses", help="run at most this many processes")
+        group = parser.getgroup("hitrun")
+        group._addoption("-n", "--numprocesses", help="run at most this many processes")
+        group.addoption("--dist", default="no", choices=_DISTS, help="which cases stay in one process")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "xdist_group: under --dist loadgroup, cases of one group share a process")
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -384,14 +459,20 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, None]:
     """The options of `conftest.py` are known only now, so only now is it known which words are paths."""
     _SETTINGS["file_or_dir"] = config.option.file_or_dir
     _take_over(config.option)
-    if config.option.basetemp:  # pytest empties it. The next run takes the same names, so no files pile up.
-        os.makedirs(config.option.basetemp, exist_ok=True)
-        config.option.basetemp = os.path.join(config.option.basetemp, f"process{_NUMBER}{_TASK['shard']}")
+    if hasattr(config.option, "max_warnings"):
+        _SETTINGS["max_warnings"] = (config.option.max_warnings, config.getini("max_warnings")) != (None, None)
+    _share_folders(config.option)
     config.pluginmanager.register(_Worker(config) if _TASK["role"] == "cases" else _CoverageTotal())
     if _TASK["is_followed"]:
         config.pluginmanager.register(_Quiet())
     yield
     _say("finished")
+
+
+def _reset_sigterm() -> None:
+    faulthandler.unregister(signal.SIGTERM)
+    if signal.getsignal(signal.SIGTERM) is signal.default_int_handler:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _set_up_process() -> None:
@@ -407,10 +488,11 @@ def _set_up_process() -> None:
             _say("twice")
             sys.exit(1)
         (_FOLDER / "taken").touch()
-        # As under pytest's capture. And no line stays in a buffer at a crash.
-        sys.stdout.reconfigure(encoding="utf-8", errors="replace", line_buffering=True)  # type: ignore[union-attr]
-        faulthandler.register(signal.SIGTERM, _STDERR, chain=True)  # It shows where a case hangs.
-        os.register_at_fork(after_in_child=lambda: faulthandler.unregister(signal.SIGTERM))
+        sys.stdout = _line_by_line(1)
+        # hitrun ends a process by SIGTERM. That shows where a case hangs, and then fixtures are torn down.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        faulthandler.register(signal.SIGTERM, _STDERR, chain=True)
+        os.register_at_fork(after_in_child=_reset_sigterm)
 
 
 _set_up_process()

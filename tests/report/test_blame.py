@@ -50,6 +50,7 @@ def test_failures_that_pass_on_other_cards_name_a_card():
     "failure",
     [
         {"beside": ("a::other",)},
+        {"batched": True},
         {"kind": Kind.SANITIZER},
         {"kind": Kind.FIXTURE},
         {"kind": Kind.NOT_STARTED},
@@ -82,8 +83,11 @@ def test_one_pass_elsewhere_does_not_vouch_for_every_repeat():
 
 
 def test_a_flaky_program_whose_batch_had_one_card_does_not_name_it():
-    assert named(in_turn(of_bad={"batched": True, "command": ("flaky",)}, test="a::p")) == []
-    assert named(in_turn(batched=True, command=("all",), test="a::p")) == [BAD]
+    def with_a_batch(command):
+        batch = result("other", 2, 99, batched=True, command=(command,), test="a::p")
+        return named([*in_turn(command=("all",), of_bad={"command": (command,)}, test="a::p"), batch])
+
+    assert (with_a_batch("flaky"), with_a_batch("all")) == ([], [BAD])
 
 
 def test_flaky_tests_with_a_mask_do_not_name_their_card():

@@ -132,7 +132,7 @@ def test_faults_are_shown_at_their_lines(project, summary, command):
     result = project.hitrun(command, "specs", *(project.on_simulator() if command != "check" else ()))
     assert [each.place for each in errors_of(result)] == [f"specs/a.yaml:{line}" for line in range(2, 12)]
     assert (result.code, result.stdout) == (2, "")
-    assert result.stderr.splitlines()[-1] == "hitrun: 12 faults; nothing was run"
+    assert result.stderr.splitlines()[-1] == "hitrun: 12 mistakes in the input; nothing was run"
     assert (RED in summary.read_text()) == (command == "run")
 
 

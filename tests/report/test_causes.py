@@ -102,7 +102,13 @@ def test_a_known_failure_with_another_cause_is_new_once(project):
         assert said in second.stdout
     assert "<b>New failure</b> <code>a::t</code>" in summary.read_text()
     assert "but the cause is new" in summary.read_text()
-    assert changes(night(project)) == {"t": "known_failure", "same": "known_failure"}
+    third = night(project)
+    assert changes(third) == {"t": "known_failure", "same": "known_failure"}
+    assert f"a::t (known, since run {second.report['run']['id']}" in third.stdout
+
+
+def test_a_warning_does_not_hide_the_cause(sizes):
+    assert sizes([failure(f"warning: error budget low\nerror: {word} is wrong") for word in ("A", "B")]) == [1, 1]
 
 
 def test_a_night_on_which_a_failure_could_not_start_does_not_make_its_cause_new(project):

@@ -190,7 +190,7 @@ def test_the_first_screen_says_what_is_new(project, nightly):
     assert (seen["listed"][0], len(seen["listed"]), seen["opened"]) == ("✕ failed a::breaks NEW log", 6, 0)
     strips = re.findall(r'aria-label="Earlier results: ([^"]*)"', part(nightly, "failures"))
     assert strips == ["passed"] + ["failed"] * 40
-    assert sum(map(int, re.findall(r"GPU \d (\d+) failed", words(nightly, "blame")))) == 41
+    assert sum(map(int, re.findall(r"GPU \d \S+ (\d+) failed", words(nightly, "blame")))) == 41
     assert "b::heals" in words(nightly, "fixed")
 
 
@@ -254,6 +254,12 @@ def test_the_search_survives_a_reload_and_back_and_the_known_tile_leads_to_known
     fresh = ["fresh", "", "1 case"]
     known = ["", "known_failure", "40 cases"]
     assert in_chromium(project, nightly, question, policy=False) == [fresh, known, fresh, [], fresh]
+    question = """
+      await after(() => all(".tile a").find((each) => each.text === "new failure").click());
+      return all("select")[0].value;"""
+    assert in_chromium(project, nightly, question, policy=False, link="#known") == ""
+    said = in_chromium(project, nightly, 'return texts("output");', policy=False, link="#a::gone")
+    assert said == ["This run has no case a::gone"]
     question = 'return page.querySelector(":target").closest(".cause").innerText;'
     assert in_chromium(project, nightly, question, policy=True, link="#known").startswith("40 failures")
 
@@ -442,7 +448,7 @@ def test_what_is_cut_is_said_to_be(project, mixed):
     cases = [first | {"id": f"a::{n}", "name": str(n), "message": each} for n, each in enumerate(messages)]
     merged = merged_with_cases(project, mixed, cases)
     said = words(merged, "failures")
-    for cut in ("99 more failures.", "51 more causes.", "Its output is left out", "characters are left out here"):
+    for cut in ("199 more failures.", "51 more causes.", "Its output is left out", "characters are left out here"):
         assert cut in said
     assert said.count("output last") > 200
     assert part(merged, "cases").count("✕ failed") == len(cases)

@@ -104,6 +104,18 @@ def test_it_says_whether_the_code_or_a_card_is_at_fault(project, script, keys, s
     assert said in project.run("-q").stdout
 
 
+def test_plain_bugs_do_not_hide_where_the_other_failures_gather(project):
+    copies = shell("copy", "test $ROCR_VISIBLE_DEVICES != 2", each="device", matrix={"n": [1, 2, 3]})
+    project.spec(copies, shell("bug", "false", each="device", matrix={"n": [1, 2, 3]}))
+    assert "points to the code. All 3 other failures were on GPU 0000:0b:00.0." in project.run("-q").stdout
+
+
+def test_plain_bugs_point_to_no_card(project):
+    project.spec(shell("good", "true"), shell("bug", "false", matrix={"n": [1, 2]}))
+    assert "on GPU 0000:05:00.0, and no other GPU ran a test.\n" in project.run("-j1", "--no-cross-check").stdout
+    assert "The code is most likely at fault" in project.run("-j1", "--retries", "1").stdout
+
+
 def test_with_one_gpu_it_says_nothing_of_code_or_card(project):
     project.spec(shell("t", "false"), shell("u", "false"))
     assert "All 2 failures were on GPU 0000:05:00.0. To check" in project.run("--pin-devices", "0").stdout

@@ -85,6 +85,13 @@ def test_a_program_that_fails_only_whole_is_red_in_every_run(project):
         assert run_on_host(project, "--batch", "-j4", *options).statuses["unit"] == "failed"
 
 
+def test_a_new_case_that_was_tried_alone_still_runs_with_the_others(project):
+    write_folder(project, unit(project, "a b", "test ! -e made.$PPID && touch made.$PPID"))
+    assert run_on_host(project, "--only", "ctest::unit[case=S.a]").code == 0
+    assert run_on_host(project, "--batch", "-j4", *as_if_slow(project, "b")).statuses["unit"] == "failed"
+    assert "keeps its cases in one process" in notes(project)
+
+
 @pytest.mark.parametrize(("known", "processes"), [("", 1), ("a b c", 1), ("a b c d", 2)])
 def test_cases_are_spread_only_once_all_have_run(project, known, processes):
     write_folder(project, unit(project, "a b c d", "echo $PPID >> trace"))

@@ -50,7 +50,11 @@ def dispatch(arguments: list[str] | None) -> int:
         with _guarded_stderr():
             code = _carry_out(list(words), terminal)
     except SpecError as error:
-        return fail(f"hitrun: {counted(len(error.faults), 'fault')}; nothing was run", error.exit_code, error.faults)
+        return fail(
+            f"hitrun: {counted(len(error.faults), 'mistake')} in the input; nothing was run",
+            error.exit_code,
+            error.faults,
+        )
     except HitrunError as error:
         return fail(f"hitrun: {error}", error.exit_code)
     except OSError as error:

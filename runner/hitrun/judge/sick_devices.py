@@ -51,14 +51,14 @@ def card_address(pci: str) -> str:
     return pci.lower().partition(".")[0] + ".0"
 
 
-def of_device(ordinal: int, device: Device, rounds: Sequence[Round], failed: Sequence[str], *more: str) -> CaseResult:
+def of_device(device: Device, rounds: Sequence[Round], failed: Sequence[str], *more: str) -> CaseResult:
     """The error for a device that is at fault. `failed` are the ids of the cases that failed on it."""
     theirs = sum(each.sibling_failures for each in rounds), sum(each.sibling_runs for each in rounds)
     lines = [
-        f"device {ordinal} ({device.name}, {device.identity}) is at fault",
+        f"the {device.name} {device.identity} is at fault",
         f"of the runs that were compared, {sum(each.failed for each in rounds)} of {len(rounds)} failed on it, "
         f"and {theirs[0]} of {counted(theirs[1], 'run')} on other cards of its model",
-        f"failed on it: {', '.join(failed[:10])}{', ...' if failed[10:] else ''}",
+        f"failed on it, perhaps with plain bugs among them: {', '.join(failed[:10])}{', ...' if failed[10:] else ''}",
         *more,
     ]
     address = card_address(device.pci)

@@ -71,9 +71,7 @@ class _Results:
 
     def _add(self, case: CaseResult, run: RunInfo) -> None:
         named = places.named_ordinals(case)
-        name, on_each = case.base_id, ""
-        if named:
-            name, on_each = places.without_devices(name, case), places.without_devices(case.id, case)
+        name, on_each = _name_of_case(case), places.without_devices(case.id, case) if named else ""
         for number, attempt in enumerate((*case.tries, case)):
             ordinals = named or attempt.held
             if len(ordinals) != 1 or not _is_evidence(attempt):
@@ -145,7 +143,7 @@ def bad_cards(report: Report) -> Iterator[CaseResult]:
             named.add(_card(place))
             failed = [each.id for each in results.first_tries if each.failed and each.place == place]
             device, ordinal = devices[place], place.ordinal or 0
-            error = of_device(ordinal, device, rounds, failed)
+            error = of_device(device, rounds, failed)
             error.held, error.devices = (ordinal,), (UsedDevice(ordinal, device.pci, device.uuid),)
             yield error.on_node(place.host) if run.hosts[1:] else error
 
@@ -170,51 +168,69 @@ def _some(names: Iterable[str]) -> str:
     return ", ".join(every[:_NAMED]) + more
 
 
+def _name_of_case(case: CaseResult) -> str:
+    """Without its repeat and its device."""
+    return places.without_devices(case.base_id, case) if places.named_ordinals(case) else case.base_id
+
+
 def blame(report: Report) -> Blame | None:
-    """None if no case that ran has failed, or if the run has no two cards to compare."""
-    if len(set(map(_card, _devices(report.run)))) < 2:
+    """None if no case that ran has failed, if the run has no two cards to compare, or if a diagnosis has the word."""
+    if report.run.is_diagnosis or len(set(map(_card, _devices(report.run)))) < 2:
         return None
     at_fault: list[str] = []
     symptoms: dict[str, str] = {}
-    failures: list[list[str]] = []  # The cards of each.
+    failures: list[tuple[str, set[str]]] = []  # The name and the cards of each.
+    failed_alone_on: dict[str, set[str]] = defaultdict(set)  # By name, the cards of the tries that had just one.
     for case in report.cases(*FAILING):
         if is_of_device(case):
             at_fault += (_name(case, place.address) for place in places.places_of(case, report.run))
         elif not (case.unfinished or case.is_problem):
             started = [attempt for attempt in (*case.tries, case) if attempt.kind not in _BEFORE_ANY_GPU_WORK]
-            used = [device for attempt in started for device in attempt.devices]
-            failures.append(list(dict.fromkeys(_name(case, device.pci) for device in used)))
-            for device in used:
-                if device.symptom:
-                    symptoms.setdefault(_name(case, device.pci), device.symptom)
+            cards = [{_name(case, device.pci) for device in attempt.devices} for attempt in started]
+            failures.append((_name_of_case(case), set().union(*cards)))
+            failed_alone_on[_name_of_case(case)].update(*(each for each in cards if len(each) == 1))
+            for device in (device for attempt in started for device in attempt.devices if device.symptom):
+                symptoms.setdefault(_name(case, device.pci), device.symptom)
             for unmet in case.unmet:
                 if unmet.pci:
                     symptoms.setdefault(unmet.pci.lower(), str(unmet))
     if at_fault:
-        others = f" The run also has {counted(len(failures), 'other failure')}." if failures else ""
+        elsewhere = sum(not cards or not cards.issubset(at_fault) for _, cards in failures)
+        others = f" That does not explain {counted(elsewhere, 'failure')} elsewhere." if elsewhere else ""
         return Blame("card", f"A card is at fault: tests fail on GPU {_some(at_fault)} and pass on other GPUs.{others}")
     if not failures:
         return None
-    advice = "" if report.run.is_diagnosis else _ADVICE
     if symptoms:
         said = _some(f"{name} ({symptom})" for name, symptom in symptoms.items())
-        return Blame("suspect", f"A card may be at fault: GPU {said}.{advice}")
-    return _by_places(report, failures, advice)
-
-
-def _by_places(report: Report, failures: Sequence[list[str]], advice: str) -> Blame:
-    """No card was shown to be at fault, so this only says where the failures were."""
-    counts = Counter(name for names in failures for name in names)
-    if not counts:
+        return Blame("suspect", f"A card may be at fault: GPU {said}.{_ADVICE}")
+    if not (involved := set().union(*(cards for _, cards in failures))):
         return Blame("code", "No card is involved: none of the failed cases ran on a GPU.")
-    (worst, most), *others = counts.most_common()
-    if all(most >= _FAR_MORE * count for _, count in others):
-        total = sum(map(bool, failures))
-        which = "The only failure" if total == 1 else f"{'All' if most == total else f'{most} of'} {total} failures"
-        which += " that involved a GPU" if total < len(failures) else ""
-        return Blame("unknown", f"{which} {'was' if total == 1 else 'were'} on GPU {worst}.{advice}")
+    # A case that fails on several cards is a plain bug, and must not hide where the other failures gather.
+    open_failures = [cards for name, cards in failures if len(failed_alone_on[name]) < 2]
+    if doubt := _doubt(report, open_failures, beside_bugs=len(open_failures) < len(failures)):
+        return Blame("unknown", doubt)
+    return Blame("code", f"The code is most likely at fault: cases failed on {len(involved)} different GPUs.")
+
+
+def _doubt(report: Report, failures: Sequence[set[str]], *, beside_bugs: bool) -> str:
+    """No card was shown to be at fault, so this only says where failures gather, if they do."""
+    counts = Counter(name for names in failures for name in sorted(names))
+    if not counts:
+        return ""
     passes = report.cases("passed", "flaky")
     passed_on = {_name(case, place.address) for case in passes for place in places.places_of(case, report.run)}
-    if passed_on and (idle := [name for name in counts if name not in passed_on]):
-        return Blame("unknown", f"Cases failed on GPU {_some(idle)}, and no case passed there.{advice}")
-    return Blame("code", f"The code is most likely at fault: cases failed on {len(counts)} different GPUs.")
+    (worst, most), *others = counts.most_common()
+    if all(most >= _FAR_MORE * count for _, count in others):
+        total, other = sum(map(bool, failures)), "other " if beside_bugs else ""
+        which = (
+            f"The only {other}failure"
+            if total == 1
+            else f"{'All' if most == total else f'{most} of'} {total} {other}failures"
+        )
+        which += " that involved a GPU" if total < len(failures) else ""
+        said = f"{which} {'was' if total == 1 else 'were'} on GPU {worst}"
+        if beside_bugs:
+            return f"Some cases failed on several GPUs, which points to the code. {said}.{_ADVICE}"
+        return f"{said}, and no other GPU ran a test." if passed_on == set(counts) == {worst} else f"{said}.{_ADVICE}"
+    idle = [name for name in counts if name not in passed_on] if passed_on else []
+    return f"Cases failed on GPU {_some(idle)}, and no case passed there.{_ADVICE}" if idle else ""

@@ -29,6 +29,7 @@ _FRAME = re.compile(
     r"(?i)^(\[ *(run|ok|failed|passed|skipped|-+|=+) *\]|note: google test|running main\(\)|filters:|test cases:"
     r"|assertions:|\d+ failed tests?$|\W*$)|\b(0|no) (errors?|failures?|failed)\b"
 )
+_WARNING = re.compile(r"(?i)warn(ing)?[:\]]")
 _OPENS_A_FAILURE = (": Failure", ": FAILED:")  # GoogleTest and Catch2 end a line with these.
 _VARYING = re.compile(
     r"(?i)-?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{4,8}(:[0-9a-f]{2}){2}\.\d"  # A UUID or a PCI address.
@@ -95,10 +96,14 @@ def _telling_line(case: CaseResult) -> str:
         for place, line in enumerate(lines):
             if line.endswith(_OPENS_A_FAILURE):
                 return " ".join(each for each in lines[place : place + 4] if not _FRAME.search(each))
-    for lines in streams:
-        for line in lines:
-            if _COMPLAINT.search(line.lower()) and not _is_frame(line, case):
-                return line
+    complaints = (line for lines in streams for line in lines if _COMPLAINT.search(line.lower()))
+    warning = ""  # It may be printed in every run, so any other complaint says more.
+    for line in (line for line in complaints if not _is_frame(line, case)):
+        if not _WARNING.search(line):
+            return line
+        warning = warning or line
+    if warning:
+        return warning
     last = (line for lines in streams for line in reversed(lines) if not _is_frame(line, case))
     return next(last, "")
 

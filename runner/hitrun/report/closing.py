@@ -146,7 +146,8 @@ class _Closing:
         if answers[True] or answers[False]:
             gpu = "a simulated GPU" if report.run.simulated else "a GPU"
             unknown = f"; for {answers[None]} more it is not known" if answers[None] else ""
-            yield f"{answers[True]} of {counted(answers[True] + answers[False], 'case')} used {gpu}{unknown}"
+            known = counted(answers[True] + answers[False], "case")
+            yield f"{answers[True]} of {known} with a program used {gpu}{unknown}"
 
     def _warnings(self, cases: Iterable[CaseResult]) -> Iterator[str]:
         alike: dict[str, list[str]] = {}

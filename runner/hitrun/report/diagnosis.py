@@ -180,7 +180,7 @@ def of_node(cases: Sequence[CaseResult], subjects: Subjects) -> Diagnosis:
             found.passed += 1
         else:
             found.obstacles += [reason_of(case)] if case.fails else []
-            found.unchecked += [] if case.is_problem else [case.test_id]
+            found.unchecked += [] if case.is_problem or any(each.reading for each in case.unmet) else [case.test_id]
     found.faults = _faults(_without_shifted(faulty, subjects), subjects)
     return found
 

@@ -105,8 +105,12 @@ class LastRuns(Struct):
         new: list[Failure] = []
         retired: list[str] = []
         working: set[str] = set()
+        named = set(run.narrowed_to or ())
         for case in cases:
-            timings.note(self.timings, case.base_id, case)
+            if not (
+                case.whole and case.base_id in named
+            ):  # A time says that it has run with its program's other cases.
+                timings.note(self.timings, case.base_id, case)
             timings.note_room(self.room, case)
             if case.used_by:
                 new.append(Failure(case.used_by, "", run.platform_label, run.variant))

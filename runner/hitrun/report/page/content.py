@@ -21,7 +21,7 @@ from hitrun.store.places import places_of
 _LONGEST_OUTPUT = 12 << 10
 _OUTPUT_MARKUP = 200
 _MOST_CAUSES = 200
-_MOST_FAILURES = 1000  # Besides the first of each cause.
+_MOST_FAILURES = 900  # Besides the first of each cause.
 _MOST_STRIPS = 300
 _MOST_TRIES = 200
 _MOST_PLOTS = 60

@@ -64,7 +64,8 @@ class Batches(Policy):
         case = entry.case
         if not (self._by_default if case.body.batch is None else case.body.batch):
             return False
-        if entry.failures or case.id.base in self._failed or not case.runs:
+        has_failed = case.id.base in self._failed and not self.splits.keeps_together(case)
+        if entry.failures or has_failed or not case.runs:
             return False
         if self.launcher.needs_own_process(case) or not (member := as_member(case)):
             self.splits.explain_own_process(case)
@@ -124,7 +125,7 @@ class Batches(Policy):
 
     def draw(self, pool: Pool) -> list[Member]:
         case, queue = pool.first.case, self.scheduler.queue
-        lanes = 1 if self.splits.keeps_together(case) else queue.lanes(case)
+        lanes = self.splits.lanes(case, queue.lanes(case))
         return pool.draw(lanes, partial(self._size, pool, case, lanes), self._firsts, in_turn=queue.runs_in_turn(case))
 
     def _size(self, pool: Pool, case: Case, lanes: int, members: Sequence[Member]) -> float:

@@ -142,7 +142,7 @@ class Sharing(Policy):
             return
         said = f"sharing: up to {most} processes ran at once on a GPU"
         if most == 1:
-            said = "sharing: this run had one process at a time on each GPU, as more would not have fitted or helped"
+            said = "sharing: this run had one process at a time on each GPU"
         if self._solos:
             endings = ", ".join(f"{count} {how}" for how, count in self._solos.items())
             said += (

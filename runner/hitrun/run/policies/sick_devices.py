@@ -282,7 +282,7 @@ class SickDevices(Policy):
         )
         said = f"the last failure on it, of {last_id}: {'; '.join(last.reasons)}"
         rounds = self._tallies[ordinal].rounds
-        error = judge.of_device(ordinal, device, rounds, failed, said, "it is retired for the rest of the run")
+        error = judge.of_device(device, rounds, failed, said, "it is retired for the rest of the run")
         # Before any failure is taken back, so that the journal is red at every moment.
         self._report(with_devices(with_evidence(error, last), last))
         self._ledger.retire(ordinal)

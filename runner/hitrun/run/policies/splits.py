@@ -45,6 +45,8 @@ _ASSIGNMENT = re.compile(r"\w+=")
 _NAME_IT = "If its command passes arguments on to one program, name that program's `framework` in a rule"
 _WORTH_SPREADING = 2.0  # Seconds.
 _NOT_SPLIT, _NOT_BATCHED = "is not split into cases", "gets a process of its own"
+_KEPT_TOGETHER = "keeps its cases in one process", "they are spread once they have all passed together"
+_SPREAD = "has its cases spread over processes", "only a run without --fast and --batch shows if one breaks another"
 
 
 def _program_of(words: Sequence[str]) -> str:
@@ -73,7 +75,7 @@ class _Split:
         self.waiting: dict[Entry, None] = {}  # For the whole program's verdict.
         self.errors: list[CaseResult] = []  # Of its batches. They wait likewise.
         self.why_rejoin = ""
-        self.may_spread = False
+        self.is_proven = self.may_spread = False
         self.is_running_whole = self.has_run_whole = False
         self._open: list[Entry] = []
 
@@ -201,14 +203,23 @@ class Splits(Policy):
             has_failed = whole.id.base in self._failed  # Only a pass of the whole program clears that.
             split = self._splits[whole.id] = _Split(entry, parts, is_named=bool(named), must_run_whole=has_failed)
             seconds = [self._timings.get(part.id.base) for part in chosen if part.runs]
-            is_proven = None not in seconds and self._failed.isdisjoint(part.id.base for part in chosen)
-            split.may_spread = is_proven and sum(filter(None, seconds)) > _WORTH_SPREADING
+            split.is_proven = None not in seconds and self._failed.isdisjoint(part.id.base for part in chosen)
+            split.may_spread = split.is_proven and sum(filter(None, seconds)) > _WORTH_SPREADING
             for part in parts:
                 scheduler.start(part)
 
     def keeps_together(self, case: Case) -> bool:
         split = self._examined(case)
         return bool(split and not split.may_spread)
+
+    def lanes(self, case: Case, free: int) -> int:
+        """How many of the free lanes the case's program may use."""
+        if free > 1 and (split := self._examined(case)):
+            if not split.is_proven:
+                self._explain(split.whole.case, *_KEPT_TOGETHER)
+            elif split.may_spread:
+                self._explain(split.whole.case, *_SPREAD)
+        return 1 if self.keeps_together(case) else free
 
     def _examined(self, case: Case) -> _Split | None:
         """The split of a case whose failure must wait for the whole program."""

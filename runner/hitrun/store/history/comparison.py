@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 
 from hitrun.model.past import Past, PastResult, Point, Series
@@ -15,6 +15,8 @@ from hitrun.store.history.table import Table, causes_in, lone_shards, runs_made_
 
 _RESULTS_SHOWN = 20
 
+CausesOfRun = Callable[[int], dict[str, list[str]]]  # By the run's number, and then by case.
+
 
 def compared(report: Report, digest: Digest, database: sqlite3.Connection) -> Report:
     """The same report, with what has changed. No status is touched."""
@@ -24,7 +26,8 @@ def compared(report: Report, digest: Digest, database: sqlite3.Connection) -> Re
     kinds = list(digest.by_kind) or [digest.kind]
     tables = {kind: Table(database, kind, before=run.started, without=own) for kind in kinds}
     found = dict(each for kind, results in digest.by_kind.items() for each in _changes(tables[kind], results))
-    found |= dict.fromkeys(_with_new_causes(found, digest, tables, database), "new_failure")
+    causes_of_run = cache(partial(causes_in, database))
+    found |= dict.fromkeys(_with_new_causes(found, digest, tables, causes_of_run), "new_failure")
 
     def with_change(case: CaseResult) -> CaseResult:
         change = found.get(case.id)
@@ -32,7 +35,7 @@ def compared(report: Report, digest: Digest, database: sqlite3.Connection) -> Re
         return case
 
     changed = report.amended(with_change)
-    changed.past = _past(changed, digest, tables)
+    changed.past = _past(changed, digest, tables, causes_of_run)
     run.compared, run.vanished = True, _vanished(digest, tables)
     return changed
 
@@ -45,10 +48,9 @@ def _fits(change: Change, case: CaseResult) -> bool:
 
 
 def _with_new_causes(
-    found: dict[str, Change], digest: Digest, tables: dict[MachineKind, Table], database: sqlite3.Connection
+    found: dict[str, Change], digest: Digest, tables: dict[MachineKind, Table], causes_of_run: CausesOfRun
 ) -> Iterator[str]:
     """The ids of the known failures that failed in another way last time."""
-    causes_of_run = cache(partial(causes_in, database))
     for kind, results in digest.by_kind.items():
         for case_id, outcome in results.outcomes.items():
             if found.get(outcome.ids[0]) != "known_failure":
@@ -122,7 +124,7 @@ def _last_cases(table: Table, whole_runs: list[int], expanded: set[str]) -> Iter
             yield case.id
 
 
-def _past(report: Report, digest: Digest, tables: dict[MachineKind, Table]) -> Past:
+def _past(report: Report, digest: Digest, tables: dict[MachineKind, Table], causes_of_run: CausesOfRun) -> Past:
     past = Past(len({row.number for table in tables.values() for row in table.rows}))
     for case in report.cases("failed", "error", "flaky"):
         if case.unfinished:
@@ -132,7 +134,12 @@ def _past(report: Report, digest: Digest, tables: dict[MachineKind, Table]) -> P
         past.results[case.id] = _last_results(table, case_id)
         since = changes.failing_since(_record(table, case_id, outcome) + outcome.letter)
         if case.fails and since is not None and since < len(table.rows):
-            past.failing_since[case.id] = table.rows[since].run
+            causes = [(row, causes_of_run(row.number).get(case_id)) for row in table.rows[since:]]
+            cause = digest.causes.get(case.id) if case.change == "known_failure" else None
+            # A bisection must start where this cause did. Runs of the first release have no causes.
+            changed = [place for place, (_, each) in enumerate(causes) if cause and each and cause not in each]
+            later = [row for row, each in causes[changed[-1] + 1 :] if each] if changed else []
+            past.failing_since[case.id] = [*later, table.rows[since]][0].run
     for kind, results in digest.by_kind.items():
         for key in results.values:
             has_passed = results.outcomes[key.case].letter in changes.PASSES

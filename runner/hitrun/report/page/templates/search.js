@@ -104,7 +104,8 @@
   function followLink() {
     const target = unfoldTarget();
     if (target?.id === "known") searchFor("", "known_failure");
-    else if (target?.closest("[hidden]")) searchFor("", "");
+    else if (target?.closest("[hidden]") || target?.matches("section")) searchFor("", "");
+    if (location.hash && !target) count.value = `This run has no case ${idIn(location)}`;
     target?.scrollIntoView();
     remember();
   }

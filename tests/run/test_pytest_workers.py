@@ -16,7 +16,7 @@ from terminal_tools import PLAIN, Keyboard
 MEETING = """
 @pytest.fixture(autouse=True)
 def meet(note):
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + 30
     while len({json.loads(line)[1] for line in open("runs")}) < 2:
         assert time.monotonic() < deadline
         time.sleep(0.01)

@@ -20,7 +20,7 @@ def note(request):
 """
 WAITING = """
 def wait_for(name):
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + 30
     while not os.path.exists(name):
         assert time.monotonic() < deadline
         time.sleep(0.01)
@@ -90,6 +90,6 @@ def junit_verdicts(path):
     """pytest gives a case a second element if its call and its teardown fail. The gravest counts."""
     endings = {}
     for case in ElementTree.parse(path).iter("testcase"):
-        endings.setdefault((case.get("classname"), case.get("name")), set()).update(each.tag for each in case)
+        endings.setdefault((case.get("classname", ""), case.get("name")), set()).update(each.tag for each in case)
     gravity = ("failure", "error", "skipped")
     return {name: next((tag for tag in gravity if tag in tags), "passed") for name, tags in endings.items()}

@@ -244,6 +244,14 @@ class _Work(Job):
     def is_urgent(self) -> bool:
         return self._workers.is_urgent(self._pool)
 
+    @property
+    def _is_ready(self) -> bool:
+        return bool(self.worker and self.worker.start_up is not None)
+
+    @property
+    def _is_quick(self) -> bool:
+        return bool(self._last and self._last.duration < _QUICK)
+
     def give_up(self, obstacle: Attempt | None) -> None:
         self._pool.jobs.remove(self)
         self._workers.give_up(self._take_all(), obstacle)
@@ -321,17 +329,26 @@ class _Work(Job):
             on_listed(inners)
             self._workers.sort_in()
 
+    def _may_take_group(self, *, is_busy: bool) -> bool:
+        """A worker is told its next case early. That must not take a long case from a worker that is starting."""
+        pool = self._pool
+        if not pool.groups or self._workers.must_make_way(pool):
+            return False
+        if not is_busy or self._is_quick:
+            return True
+        return len(pool.groups) > sum(job is not self and not job._is_ready for job in pool.jobs)
+
     def _top_up(self, worker: Worker) -> None:
         pool, queue = self._pool, self._scheduler.queue
         ahead = _FEWEST_AHEAD
-        if self._last and self._last.duration < _QUICK:
+        if self._is_quick:
             ahead = max(ahead, min(_MOST_AHEAD, len(self.group) + len(pool.groups) // (4 * len(pool.jobs))))
         if len(self._given) >= max(_FEWEST_AHEAD, ahead // 2):
             return
         is_usable = all(each in queue.devices and each not in queue.paused for each in self._lease.devices)
         entries: list[Entry] = []
         while len(self._given) + len(entries) < ahead and is_usable and not self._scheduler.loop.is_ending:
-            if not self.group and pool.groups and not self._workers.must_make_way(pool):
+            if not self.group and self._may_take_group(is_busy=bool(self._given or entries)):
                 self.group = pool.groups.popleft()
             if not self.group:
                 break
@@ -340,7 +357,7 @@ class _Work(Job):
         worker.give([entry.case for entry in entries], is_last=len(self._given) < _FEWEST_AHEAD)
         if not pool.groups:
             for job in pool.jobs:
-                if job.worker and job.worker.start_up is None and not job._on_listed:
+                if job.worker and not (job._is_ready or job._on_listed):
                     job.worker.dismiss()
 
 

@@ -191,7 +191,7 @@ class _Worker:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._items: dict[str, pytest.Item] = {}  # By key, since an id may be any length.
-        self._uncollected: list[dict[str, str]] = []
+        self._uncollected: dict[str, dict[str, str]] = {}  # By id, since a file may fail again for its doctests.
         self._reports: list[Any] = []  # Of the running case's last try.
         self._reruns = 0
         self._timeout = 0.0  # The one that pytest-timeout gives the running case.
@@ -199,9 +199,9 @@ class _Worker:
 
     def pytest_collectreport(self, report: Any) -> None:
         if report.failed:
-            self._uncollected.append({"id": report.nodeid, "error": _traceback(report)})
+            self._uncollected[report.nodeid] = {"id": report.nodeid, "error": _traceback(report)}
         elif report.skipped:
-            self._uncollected.append({"id": report.nodeid, "skip": _skip_reason(report)})
+            self._uncollected.setdefault(report.nodeid, {"id": report.nodeid, "skip": _skip_reason(report)})
 
     def _add(self, item: pytest.Item) -> None:
         key = _key(item.nodeid)
@@ -229,7 +229,8 @@ class _Worker:
             }
             for key, item in self._items.items()
         ]
-        _write("list", {"settings": _SETTINGS, "cases": [*self._uncollected, *cases], "gpu_error": _gpu_error()})
+        entries = [*self._uncollected.values(), *cases]
+        _write("list", {"settings": _SETTINGS, "cases": entries, "gpu_error": _gpu_error()})
 
     def _keys(self) -> Iterator[str]:
         for order in itertools.takewhile(lambda order: order != "end", _orders()):
@@ -240,7 +241,7 @@ class _Worker:
                 yield order
             else:
                 _say("start", order)
-                _show("\n".join(each.get("error", "") for each in self._uncollected))
+                _show("\n".join(each.get("error", "") for each in self._uncollected.values()))
                 _say("end", order, "missing", "")
 
     @pytest.hookimpl(tryfirst=True)

@@ -20,13 +20,13 @@ CUDA = """
 # HIP looks for a fault before it waits, and the versions of 2024 abort while they wait.
 HIP = """
 #include <stdlib.h>
-int calls, pending, error, aborts;
+int calls, pending, fault, aborts;
 const char* hipGetErrorName(int error) { return "hipErrorIllegalAddress"; }
 int hipDeviceSynchronize(void) {
   ++calls;
-  if (error) return error;
+  if (fault) return fault;
   if (aborts) abort();
-  error = pending;
+  fault = pending;
   return 0;
 }
 """
@@ -44,6 +44,7 @@ def with_cuda(project):
     return project
 
 
+@pytest.mark.slow
 def test_the_case_that_breaks_a_cuda_context_fails_and_no_other(with_cuda):
     suite = """
     def test_unused(): pass
@@ -111,12 +112,13 @@ def test_hip_is_asked_only_once_it_has_started_and_under_any_name(project):
 
 @needs_no_gpu
 def test_the_driver_gives_the_devices_where_there_is_no_compiler(with_cuda):
-    write_suite(with_cuda, a="def test_x(): assert not os.environ['CUDA_VISIBLE_DEVICES']")
+    write_suite(with_cuda, a="def test_x(): assert 0")
     env = with_cuda.without_tools("pytest")
     result = with_cuda.hitrun("--platform", "nvidia", "pytest", env=env)
-    found = [(each["name"], each["pci"]) for each in by_function(result)["x"]["devices"]]
-    assert found == [("Stand-in", "0000:0a:00.0"), ("Stand-in", "0000:0b:00.0")], result
-    result = with_cuda.hitrun("--platform", "nvidia", "pytest", env=env | {"STAND_IN_ERROR": 100})
+    found = [(each["uuid"][:13], each["pci"]) for each in by_function(result)["x"]["devices"]]
+    assert found == [("GPU-a0a0a0a0-", "0000:0A:00.0"), ("GPU-a1a1a1a1-", "0000:0B:00.0")], result
+    assert "2 x Stand-in" in result.stdout
+    result = with_cuda.hitrun("--platform", "nvidia", "pytest", env=env | {"CUDA_STAND_IN_ERROR": 100})
     assert (result.code, "NoDevice" in result.stderr) == (3, True), result
     result = with_cuda.hitrun("--platform", "nvidia", "pytest", env=env | {"LD_LIBRARY_PATH": None})
     assert (result.code, "driver cannot be loaded" in result.stderr) == (3, True), result
@@ -125,7 +127,8 @@ def test_the_driver_gives_the_devices_where_there_is_no_compiler(with_cuda):
 KERNELS = """
     import cupy
     def launch(statement):
-        cupy.RawKernel('extern "C" __global__ void k(int* p) { %s }' % statement, "k")((1,), (1,), (cupy.zeros(1, "i"),))
+        kernel = cupy.RawKernel('extern "C" __global__ void k(int* p) { %s }' % statement, "k")
+        kernel((1,), (1,), (cupy.zeros(1, "i"),))
 """
 
 

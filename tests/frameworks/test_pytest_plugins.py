@@ -68,7 +68,7 @@ def test_coverage_with_part_of_the_cases(project):
     assert (refused.code, "--cov" in refused.stderr) == (2, True)
     assert on_host(project, "--no-cov", own=["--shard", "1/2"]).code == 0
     project.write("test_b.py", "import os\ndef test_b(): os._exit(0)")
-    assert statuses(on_host(project)) == {"a": "error", "b": "failed", "(coverage)": "failed"}
+    assert statuses(on_host(project)) == {"a": "passed", "b": "failed", "(coverage)": "failed"}
 
 
 @both_versions
@@ -95,20 +95,19 @@ def test_pytest_timeout_and_rerunfailures(project, version):
 
 
 SHARING = """
-    @pytest.mark.parametrize("own, other", ["ab", "ba"])
+    @pytest.mark.parametrize("own, other", ["{}"])
     def test(own, other, worker_id, testrun_uid, tmp_path_factory, tmp_path):
         shared = tmp_path_factory.getbasetemp().parent
         (shared / own).touch(exist_ok=False)
         wait_for(shared / other)
         print(worker_id, testrun_uid, shared, tmp_path, os.environ.get("PYTEST_XDIST_WORKER"), sep="\\n")
-    def test_more(): pass
 """
 
 
 @pytest.mark.parametrize("version", [*PREFIX_VARIABLES, "without xdist"])
+@pytest.mark.slow
 def test_processes_have_their_own_names_and_share_a_fresh_folder(project, version):
-    text = SHARING.replace('["ab", "ba"]', "[{!r}]").replace("def test_more(): pass", "")
-    write_suite(project, "addopts = -n 2 --dist loadfile", a=text.format("ab"), b=text.format("ba"))
+    write_suite(project, "addopts = -n 2 --dist loadfile", a=SHARING.format("ab"), b=SHARING.format("ba"))
     if version in PREFIX_VARIABLES:
         use_pytest(project, version)
     kept = project.write("base/mine", "")
@@ -116,9 +115,8 @@ def test_processes_have_their_own_names_and_share_a_fresh_folder(project, versio
     for number, words in enumerate([[], ["--basetemp=base"], ["--basetemp=base"]]):
         result = on_host(project, *words, own=["--out", f"out{number}"])
         assert result.code == 0, result
-        ids, uids, shared, own, variables = zip(
-            *(case["stdout"].split() for case in result.cases.values()), strict=True
-        )
+        printed = [case["stdout"].split() for case in result.cases.values()]
+        ids, uids, shared, own, variables = zip(*printed, strict=True)
         assert (sorted(ids), variables) == (["gw0", "gw1"], ("None", "None"))
         assert [len(set(each)) for each in (uids, shared, own)] == [1, 1, 2]
         assert (project.path / own[0]).exists() == bool(words)
@@ -135,6 +133,7 @@ def test_one_process_at_a_time_is_the_master_and_only_the_first_clears_the_cache
     assert statuses(on_host(project, "--cache-clear")) == {"dies": "failed", "x": "passed"}
 
 
+@pytest.mark.slow
 def test_junitxml_replaces_pytests_report_and_no_other_file(project):
     write_suite(project, a="def test_x(record_property): record_property('speed', 5); assert not os.getenv('FAIL')")
     project.tool("pytest", "--junitxml=r.xml")
@@ -149,7 +148,7 @@ def test_junitxml_replaces_pytests_report_and_no_other_file(project):
 
 def test_summaries_are_shown_and_pytests_report_is_not(project):
     conftest = "def pytest_terminal_summary(terminalreporter): terminalreporter.line('a summary')"
-    write_suite(project, conftest=conftest, a="def test_x(): print('printed'); warnings.warn('take care')")
+    write_suite(project, conftest=conftest, a="def test_x(): print('print' + 'ed'); warnings.warn('take care')")
     result = on_host(project)
     assert [each in result.stdout for each in ("a summary", "take care", "printed", "[100%]")] == [1, 1, 0, 0], result
     assert re.search(r"test_a.py::test_x.*printed", on_host(project, "-s").stdout)
@@ -173,15 +172,12 @@ def test_collect_only_lists_and_runs_nothing(project):
 def test_each_option_that_cannot_work_is_refused_by_name(project):
     write_suite(project, a=passing("x"))
     use_pytest(project, "old")
-    others = {"--html": "htmlpath", "--json-report": None, "--report-log": None, "--benchmark-json": None}
-    others["--store-durations"] = None
-    adding = [
-        f"    parser.addoption({flag!r}, dest={name or flag[2:].replace('-', '_')!r})" for flag, name in others.items()
-    ]
+    others = ["--json-report", "--report-log", "--benchmark-json", "--store-durations"]
+    adding = [" parser.addoption('--html', dest='htmlpath')", *(f" parser.addoption('{each}')" for each in others)]
     project.write("others.py", "\n".join(["def pytest_addoption(parser):", *adding]))
     flags = "--markers --fixtures --fixtures-per-test --cache-show --setup-only --setup-plan --stepwise --stepwise-skip"
     flags += " --version --looponfail --tx=popen --junit-prefix=a --dist=each"
-    for flag in [*flags.split(), *(f"{each}=a" for each in others)]:
+    for flag in [*flags.split(), *(f"{each}=a" for each in ["--html", *others])]:
         result = on_host(project, "-p", "others", flag, env={"PYTHONPATH": project.path})
         assert (result.code, f"honour pytest's {flag.partition('=')[0]}" in result.stderr) == (2, True), result
     assert runs(project) == []

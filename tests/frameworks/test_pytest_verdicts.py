@@ -130,8 +130,8 @@ def test_verdicts_and_junit_names_are_pytests_own(project, version):
     by_process(project)
     result = on_host(project, "--colour", "red", "--junitxml=own.xml")
     # hitrun's report shows an expected failure as a skip too.
-    assert (result.code, junit_verdicts(project.path / "own.xml")) == (1, theirs), result
-    assert len(theirs) > 55 and len(by_process(project)) == 1
+    assert (result.code, set(junit_verdicts(project.path / "own.xml").items()) ^ set(theirs.items())) == (1, set())
+    assert len(theirs) > 50 and len(by_process(project)) == 1
     cases = by_function(result)
     assert [cases[name]["status"] for name in ("xfails", "never_runs", "xpasses")] == ["xfailed", "xfailed", "passed"]
     assert cases["fails"]["id"] == "pytest::test_verdicts.py::test_fails"

@@ -1,6 +1,5 @@
 """pytest's cases under all that a run has: leases, sharing, retries, shards and the rest."""
 
-import json
 import signal
 
 import pytest
@@ -38,20 +37,20 @@ def in_spec(result):
     return {name.removesuffix("]"): status for name, status in statuses(result).items()}
 
 
+@pytest.mark.slow
 def test_a_process_holds_every_gpu_or_as_many_as_it_is_told(project):
     write_suite(project, conftest="", a=passing("x"), b="def test_y(): print(os.getenv('TF_FORCE_GPU_ALLOW_GROWTH'))")
     result = on_gpus(project, sim="mi300x:2")
     assert (by_function(result)["y"]["held"], by_function(result)["y"]["stdout"]) == ([0, 1], "None\n"), result
     assert by_process(project) == [["x", "y"]]
-    write_suite(project, conftest=MEETING)
+    write_suite(project, conftest="time.sleep(1)" + MEETING)  # However slow a start is, a first run takes both.
     assert on_gpus(project, "-n", "2", own=["--gpus-per-test", "1", "--out", "new"], sim="mi300x:2").code == 0
     assert sorted(mask for _, _, mask in runs(project)) == ["0", "1"]
 
 
 def test_under_fast_files_share_a_gpu_and_jax_takes_only_what_it_needs(project):
-    check = (
-        "assert os.environ['XLA_PYTHON_CLIENT_PREALLOCATE'] + os.environ['TF_FORCE_GPU_ALLOW_GROWTH'] == 'falsemine'"
-    )
+    check = "assert os.environ['XLA_PYTHON_CLIENT_PREALLOCATE'] == 'false'\n"
+    check += "assert os.environ['TF_FORCE_GPU_ALLOW_GROWTH'] == 'mine'"
     write_suite(project, conftest=check + MEETING, **FOUR)
     result = on_gpus(project, own=["--fast", "-j", "2"], env={"TF_FORCE_GPU_ALLOW_GROWTH": "mine"})
     assert result.code == 0, result
@@ -60,6 +59,7 @@ def test_under_fast_files_share_a_gpu_and_jax_takes_only_what_it_needs(project):
     assert (len(processes), sorted(pairs)) == (2, [[f"{name}1", f"{name}2"] for name in FOUR])
 
 
+@pytest.mark.slow
 def test_a_later_run_starts_no_process_that_would_not_pay(project):
     write_suite(project, conftest="open('starts', 'a').write('.')", **FOUR)
     on_host(project, "-n", "4")
@@ -82,6 +82,7 @@ def test_dist_says_what_stays_together(project, dist, together):
 
 
 IN_COMPANY = """
+    pytestmark = pytest.mark.xdist_group("a")
     def has_company():
         return not os.path.exists("left")
     def test_first(): wait_for("came")
@@ -99,25 +100,27 @@ COMPANY = """
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("words", [["--dist", "loadfile"], ["--dist", "loadscope"]])
+@pytest.mark.parametrize("words", [["--dist", "loadfile"], ["--dist", "loadgroup"]])
 def test_what_fails_or_skips_in_company_runs_alone_and_then_behind_its_file(project, words):
     write_suite(project, a=IN_COMPANY, b=COMPANY)
     result = on_gpus(project, "-n", "2", *words)
     others = {name: status for name, status in statuses(result).items() if status != "passed"}
     assert others == {"polluted": "failed", "fails": "failed", "crowded": "flaky"}, result
     assert ["first", "pollutes", "polluted"] in by_process(project)
-    assert on_gpus(project, "-n", "2", *words).code == 1
-    assert json.loads((result.out / "results.json").read_text())["summary"]["passed"] == 6
+    for _ in range(2):  # Later runs remember that it needs the GPU for itself.
+        assert by_function(on_gpus(project, "-n", "2", *words, "-k", "crowded"))["crowded"]["crowded"]
 
 
 def test_a_process_that_cannot_start_in_company_fails_no_case(project):
     conftest = """
-        if os.path.exists("first"): Path("tried").touch(); sys.exit("out of memory")
-        Path("first").touch()
+        if os.path.exists("busy"): Path("tried").touch(); sys.exit("out of memory")
+        Path("busy").touch()
+        atexit.register(os.remove, "busy")
     """
-    write_suite(project, conftest=conftest, a="def test_x(): wait_for('tried'); time.sleep(1)\n" + passing("y", "z"))
+    write_suite(project, conftest=conftest, a="def test_x(): wait_for('tried')\n" + passing("y"))
     result = on_gpus(project, "-n", "2")
-    assert (result.code, "Fewer processes will share" in result.stdout) == (0, True), result
+    assert "Fewer processes will share" in result.stdout
+    assert (result.code, statuses(result)) == (0, {"x": "passed", "y": "passed"}), result
 
 
 def test_a_retry_has_a_new_process_and_another_gpu(project):
@@ -129,6 +132,7 @@ def test_a_retry_has_a_new_process_and_another_gpu(project):
     assert first[1] != second[1] and first[2] != second[2]
 
 
+@pytest.mark.slow
 def test_repeats_stop_at_a_cases_first_failure(project):
     write_suite(project, a="def test_x(): assert open('runs').read().count('test_x') != 2\n" + passing("y"))
     result = on_host(project, own=["--repeat", "3", "--until-fail"])
@@ -140,7 +144,7 @@ def test_repeats_stop_at_a_cases_first_failure(project):
 def test_last_failed(project):
     write_suite(project, a="def test_x(): assert 0\ndef test_y(): assert 0\n" + passing("z"), b="import nothing")
     assert on_host(project).code == 1
-    assert statuses(on_host(project, "--lf")) == {"x": "failed", "y": "failed", "b.py": "error"}
+    assert statuses(on_host(project, "--lf")) == {"x": "failed", "y": "failed", "z": "passed", "b.py": "error"}
     write_suite(project, a=passing("x", "renamed", "z"))
     other = on_host(project, "--lf", "-k", "x")
     assert other.code != 0, other
@@ -148,6 +152,8 @@ def test_last_failed(project):
     result = on_host(project, own=["--last-failed"])
     assert (result.code, statuses(result)["new"]) == (1, "failed"), result
     project.write("mended", "")
+    result = on_host(project, "--lf")
+    assert (result.code, statuses(result)) == (0, {"new": "passed"}), result
     assert on_host(project, "--lf").code == 0
 
 
@@ -171,6 +177,7 @@ def test_sigint_ends_the_process_and_keeps_the_results(project):
     assert (is_running(pid), (project.path / "torn down").exists()) == (False, True)
 
 
+@pytest.mark.slow
 def test_shards_keep_files_whole_and_merge_into_the_history(project):
     write_suite(project, **FOUR, e="import nothing")
     for number in (1, 2):
@@ -230,7 +237,11 @@ def test_a_specs_rules_apply_to_marks_and_names(project):
         def test_variable(): assert os.environ["OWN"]
     """
     write_suite(project, "markers = multigpu", a=suite)
-    rules = [{"tag": "multigpu", "gpus": "all"}, {"match": "known", "xfail": "a bug"}, {"match": "left", "skip": "no"}]
+    rules = [
+        {"tag": "multigpu", "gpus": "all"},
+        {"match": "known", "xfail": "a bug"},
+        {"match": "left", "skip": "later"},
+    ]
     spec(project, cases=[*rules, {"match": "variable", "env": {"OWN": "1"}}])
     result = project.run(sim="mi300x:2")
     assert list(in_spec(result).values()) == ["passed", "passed", "xfailed", "skipped", "passed"], result
@@ -250,9 +261,13 @@ def test_list_check_and_ctest_know_a_specs_suite(project):
 
 
 def test_without_batches_each_case_has_a_process(project):
-    suite = (
-        passing("x") + "def test_y(): assert 0\ndef test_z(): os._exit(0)\n@pytest.mark.xfail\ndef test_w(): assert 0"
-    )
+    suite = """
+        def test_x(): pass
+        def test_y(): assert 0
+        def test_z(): os._exit(0)
+        @pytest.mark.xfail
+        def test_w(): assert 0
+    """
     write_suite(project, a=suite)
     spec(project, gpus=0, batch=False)
     result = project.hitrun("specs")

@@ -11,8 +11,8 @@ long current;  // A context's handle is its number plus 1.
 static long below;
 
 int cuInit(unsigned flags) {
-  started = !getenv("STAND_IN_ERROR");
-  return started ? 0 : atoi(getenv("STAND_IN_ERROR"));
+  started = !getenv("CUDA_STAND_IN_ERROR");
+  return started ? 0 : atoi(getenv("CUDA_STAND_IN_ERROR"));
 }
 int cuDriverGetVersion(int* version) { return *version = 13000, 0; }
 int cuDeviceGetCount(int* count) { return started ? *count = 2, 0 : NOT_INITIALIZED; }
@@ -26,7 +26,9 @@ int cuDeviceGetAttribute(int* value, int attribute, int device) {
 }
 int cuCtxGetCurrent(long* context) { return *context = current, 0; }
 int cuDevicePrimaryCtxGetState(int device, unsigned* flags, int* is_active) { return *is_active = active[device], 0; }
-int cuDevicePrimaryCtxRetain(long* context, int device) { return ++retained, active[device] = 1, *context = device + 1, 0; }
+int cuDevicePrimaryCtxRetain(long* context, int device) {
+  return ++retained, active[device] = 1, *context = device + 1, 0;
+}
 int cuDevicePrimaryCtxRelease_v2(int device) { return --retained, 0; }
 int cuCtxPushCurrent_v2(long context) { return below = current, current = context, 0; }
 int cuCtxPopCurrent_v2(long* context) { return *context = current, current = below, 0; }

@@ -29,7 +29,7 @@ from hitrun.run.policies.batch_pools import needs_of, why_own_process
 from hitrun.run.policies.sharing import Sharing
 from hitrun.run.scheduler import Scheduler, Try
 
-_GUESS = 1.0  # Seconds, for the cases of a program that has never run. So a first run takes every lane.
+_GUESS = 1e6  # Seconds, for cases that have never run. So a first run takes every lane, however slow a start is.
 _QUICK = 0.05  # After a case as quick as this, a worker is given several ahead, so that it never waits for orders.
 _FEWEST_AHEAD, _MOST_AHEAD = 2, 32
 _OUTPUT_SHOWN = 4000
@@ -285,19 +285,18 @@ class _Work(Job):
     def _account_for(self, ending: Attempt, *, has_cases: bool) -> None:
         """For a fault outside any case. A worker that ran no case must not be replaced for ever."""
         pool, is_last = self._pool, not any(job.worker for job in self._pool.jobs)
-        if self._last or not pool.groups or not (is_last or has_cases or ending.beside):
-            name = f"{self.case.test.id.removesuffix('::')}, process {self._number}"
-            error = problem(name, ending.message)
-            error.used_by = self.case.test.id
-            self._scheduler.ledger.report(verdict.with_evidence(error, ending))
-            pool.is_full |= not self._last
-        elif is_last or has_cases:
+        may_lack_room = ending.beside and not (self._last or has_cases)
+        if may_lack_room and not (pool.is_full and is_last and pool.groups):
+            said = f"warning: {ending.message}, beside other tests on its GPU. Fewer processes will share that GPU"
+            self._scheduler.emit(Notice(said, lasting=True))
+        elif not self._last and pool.groups and (is_last or has_cases):
             for entry in pool.groups.popleft() if has_cases else self._take_all():
                 self._workers.conclude(entry, ending)
         else:
-            pool.is_full = True
-            said = f"warning: {ending.message}, beside other tests on its GPU. Fewer processes will share that GPU"
-            self._scheduler.emit(Notice(said, lasting=True))
+            error = problem(f"{self.case.test.id.removesuffix('::')}, process {self._number}", ending.message)
+            error.used_by = self.case.test.id
+            self._scheduler.ledger.report(verdict.with_evidence(error, ending))
+        pool.is_full |= not self._last
 
     def _on_end(self, case: Case, attempt: Attempt) -> None:
         if not self._last and self._scheduler.queue.slots > 1:

@@ -187,6 +187,20 @@ def _is_open(stream: Any) -> bool:
     return False
 
 
+def _catch_sigterm() -> None:
+    """hitrun ends a process by SIGTERM. It shows where a case hangs, and lets pytest tear down its fixtures."""
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    faulthandler.register(signal.SIGTERM, _STDERR, chain=True)
+    os.register_at_fork(after_in_child=_reset_sigterm)
+
+
+def _reset_sigterm() -> None:
+    faulthandler.unregister(signal.SIGTERM)
+    if signal.getsignal(signal.SIGTERM) is signal.default_int_handler:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
 class _Worker:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
@@ -250,6 +264,8 @@ class _Worker:
             self._add(item)
         session.testsfailed = 0  # A file that could not be collected has a result of its own.
         session.testscollected += len(self._uncollected)
+        if _TASK["is_followed"]:
+            _catch_sigterm()
         _say("ready")
         keys = self._keys()
         key = next(keys, None)
@@ -321,7 +337,7 @@ class _Worker:
     def _cause(self, item: pytest.Item, report: Any) -> str:
         crash = getattr(report.longrepr, "reprcrash", None)
         place = f"{_from_start(self._config, str(crash.path))}:{crash.lineno}" if crash else ""
-        if not place or place.startswith("..") or "site-packages" in place:  # A library's line would say little.
+        if not place or place.startswith(("..", "<")) or "site-packages" in place:  # A library's line would say little.
             place = self._place(item)
         said = crash.message if crash else getattr(report.longrepr, "errorstring", report.longreprtext)
         phase = "" if report.when == "call" else f"in {report.when}: "
@@ -470,12 +486,6 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, None]:
     _say("finished")
 
 
-def _reset_sigterm() -> None:
-    faulthandler.unregister(signal.SIGTERM)
-    if signal.getsignal(signal.SIGTERM) is signal.default_int_handler:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-
-
 def _set_up_process() -> None:
     # A pytest that a test starts is not hitrun's.
     for name, separator, own in (
@@ -490,10 +500,6 @@ def _set_up_process() -> None:
             sys.exit(1)
         (_FOLDER / "taken").touch()
         sys.stdout = _line_by_line(1)
-        # hitrun ends a process by SIGTERM. That shows where a case hangs, and then fixtures are torn down.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        faulthandler.register(signal.SIGTERM, _STDERR, chain=True)
-        os.register_at_fork(after_in_child=_reset_sigterm)
 
 
 _set_up_process()

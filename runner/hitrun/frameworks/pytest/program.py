@@ -9,7 +9,7 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -95,6 +95,7 @@ class Pytest(Framework):
         self._run = uuid.uuid4().hex
         self._mark = f"\x1ehitrun {self._run[:8]} "  # No case prints this by chance, not even one that runs hitrun.
         self._is_parallel = self._options.jobs != 1
+        self._home = ""  # It has the plugin, and what the run's processes share.
         self._temporary = ""  # Where processes that run side by side have their `tmp_path`.
         # Parameters that come from a set have the same order, and so the same ids, only under the same seed.
         self._defaults = {"PYTHONHASHSEED": str(random.randrange(1, 1 << 32))}
@@ -103,13 +104,9 @@ class Pytest(Framework):
     def for_run(self, options: ExecutionOptions, new_folder: NewFolder) -> Framework:
         return Pytest(options, new_folder)
 
-    @cached_property
-    def _home(self) -> str:
-        return copy_plugin(self._new_folder())
-
     def close(self) -> None:
-        if self._temporary:
-            remove_tree(self._temporary)
+        for folder in filter(None, (self._home, self._temporary)):
+            remove_tree(folder)
 
     def listing_timeout(self, body: Body) -> float:
         return max(body.timeout, _LEAST_TIME_TO_COLLECT)
@@ -117,8 +114,9 @@ class Pytest(Framework):
     def _environment(
         self, program: Program, folder: str, orders: Sequence[str], *, is_followed: bool
     ) -> dict[str, str]:
-        if self._is_parallel and not self._temporary:
-            self._temporary = tempfile.mkdtemp(prefix="hitrun-")
+        if not self._home:
+            self._home = copy_plugin(self._new_folder())
+            self._temporary = tempfile.mkdtemp(prefix="hitrun-") if self._is_parallel else ""
         suite = digest(program.path, program.arguments, program.cwd)
         os.makedirs(os.path.join(self._home, suite), exist_ok=True)
         return with_plugin(

@@ -12,7 +12,9 @@ import pytest
 from harness import HAS_NVIDIA, ROOT, need
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-FILE_BLOCK = re.compile(r"^```(?:yaml|cpp|jinja)\n((?:#|//|\{#) (\S+\.\w+)[^\n]*\n.*?)^```", re.MULTILINE | re.DOTALL)
+FILE_BLOCK = re.compile(
+    r"^```(?:yaml|cpp|jinja|python)\n((?:#|//|\{#) (\S+\.\w+)[^\n]*\n.*?)^```", re.MULTILINE | re.DOTALL
+)
 TUTORIAL = ROOT / "docs/tutorial.md"
 SKIPPED_EXAMPLES = {
     "spec.md": ["a call[device=3]", "unit"],

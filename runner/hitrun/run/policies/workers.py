@@ -29,7 +29,7 @@ from hitrun.run.policies.batch_pools import needs_of, why_own_process
 from hitrun.run.policies.sharing import Sharing
 from hitrun.run.scheduler import Scheduler, Try
 
-_GUESS = 1.0  # Seconds, for the cases of a program that has never run. So a first run takes every lane.
+_GUESS = 1e6  # Seconds, for cases that have never run. So a first run takes every lane, however slow a start is.
 _QUICK = 0.05  # After a case as quick as this, a worker is given several ahead, so that it never waits for orders.
 _FEWEST_AHEAD, _MOST_AHEAD = 2, 32
 _OUTPUT_SHOWN = 4000
@@ -244,6 +244,14 @@ class _Work(Job):
     def is_urgent(self) -> bool:
         return self._workers.is_urgent(self._pool)
 
+    @property
+    def _is_ready(self) -> bool:
+        return bool(self.worker and self.worker.start_up is not None)
+
+    @property
+    def _is_quick(self) -> bool:
+        return bool(self._last and self._last.duration < _QUICK)
+
     def give_up(self, obstacle: Attempt | None) -> None:
         self._pool.jobs.remove(self)
         self._workers.give_up(self._take_all(), obstacle)
@@ -277,19 +285,18 @@ class _Work(Job):
     def _account_for(self, ending: Attempt, *, has_cases: bool) -> None:
         """For a fault outside any case. A worker that ran no case must not be replaced for ever."""
         pool, is_last = self._pool, not any(job.worker for job in self._pool.jobs)
-        if self._last or not pool.groups or not (is_last or has_cases or ending.beside):
-            name = f"{self.case.test.id.removesuffix('::')}, process {self._number}"
-            error = problem(name, ending.message)
-            error.used_by = self.case.test.id
-            self._scheduler.ledger.report(verdict.with_evidence(error, ending))
-            pool.is_full |= not self._last
-        elif is_last or has_cases:
+        may_lack_room = ending.beside and not (self._last or has_cases)
+        if may_lack_room and not (pool.is_full and is_last and pool.groups):
+            said = f"warning: {ending.message}, beside other tests on its GPU. Fewer processes will share that GPU"
+            self._scheduler.emit(Notice(said, lasting=True))
+        elif not self._last and pool.groups and (is_last or has_cases):
             for entry in pool.groups.popleft() if has_cases else self._take_all():
                 self._workers.conclude(entry, ending)
         else:
-            pool.is_full = True
-            said = f"warning: {ending.message}, beside other tests on its GPU. Fewer processes will share that GPU"
-            self._scheduler.emit(Notice(said, lasting=True))
+            error = problem(f"{self.case.test.id.removesuffix('::')}, process {self._number}", ending.message)
+            error.used_by = self.case.test.id
+            self._scheduler.ledger.report(verdict.with_evidence(error, ending))
+        pool.is_full |= not self._last
 
     def _on_end(self, case: Case, attempt: Attempt) -> None:
         if not self._last and self._scheduler.queue.slots > 1:
@@ -321,17 +328,26 @@ class _Work(Job):
             on_listed(inners)
             self._workers.sort_in()
 
+    def _may_take_group(self, *, is_busy: bool) -> bool:
+        """A worker is told its next case early. That must not take a long case from a worker that is starting."""
+        pool = self._pool
+        if not pool.groups or self._workers.must_make_way(pool):
+            return False
+        if not is_busy or self._is_quick:
+            return True
+        return len(pool.groups) > sum(job is not self and not job._is_ready for job in pool.jobs)
+
     def _top_up(self, worker: Worker) -> None:
         pool, queue = self._pool, self._scheduler.queue
         ahead = _FEWEST_AHEAD
-        if self._last and self._last.duration < _QUICK:
+        if self._is_quick:
             ahead = max(ahead, min(_MOST_AHEAD, len(self.group) + len(pool.groups) // (4 * len(pool.jobs))))
         if len(self._given) >= max(_FEWEST_AHEAD, ahead // 2):
             return
         is_usable = all(each in queue.devices and each not in queue.paused for each in self._lease.devices)
         entries: list[Entry] = []
         while len(self._given) + len(entries) < ahead and is_usable and not self._scheduler.loop.is_ending:
-            if not self.group and pool.groups and not self._workers.must_make_way(pool):
+            if not self.group and self._may_take_group(is_busy=bool(self._given or entries)):
                 self.group = pool.groups.popleft()
             if not self.group:
                 break
@@ -340,7 +356,7 @@ class _Work(Job):
         worker.give([entry.case for entry in entries], is_last=len(self._given) < _FEWEST_AHEAD)
         if not pool.groups:
             for job in pool.jobs:
-                if job.worker and job.worker.start_up is None and not job._on_listed:
+                if job.worker and not (job._is_ready or job._on_listed):
                     job.worker.dismiss()
 
 

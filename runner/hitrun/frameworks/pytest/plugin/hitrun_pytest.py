@@ -187,11 +187,25 @@ def _is_open(stream: Any) -> bool:
     return False
 
 
+def _catch_sigterm() -> None:
+    """hitrun ends a process by SIGTERM. It shows where a case hangs, and lets pytest tear down its fixtures."""
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    faulthandler.register(signal.SIGTERM, _STDERR, chain=True)
+    os.register_at_fork(after_in_child=_reset_sigterm)
+
+
+def _reset_sigterm() -> None:
+    faulthandler.unregister(signal.SIGTERM)
+    if signal.getsignal(signal.SIGTERM) is signal.default_int_handler:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
 class _Worker:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._items: dict[str, pytest.Item] = {}  # By key, since an id may be any length.
-        self._uncollected: list[dict[str, str]] = []
+        self._uncollected: dict[str, dict[str, str]] = {}  # By id, since a file may fail again for its doctests.
         self._reports: list[Any] = []  # Of the running case's last try.
         self._reruns = 0
         self._timeout = 0.0  # The one that pytest-timeout gives the running case.
@@ -199,9 +213,9 @@ class _Worker:
 
     def pytest_collectreport(self, report: Any) -> None:
         if report.failed:
-            self._uncollected.append({"id": report.nodeid, "error": _traceback(report)})
+            self._uncollected[report.nodeid] = {"id": report.nodeid, "error": _traceback(report)}
         elif report.skipped:
-            self._uncollected.append({"id": report.nodeid, "skip": _skip_reason(report)})
+            self._uncollected.setdefault(report.nodeid, {"id": report.nodeid, "skip": _skip_reason(report)})
 
     def _add(self, item: pytest.Item) -> None:
         key = _key(item.nodeid)
@@ -229,7 +243,8 @@ class _Worker:
             }
             for key, item in self._items.items()
         ]
-        _write("list", {"settings": _SETTINGS, "cases": [*self._uncollected, *cases], "gpu_error": _gpu_error()})
+        entries = [*self._uncollected.values(), *cases]
+        _write("list", {"settings": _SETTINGS, "cases": entries, "gpu_error": _gpu_error()})
 
     def _keys(self) -> Iterator[str]:
         for order in itertools.takewhile(lambda order: order != "end", _orders()):
@@ -240,7 +255,7 @@ class _Worker:
                 yield order
             else:
                 _say("start", order)
-                _show("\n".join(each.get("error", "") for each in self._uncollected))
+                _show("\n".join(each.get("error", "") for each in self._uncollected.values()))
                 _say("end", order, "missing", "")
 
     @pytest.hookimpl(tryfirst=True)
@@ -249,6 +264,8 @@ class _Worker:
             self._add(item)
         session.testsfailed = 0  # A file that could not be collected has a result of its own.
         session.testscollected += len(self._uncollected)
+        if _TASK["is_followed"]:
+            _catch_sigterm()
         _say("ready")
         keys = self._keys()
         key = next(keys, None)
@@ -320,7 +337,7 @@ class _Worker:
     def _cause(self, item: pytest.Item, report: Any) -> str:
         crash = getattr(report.longrepr, "reprcrash", None)
         place = f"{_from_start(self._config, str(crash.path))}:{crash.lineno}" if crash else ""
-        if not place or place.startswith("..") or "site-packages" in place:  # A library's line would say little.
+        if not place or place.startswith(("..", "<")) or "site-packages" in place:  # A library's line would say little.
             place = self._place(item)
         said = crash.message if crash else getattr(report.longrepr, "errorstring", report.longreprtext)
         phase = "" if report.when == "call" else f"in {report.when}: "
@@ -469,12 +486,6 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, None]:
     _say("finished")
 
 
-def _reset_sigterm() -> None:
-    faulthandler.unregister(signal.SIGTERM)
-    if signal.getsignal(signal.SIGTERM) is signal.default_int_handler:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-
-
 def _set_up_process() -> None:
     # A pytest that a test starts is not hitrun's.
     for name, separator, own in (
@@ -489,10 +500,6 @@ def _set_up_process() -> None:
             sys.exit(1)
         (_FOLDER / "taken").touch()
         sys.stdout = _line_by_line(1)
-        # hitrun ends a process by SIGTERM. That shows where a case hangs, and then fixtures are torn down.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        faulthandler.register(signal.SIGTERM, _STDERR, chain=True)
-        os.register_at_fork(after_in_child=_reset_sigterm)
 
 
 _set_up_process()

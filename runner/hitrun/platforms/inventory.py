@@ -1,6 +1,6 @@
 """What a runtime says of the devices that one process sees. The probe prints this as JSON."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from msgspec import Struct, structs
 
@@ -32,6 +32,12 @@ class Device(Struct, frozen=True):
     @property
     def processor(self) -> str:
         return self.arch.partition(":")[0]
+
+    @property
+    def model(self) -> Hashable:
+        """Equal for devices on which a program should do the same. Their memory differs by a few retired pages."""
+        memory = round(int(self.properties.get("totalGlobalMem", 0)) / (1 << 30))
+        return self.name, self.arch, self.properties.get("multiProcessorCount"), memory
 
     @property
     def has_uuid(self) -> bool:

@@ -13,7 +13,6 @@ from hitrun.judge.sick_devices import Round, card_address, is_at_fault, of_devic
 from hitrun.kinds import Kind
 from hitrun.model.results import FAILING, CaseResult, Report, RunInfo, UsedDevice
 from hitrun.platforms.inventory import Device
-from hitrun.run.policies.placement import model_of
 from hitrun.store import places
 from hitrun.store.places import Place
 from hitrun.store.results_file import is_of_device
@@ -61,7 +60,7 @@ class _Results:
     """The runs that had one device. Only first tries are compared, since a retry follows a failure."""
 
     def __init__(self, report: Report, devices: dict[Place, Device]) -> None:
-        self._models = {place: (place.host, model_of(device)) for place, device in devices.items()}
+        self._models = {place: (place.host, device.model) for place, device in devices.items()}
         self.first_tries: list[_FirstTry] = []
         self._passes: dict[str, list[Place]] = defaultdict(list)  # By case.
         self._batched: set[tuple[str, ...]] = set()  # Programs.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Sequence
 
 from msgspec import structs
 
@@ -17,12 +17,6 @@ from hitrun.run.jobs import Job, Policy
 from hitrun.run.ledger import Entry
 from hitrun.run.scheduler import Scheduler
 from hitrun.spec.models import Test
-
-
-def model_of(device: Device) -> Hashable:
-    """Equal for devices on which a program should do the same. Their memory differs by a few retired pages."""
-    memory = round(int(device.properties.get("totalGlobalMem", 0)) / (1 << 30))
-    return device.name, device.arch, device.properties.get("multiProcessorCount"), memory
 
 
 def _answers_to(ordinal: int, device: Device) -> tuple[str, ...]:

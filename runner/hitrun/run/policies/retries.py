@@ -13,7 +13,7 @@ from hitrun.plan.cases import Case, Demand
 from hitrun.platforms.inventory import Device
 from hitrun.run.jobs import Job, Policy
 from hitrun.run.ledger import Entry
-from hitrun.run.policies.placement import model_of, within
+from hitrun.run.policies.placement import within
 from hitrun.run.scheduler import Scheduler
 
 
@@ -55,10 +55,10 @@ def _for_retry(
     last = failed[-1].held
     if not last:
         return demand
-    models = {model_of(devices[ordinal]) for ordinal in last}
+    models = {devices[ordinal].model for ordinal in last}
     if len(models) > 1:
         return structs.replace(demand, among=last)
-    alike = tuple(each for each in demand.among if each in in_use and model_of(devices[each]) in models)
+    alike = tuple(each for each in demand.among if each in in_use and devices[each].model in models)
     demand = structs.replace(demand, among=alike)
     if stays:
         return within(demand, last)

@@ -30,7 +30,6 @@ from hitrun.plan.cases import EVERYTHING, Case
 from hitrun.platforms.inventory import Device
 from hitrun.run.jobs import Job, Policy
 from hitrun.run.ledger import Entry
-from hitrun.run.policies.placement import model_of
 from hitrun.run.policies.retries import retry_stays
 from hitrun.run.scheduler import Scheduler
 
@@ -82,7 +81,7 @@ class SickDevices(Policy):
         self._scheduler, self._queue, self._ledger = scheduler, scheduler.queue, scheduler.ledger
         self._devices = devices
         self._fail_fast = fail_fast
-        self._models = [model_of(device) for device in devices]
+        self._models = [device.model for device in devices]
         self._cards = [judge.card_address(device.pci) for device in devices]
         self._tallies = [judge.Tally() for _ in devices]
         self._chance = Random(0)

@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -35,9 +36,11 @@ def _timed(command, project, report):
     return cost.seconds, _verdicts(report)
 
 
-def _show_differences(what, ours, theirs):
-    differing = sorted(name for name in ours.keys() | theirs.keys() if ours.get(name) != theirs.get(name))
-    print(f"{what}: {len(ours)} cases, of which {len(differing)} differ from pytest's {differing[:5] or ''}")
+def _require_same(what, ours, theirs, planted=()):
+    differing = {name for name in ours.keys() | theirs.keys() if ours.get(name) != theirs.get(name)}
+    if differing != set(planted) or any(ours[name] != "failure" for name in planted):
+        sys.exit(f"{what}: these differ from pytest's verdicts: {sorted(differing)[:10]}")
+    print(f"{what}: pytest's verdicts for {len(theirs)} cases, and {len(planted)} more failures")
 
 
 def pytest_suite(folder):
@@ -51,24 +54,22 @@ def pytest_suite(folder):
     # The first run also fills the caches of compiled kernels.
     peers = [_timed(["pytest", *words, "-n", count], project, folder / "own.xml") for count in ("16", "16", "4", "0")]
     alone, verdicts = peers[-1]
+    print(f"pytest's verdicts: {Counter(ending or 'passed' for ending in verdicts.values())}")
     print(f"pytest {alone:.1f} s, -n 4 {peers[2][0]:.1f} s, -n 16 {peers[1][0]:.1f} s")
     seconds, ours = hitrun("plain")
     show("hitrun pytest / pytest", seconds, alone, 1.1)
-    _show_differences("hitrun pytest", ours, verdicts)
+    _require_same("hitrun pytest", ours, verdicts)
     for when, goal in (("first", None), ("second", 1)):
         seconds, ours = hitrun("fast", "--fast")
         show(f"--fast, {when} run / the best of pytest, -n 4 and -n 16", seconds, min(t for t, _ in peers[1:]), goal)
-        _show_differences("--fast", ours, verdicts)
+        _require_same("--fast", ours, verdicts)
     faulty = project / "test_planted_faults.py"
     write(faulty, FAULTY_FILE + "".join(f"def test_{name}(): {call}\n" for name, call in FAULTS.items()))
     try:
         _, ours = hitrun("faults", first=[faulty.name])
     finally:
         faulty.unlink()
-    failed = {name for (_, name), ending in ours.items() if ending == "failure"}
-    if not failed.issuperset(f"test_{name}" for name in FAULTS):
-        sys.exit("a planted fault did not fail its case")
-    _show_differences(f"behind {len(FAULTS)} faults", ours, verdicts)
+    _require_same("behind the faults", ours, verdicts, [(faulty.stem, f"test_{name}") for name in FAULTS])
 
 
 def empty_python_cases(folder):

@@ -159,7 +159,19 @@ def test_too_many_warnings_are_red_or_refused(project):
     use_pytest(project, "current")
     assert "exit code 6" in on_host(project).stdout
     result = on_host(project, "-n", "2")
-    assert (result.code, "--max-warnings" in result.stdout) == (1, True), result
+    assert (result.code, "--max-warnings" in result.stderr) == (2, True), result
+
+
+def test_all_processes_have_one_random_seed_which_the_run_and_its_commands_show(project):
+    conftest = "def pytest_addoption(parser): parser.addoption('--randomly-seed', default='default')\n"
+    conftest += "def pytest_report_header(config): return f'the seed is {config.option.randomly_seed}'"
+    case = "(request): os.system(f'echo {request.config.option.randomly_seed} >> seeds'); os._exit(1)\n"
+    write_suite(project, conftest=conftest, a=f"def test_x{case}def test_y{case}")
+    result = on_host(project, "--junitxml=own.xml")
+    *_, no_report, option = by_function(result)["x"]["command"][:-1]
+    seed = option.removeprefix("--randomly-seed=")
+    assert (no_report, (project.path / "seeds").read_text().split()) == ("--junitxml=", [seed, seed])
+    assert f"the seed is {seed}" in result.stdout
 
 
 def test_collect_only_lists_and_runs_nothing(project):

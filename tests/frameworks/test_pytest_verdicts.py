@@ -261,7 +261,7 @@ def test_a_file_without_cases_has_one_result_and_is_not_green(project, text, cod
         (["--no-such-option"], "unrecognized arguments: --no-such-option"),
         (["test_b.py"], "not found: test_b.py"),
         (["test_a.py::test_x", "test_a.py::test_y"], "not found"),
-        (["-k", "nothing"], "selects no case"),
+        (["-k", "nothing"], "nothing selected"),
         (["-c", "no.ini"], "no.ini"),
         (["-n", "many"], "pytest -n: expected"),
     ],
@@ -269,7 +269,7 @@ def test_a_file_without_cases_has_one_result_and_is_not_green(project, text, cod
 def test_a_slip_in_the_command_is_named(project, words, text):
     write_suite(project, a=passing("x"))
     result = on_host(project, *words)
-    assert (result.code in (1, 2), text in result.text) == (True, True), result
+    assert (result.code, text in result.text) == (2, True), result
 
 
 def test_a_missing_pytest_is_named(project):

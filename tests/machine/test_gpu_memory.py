@@ -82,7 +82,7 @@ def test_gpu_used_is_checked_counted_and_shown(project):
     )
     assert list(result.statuses.values()) == ["passed", "passed", "failed", "failed"]
     assert "gpu_used: expected a GPU context, actual no GPU context" in result.stdout
-    assert "2 of 4 cases with a program used a simulated GPU\n" in result.stdout
+    assert "4 cases ran a program, and 2 used a simulated GPU\n" in result.stdout
     assert '<td align="right">2.5 GiB</td>' in (result.out / "report.html").read_text()
 
 

@@ -101,14 +101,64 @@ COMPANY = """
 
 @pytest.mark.slow
 @pytest.mark.parametrize("words", [["--dist", "loadfile"], ["--dist", "loadgroup"]])
-def test_what_fails_or_skips_in_company_runs_alone_and_then_behind_its_file(project, words):
+def test_what_fails_or_skips_in_company_runs_alone_and_then_in_its_first_process(project, words):
     write_suite(project, a=IN_COMPANY, b=COMPANY)
     result = on_gpus(project, "-n", "2", *words)
     others = {name: status for name, status in statuses(result).items() if status != "passed"}
     assert others == {"polluted": "failed", "fails": "failed", "crowded": "flaky"}, result
-    assert ["first", "pollutes", "polluted"] in by_process(project)
+    assert ["first", "pollutes", "polluted", "fails", "crowded"] in by_process(project)
     for _ in range(2):  # Later runs remember that it needs the GPU for itself.
         assert by_function(on_gpus(project, "-n", "2", *words, "-k", "crowded"))["crowded"]["crowded"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("check", "status"), [("def test_later(): assert not sys.leaks", "failed"), ("", "error")])
+def test_what_an_earlier_file_leaves_in_a_process_is_not_put_down_to_a_neighbour(project, check, status):
+    conftest = f"""
+        sys.leaks = []
+        @pytest.fixture(scope="session", autouse=True)
+        def no_leaks():
+            yield
+            assert {bool(check)} or not sys.leaks
+    """
+    leaks = "def test_1(): sys.leaks.append(1); wait_for('came')\n"
+    company = "def test_2(): Path('came').touch(); time.sleep(2)\n"
+    grouped = "pytestmark = pytest.mark.xdist_group('one process')\n"
+    write_suite(project, conftest=conftest, a=grouped + leaks, b=company, c=grouped + (check or passing("later")))
+    result = on_gpus(project, "-n", "2", "--dist", "loadgroup")
+    assert (result.code, statuses(result)["later"]) == (1, status), result
+
+
+def test_a_skipped_case_that_a_stopped_run_left_out_is_no_open_failure(project):
+    skips = "def test_slow(): time.sleep(0 if os.path.exists('mended') else 600)\ndef test_s(): pytest.skip()\n"
+    write_suite(project, a="def test_x(): assert os.path.exists('mended')\n" + skips)
+    assert on_host(project, "-x").code == 1
+    project.write("mended", "")
+    assert on_host(project, "--lf").code == 0
+
+
+def test_last_failed_may_be_narrowed_by_pytests_arguments(project):
+    write_suite(project, a="def test_x(): assert os.path.exists('mended')\n", b="def test_y(): assert 0\n")
+    assert on_host(project).code == 1
+    project.write("mended", "")
+    result = on_host(project, "--lf", "test_a.py")
+    assert (result.code, "test_y failed earlier" in result.stdout) == (0, True), result
+    assert statuses(on_host(project, "--lf")) == {"y": "failed"}
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        (["-k", "nothing"], "nothing selected"),
+        (["absent.py"], "not found"),
+        (["--fast"], "go before the word"),
+        (["--gpus-per-test=1"], "before the word"),
+    ],
+)
+def test_a_slip_in_pytests_arguments_is_refused(project, words, said):
+    write_suite(project, a=passing("x"))
+    result = on_host(project, *words)
+    assert (result.code, said in result.stderr) == (2, True), result
 
 
 def test_a_process_that_cannot_start_in_company_fails_no_case(project):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import io
+import itertools
 import os
 import re
 import signal
@@ -176,6 +177,8 @@ def _refuse_slips(command: str, words: list[str]) -> None:
     for word in (os.getcwd(), *words):
         if not word.isascii() and re.search("[\ud800-\udfff]", word):
             raise UsageError(f"{word!a} is not UTF-8, which reports need")
+    if command == "run" and ("-m", "pytest") in itertools.pairwise(words):
+        raise UsageError("write `hitrun pytest`, with PYTHONPATH=. if your tests need the folder that `python -m` adds")
     if command == "run" and words and words[0].isalpha() and not os.path.exists(words[0]):
         hint = did_you_mean(words[0], [*commands.NAMES, *parsers.TOOLS, *os.listdir()], or_list=False)
         raise UsageError(f"no such command, file or folder: {words[0]}{hint}")

@@ -29,7 +29,9 @@ def _ask_pytest(words: Sequence[str]) -> settings.Settings:
             [program, *words], env=environment, capture_output=True, text=True, errors="replace", check=False
         )
         if not (answer := Path(folder, "settings")).exists():
-            raise UsageError(f"pytest did not get as far as its tests:\n{(said.stdout + said.stderr).strip()}")
+            raise UsageError(
+                f"pytest ended before it looked for tests, and said:\n{(said.stdout + said.stderr).strip()}"
+            )
         found: settings.Settings = json.loads(answer.read_text())
     return found
 
@@ -50,6 +52,9 @@ examples:
         self._settings: settings.Settings = {}
 
     def read_settings(self) -> None:
+        for word in self._words:
+            if word.startswith(("--gpus-per-test", "--slots-per-gpu")):  # A project may have its own `--fast`.
+                raise UsageError(f"{word} is hitrun's option: give it before the word `pytest`")
         self._settings = _ask_pytest(self._words)
 
     @property

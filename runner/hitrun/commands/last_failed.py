@@ -129,6 +129,11 @@ def _why_open(failure: Failure, result: CaseResult | None, report: Report) -> st
     return f"failed on {then}, and in this run that id means {now}. {way_out}"
 
 
+def _is_of_other_choice(failure: Failure, options: SelectionOptions) -> bool:
+    """The words that choose pytest's cases stand in the place of a spec's file."""
+    return failure.id.startswith(PYTEST) and failure.spec_file != os.path.abspath(shlex.join(options.pytest_choice))
+
+
 def _open_faults(
     options: SelectionOptions, before: LastRuns, report: Report, built: Iterable[str]
 ) -> Iterator[CaseResult]:
@@ -153,7 +158,8 @@ def _open_faults(
             if case.fails:
                 del still_open[case_id]
     for case_id, failure in still_open.items():
-        if case_id in results or not report.run.shard:  # Otherwise another shard repeats it.
+        # Another shard repeats it, or it is among the cases that other arguments of pytest choose.
+        if case_id in results or not (report.run.shard or _is_of_other_choice(failure, options)):
             why = _why_open(failure, results.get(case_id), report)
             yield problem(f"open failure {case_id}", f"{case_id} {why}. To drop the failure, remove the output folder")
 
@@ -216,8 +222,8 @@ def _note_absent(
             continue
         if failure.id.startswith(by_filter) or (failure.whole and any(map(os.environ.get, _FILTER_VARIABLES))):
             notes.append(f"{failure.id} failed earlier, and a filter in the environment may leave it out")
-        elif failure.id.startswith(PYTEST) and failure.spec_file != os.path.abspath(shlex.join(chosen.pytest_choice)):
-            notes.append(f"{failure.id} failed earlier, under other arguments of pytest")
+        elif _is_of_other_choice(failure, chosen):
+            notes.append(f"{failure.id} failed earlier, and these arguments of pytest leave it out")
         elif failure.id.startswith(by_device):
             notes.append(f"{failure.id} failed earlier, and no longer exists on this machine")
         elif failure in own or (failure.spec_file and not os.path.exists(failure.spec_file)):

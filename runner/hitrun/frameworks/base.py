@@ -35,6 +35,7 @@ class ListingError(Exception):
         super().__init__(message)
         self.kind = kind
         self.output: str | None = None
+        self.is_slip = kind is Kind.NO_CASES  # The fault is in the command's arguments.
 
 
 class NoCasesError(ListingError):
@@ -154,6 +155,7 @@ class Framework(Source):
     name: ClassVar[str]
     file_marks: ClassVar[tuple[bytes, ...]] = ()  # The file of each of its programs holds one of these.
     skip_code: ClassVar[int | None] = None  # What a process exits with if every case skips.
+    usage_code: ClassVar[int | None] = None  # Likewise, if it does not accept its arguments.
     failure_codes: ClassVar[tuple[int, ...]] = (1,)  # Likewise, if it stops at its first failure.
     totals: ClassVar[re.Pattern[str] | None] = None  # It is found in a user's pattern about a process's totals.
     has_workers: ClassVar[bool] = False  # Chosen with no case, it gives a `WorkerFollower`.
@@ -177,6 +179,12 @@ class Framework(Source):
     @abstractmethod
     def arguments_for(self, program: Program, case: InnerCase) -> list[str]:
         """What a user would type after the program to run just this case. They ask for none of hitrun's reports."""
+
+    def no_list(self, message: str, exit_code: int | None, kind: Kind = Kind.OTHER) -> ListingError:
+        """For a process that ended before it had listed its cases."""
+        error = ListingError(message, kind)
+        error.is_slip = exit_code is not None and exit_code == self.usage_code
+        return error
 
     def console(self, command: Sequence[str]) -> Console | None:
         return None

@@ -130,8 +130,10 @@ class Worker(Reader):
 
     def _end(self, case: Case, ended: Ended) -> None:
         assert self.follower
+        self.process.label = f"{self._framework.name}, outside any case"
+        to_leave = max(case.body.timeout, _TIME_TO_LEAVE)
         self.takes_more &= not self.follower.is_spent
-        self._starter.supervisor.set_timeout(self.process, _TIME_TO_LEAVE if self.follower.is_spent else self.timeout)
+        self._starter.supervisor.set_timeout(self.process, _TIME_TO_LEAVE if self.follower.is_spent else to_leave)
         report = CaseReport(self._framework.name, ended.how, ended.reason, is_complete=True, standing=ended.standing)
         self._conclude(case, structs.replace(self._capture.finish(0), report=report))
 
@@ -187,8 +189,17 @@ class Worker(Reader):
                 survivors=seen.unkillable,
             )
         else:
-            hide = Secrets().hider(self.launch.shown, self.launch.environment)
-            self.closing_words = hide(seen.stdout + seen.stderr).strip()
+            self.closing_words = self._words(seen)
+
+    def opening_words(self) -> str:
+        """Its heading, which may have a seed and the versions of libraries."""
+        seen = self._capture.finish(0)
+        self._next_capture()
+        return self._words(seen)
+
+    def _words(self, seen: Seen) -> str:
+        hide = Secrets().hider(self.launch.shown, self.launch.environment)
+        return "" if self.echo else hide(seen.stdout + seen.stderr).strip()
 
     def _fault(self, seen: Seen) -> str:
         follower, name = self.follower, self._framework.name

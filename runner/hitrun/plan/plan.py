@@ -74,7 +74,7 @@ def _refuse_undebuggable(cases: Sequence[Case]) -> None:
     chosen = [case for case in cases if case.runs and not (case.is_program or case.links.is_fixture)]
     if len(chosen) > 1:
         ids = ", ".join(str(case.id) for case in chosen[:3]) + (", ..." if chosen[3:] else "")
-        raise UsageError(f"--debugger takes one case, and {len(chosen)} are selected: {ids}. Choose with --only ID")
+        raise UsageError(f"a debugger takes one case, and {len(chosen)} are selected: {ids}. Choose with --only ID")
     for case in chosen:
         if case.body.ranks:
             raise UsageError(f"--debugger takes one process, and {case.id} has `ranks`")

@@ -231,5 +231,5 @@ def _doubt(report: Report, failures: Sequence[set[str]], *, beside_bugs: bool) -
         if beside_bugs:
             return f"Some cases failed on several GPUs, which points to the code. {said}.{_ADVICE}"
         return f"{said}, and no other GPU ran a test." if passed_on == set(counts) == {worst} else f"{said}.{_ADVICE}"
-    idle = [name for name in counts if name not in passed_on] if passed_on else []
+    idle = [name for name, count in counts.items() if count >= _FAR_MORE and name not in passed_on] if passed_on else []
     return f"Cases failed on GPU {_some(idle)}, and no case passed there.{_ADVICE}" if idle else ""

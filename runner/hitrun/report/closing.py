@@ -147,7 +147,7 @@ class _Closing:
             gpu = "a simulated GPU" if report.run.simulated else "a GPU"
             unknown = f"; for {answers[None]} more it is not known" if answers[None] else ""
             known = counted(answers[True] + answers[False], "case")
-            yield f"{answers[True]} of {known} with a program used {gpu}{unknown}"
+            yield f"{known} ran a program, and {answers[True]} used {gpu}{unknown}"
 
     def _warnings(self, cases: Iterable[CaseResult]) -> Iterator[str]:
         alike: dict[str, list[str]] = {}

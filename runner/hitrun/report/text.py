@@ -114,7 +114,7 @@ def _to_paste(case: CaseResult) -> str:
 def circumstances(case: CaseResult) -> dict[str, str]:
     """What it takes to understand a failure, and to repeat it."""
     known = {
-        "spec": "" if case.test == PYTEST else case.location,
+        "spec": "" if case.test_id == PYTEST else case.location,
         "source": case.source,
         "host": case.host,
         "devices": _devices(case),

@@ -9,12 +9,14 @@ from functools import partial
 from typing import Protocol
 
 from hitrun.build.manifest import Outcome
+from hitrun.errors import UsageError
 from hitrun.frameworks.base import ListingError, NoCasesError
 from hitrun.judge import attempts
 from hitrun.kinds import Kind
 from hitrun.machine.leases import Lease
 from hitrun.model.attempt import Attempt
 from hitrun.model.events import CasesSplit, Notice
+from hitrun.model.ids import PYTEST
 from hitrun.plan import listed as splitting
 from hitrun.plan.cases import Case, InnerCase
 from hitrun.plan.listed import Listed
@@ -283,6 +285,9 @@ class _Listing(Job):
             scheduler.abandon(lease, self.case, attempt)
         if scheduler.wants_again(self.entry):
             scheduler.enqueue(_Listing(self.entry, self._discovery))
+        elif error.is_slip and self.case.test.id == PYTEST:  # Those arguments are part of hitrun's command line.
+            hint = "\nhitrun's own options go before the word `pytest`" if "unrecognized" in attempt.stderr else ""
+            scheduler.refuse(UsageError(f"{error}\n{attempt.stderr.strip()}".strip() + hint))
         else:
             self._discovery.not_listed(self.entry, may_be_empty=isinstance(error, NoCasesError) and error.is_allowed)
 

@@ -32,6 +32,7 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     devices: tuple[str, ...] = ()  # Physical ones, since ordinals change with the mask.
     check: str = ""  # Under `each`, the id without its devices.
     whole: str = ""  # The CTest test that was split into this case and others. A run of that test repeats the case.
+    never_started: bool = False  # Its run ended first. It has not failed, so a skip clears it too.
 
     def is_like(self, run: RunInfo) -> bool:
         return self.platform in (None, run.platform_label) and self.variant in (None, run.variant)
@@ -49,6 +50,7 @@ class Failure(Struct, frozen=True, omit_defaults=True):
 def _failure_of(case: CaseResult, run: RunInfo) -> Failure:
     variant = None if case.is_build else run.variant
     failure = Failure(case.base_id, _spec_file(case), run.platform_label, variant, whole=case.whole)
+    failure = structs.replace(failure, never_started=case.never_started)
     if case.kind is Kind.NOT_BUILT:  # Its own id goes with the next build, and the cases behind it have yet to run.
         return structs.replace(failure, id=case.program or case.test_id)
     if named := places.identities(case, places.named_ordinals(case), run):
@@ -72,7 +74,7 @@ class _Open:
                     self._by_name.setdefault((failure.whole, ()), []).append(failure)
 
     def repeated_by(self, case: CaseResult) -> list[Failure]:
-        if not self._by_name or case.status == "skipped":
+        if not self._by_name:
             return []
         ids = {case.base_id, *_wholes_of(case, self._run)} - {""}
         held = set(places.identities(case, case.held, self._run))
@@ -80,6 +82,7 @@ class _Open:
         if named := places.identities(case, places.named_ordinals(case), self._run):
             for name in ids - {case.test_id}:
                 found += self._by_name.get((places.without_devices(name, case), named), ())
+        found = [failure for failure in found if failure.never_started or case.status != "skipped"]
         return [failure for failure in found if not failure.is_of_other_spec(_spec_file(case))]
 
 

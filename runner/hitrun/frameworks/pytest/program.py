@@ -24,12 +24,12 @@ from hitrun.frameworks.base import (
     Launch,
     ListingError,
     NewFolder,
-    NoCasesError,
     Program,
     numbered,
 )
 from hitrun.frameworks.pytest import settings
 from hitrun.frameworks.pytest.following import PytestFollower
+from hitrun.kinds import Kind
 from hitrun.model.options import ExecutionOptions
 from hitrun.plan.cases import Address, InnerCase
 from hitrun.plan.declared import Declared, Links
@@ -88,6 +88,7 @@ def _without_paths(arguments: Sequence[str], paths: Sequence[str]) -> list[str]:
 class Pytest(Framework):
     name = "pytest"
     has_workers = True
+    usage_code = 4
 
     def __init__(self, options: ExecutionOptions | None = None, new_folder: NewFolder = str) -> None:
         self._options = options or ExecutionOptions()
@@ -135,31 +136,34 @@ class Pytest(Framework):
         )
 
     async def list_cases(self, program: Program, ask: Ask, folder: str) -> list[InnerCase]:
-        await ask(list(program.arguments), self._environment(program, folder, ["list", "end"], is_followed=False))
+        environment = self._environment(program, folder, ["list", "end"], is_followed=False)
+        answer = await ask(list(program.arguments), environment)
+        if not Path(folder, "list").exists():
+            raise self.no_list("pytest ended before it had collected its cases", answer.code)
         return self._read_list(program, folder)
 
     def _read_list(self, program: Program, folder: str) -> list[InnerCase]:
-        try:
-            found = msgspec.json.decode(Path(folder, "list").read_bytes(), type=_List)
-        except FileNotFoundError:
-            raise ListingError("pytest ended before it had collected its cases") from None
+        found = msgspec.json.decode(Path(folder, "list").read_bytes(), type=_List)
         options = self._options
         is_in_spec = tuple(program.arguments) != options.pytest[1:]
         is_shard = bool(options.shard or options.part)
         if why := settings.refusal(found.settings, is_shard=is_shard, is_in_spec=is_in_spec):
-            raise ListingError(why)
+            raise self.no_list(why, self.usage_code)
         if found.settings.get("max_warnings") and (is_shard or is_in_spec or self._is_parallel or options.sanitize):
-            raise ListingError("hitrun cannot honour pytest's --max-warnings: each process would count only its own")
+            why = "hitrun cannot honour pytest's --max-warnings: each process would count only its own"
+            raise self.no_list(why, self.usage_code)
         if found.gpu_error:
             raise ListingError(f"pytest broke the GPU context while it collected its cases: {found.gpu_error}")
         if not found.cases:
-            raise NoCasesError(filtered=bool(found.settings.get("keyword") or found.settings.get("markexpr")))
+            raise ListingError("nothing selected: pytest has no case for these arguments", Kind.NO_CASES)
         has_coverage = settings.measures_coverage(found.settings) and not options.debugger
         arguments = tuple(_without_paths(program.arguments, found.settings["file_or_dir"]))
+        arguments += settings.for_one_case(found.settings)
         links, cases = Links(is_awaited=has_coverage), dict[str, InnerCase]()
         for place, entry in enumerate(found.cases):
             name = numbered(entry.id or "(the session)", cases.keys())
-            error = entry.error and f"pytest could not collect it:\n{entry.error}"
+            last_line = entry.error.strip().rpartition("\n")[2].removeprefix("E ").strip()
+            error = entry.error and f"pytest could not collect it: {last_line}\n{entry.error}"
             location = entry.place and shown(os.path.join(program.cwd, entry.place))
             declared = Declared(links=links, location=location, error=error, is_stand_in=bool(error))
             address = Address(entry.argument, entry.key, place, group=entry.group, arguments=arguments)
@@ -185,7 +189,8 @@ class Pytest(Framework):
         return [*case.address.arguments, *filter(None, [case.address.title])]
 
     def around(self, launch: Launch, new_folder: NewFolder) -> Launch:
-        launch = super().around(launch, new_folder)
+        added = {name: value for name, value in self._defaults.items() if name not in launch.environment}
+        launch = structs.replace(super().around(launch, new_folder), own_variables=launch.own_variables | added)
         if self._options.debugger:  # gdb cannot load a script, which `pytest` is.
             with open(launch.command[0], "rb") as file:
                 first = file.readline(512)

@@ -21,6 +21,7 @@ _REFUSED = {
     "stepwise": ("--stepwise", "give -x, and then --lf"),
     "stepwise_skip": ("--stepwise-skip", "give --maxfail 2, and then --lf"),
     "looponfail": ("--looponfail", "hitrun runs the cases once"),
+    "session_timeout": ("--session-timeout", "start hitrun under `timeout`, and it will write its reports"),
     "tx": ("--tx", "to use other machines, give hitrun --slurm"),
     "junitprefix": ("--junit-prefix", "hitrun writes the JUnit report, with pytest's usual names"),
     "htmlpath": ("--html", _OWN_REPORT),
@@ -50,6 +51,13 @@ def refusal(settings: Settings, *, is_shard: bool, is_in_spec: bool = False) -> 
     if is_shard and measures_coverage(settings):
         refused.append(("--cov", "a shard or a Slurm job would have only a part of the total. Add --no-cov"))
     return "hitrun cannot honour pytest's {}: {}".format(*refused[0]) if refused else ""
+
+
+def for_one_case(settings: Settings) -> tuple[str, ...]:
+    """What a command to paste needs, so that it has the run's seed and leaves the run's reports alone."""
+    words = ["--junitxml="] if settings.get("xmlpath") else []
+    words += ["--no-cov"] if measures_coverage(settings) else []
+    return (*words, f"--randomly-seed={settings['randomly_seed']}") if "randomly_seed" in settings else tuple(words)
 
 
 def choice(settings: Settings) -> tuple[str, ...]:

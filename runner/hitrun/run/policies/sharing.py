@@ -111,7 +111,7 @@ class Sharing(Policy):
         if last.gpu_memory and self._slots.for_memory(demand, last.gpu_memory) > 1:
             self._uses.append(_Use(last.held, last.started, last.started + last.duration, last.gpu_memory))
 
-    def _lacked_memory(self, case: Case, failure: Attempt, solo: Attempt) -> bool:
+    def lacked_memory(self, case: Case, failure: Attempt, solo: Attempt) -> bool:
         """By its own words, or else by the sizes, since GoogleTest prints only an error's number."""
         if _OUT_OF_MEMORY.search(failure.stdout) or _OUT_OF_MEMORY.search(failure.stderr):
             return True
@@ -131,7 +131,7 @@ class Sharing(Policy):
             return attempt
         earlier = entry.last
         has_recovered = earlier.fails and attempt.outcome == "passed"
-        needs_room = has_recovered and self._lacked_memory(entry.case, earlier, attempt)
+        needs_room = has_recovered and self.lacked_memory(entry.case, earlier, attempt)
         if earlier.fails and not attempt.cut_short:
             self._solos["lacked memory" if needs_room else "flaky" if has_recovered else "failed again"] += 1
         return structs.replace(attempt, purpose="solo", needs_room=needs_room)

@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from msgspec import structs
 
 from hitrun.errors import StoppedError
-from hitrun.frameworks.base import ListingError
+from hitrun.frameworks.base import Framework, ListingError
 from hitrun.frameworks.registry import FRAMEWORKS
 from hitrun.judge import verdict
 from hitrun.launch.launcher import Launcher
@@ -39,11 +39,6 @@ Group = deque[Entry]
 
 def _group_name(case: Case) -> str:
     return case.inner.address.group if case.inner else ""
-
-
-def _file_of(case: Case) -> Hashable:
-    path = case.inner.address.title.partition("::")[0] if case.inner else ""
-    return case.test, case.id.devices, case.id.repeat, path
 
 
 def _without_room(case: Case) -> Case:
@@ -80,7 +75,8 @@ class Workers(Policy):
         self._sharing, self._timings, self._context, self._fail_fast = sharing, timings, context, fail_fast
         self._pools: dict[Hashable, _Pool] = {}
         self._arrivals: list[Entry] = []
-        self._files: dict[Hashable, list[Case]] = defaultdict(list)  # For replays, so only where GPUs are shared.
+        # Of a case that failed in company: the cases that its process ran, and its own place among them.
+        self.histories: dict[Entry, tuple[list[Case], int]] = {}
         self._replayed: dict[Entry, Attempt] = {}  # With the attempt in which each passed alone.
         self._extras: set[Entry] = set()  # They only run before a replayed case, and get no result from that.
 
@@ -126,8 +122,6 @@ class Workers(Policy):
         for entry in arrivals:
             if self._sharing:
                 entry.case = self._sharing.with_room(entry.case)
-                if not entry.attempts:
-                    self._files[_file_of(entry.case)].append(entry.case)
             # One worker keeps the program's own order, in which files may alternate.
             is_alone = self.scheduler.queue.lanes(_without_room(entry.case)) == 1
             groups[self._needs(entry), "" if is_alone else _group_name(entry.case) or entry].append(entry)
@@ -188,23 +182,31 @@ class Workers(Policy):
         if self._sharing and self._is_solo(entry):
             if alone := self._replayed.pop(entry, None):
                 attempt = attempt if attempt.fails else alone
-            elif entry.last.fails and not attempt.fails and self._replay(entry, attempt):
+            elif self._needs_replay(entry, attempt, self._sharing):
+                self._replayed[entry] = attempt
                 return
+            self.histories.pop(entry, None)
             self._sharing.forget(entry)
             attempt = self._sharing.as_solo(entry, attempt)
         self.scheduler.conclude(entry, attempt)
 
-    def _replay(self, entry: Entry, alone: Attempt) -> bool:
-        """It has passed alone, but pytest would run it behind the earlier cases of its file, which may break it."""
-        case = entry.case
-        earlier = [Entry(each) for each in self._files[_file_of(case)] if each.index < case.index]
-        if earlier:
-            self._extras.update(earlier)
-            self._replayed[entry] = alone
-            pool = self._pools[entry] = _Pool(Entry(case, entry.attempts), is_solo=True)
-            pool.groups.append(deque([*earlier, entry]))
+    def _needs_replay(self, entry: Entry, alone: Attempt, sharing: Sharing) -> bool:
+        """The cause of its failure may have been an earlier case of its process, and not a neighbour on the GPU."""
+        _, place = self.histories.get(entry, ((), 0))
+        return bool(place) and not (alone.fails or sharing.lacked_memory(entry.case, entry.last, alone))
+
+    def go_on(self) -> None:
+        """Repeats each process alone on its GPUs, as far as the last of its cases that needs a replay."""
+        by_process: dict[int, tuple[list[Case], dict[int, Entry]]] = {}
+        for entry in self._replayed.keys() & self.histories.keys():
+            history, place = self.histories.pop(entry)
+            by_process.setdefault(id(history), (history, {}))[1][place] = entry
+        for history, entries in by_process.values():
+            group = deque(entries.get(place) or Entry(history[place]) for place in range(max(entries) + 1))
+            self._extras.update(set(group).difference(entries.values()))
+            pool = self._pools[group[-1]] = _Pool(Entry(group[-1].case, group[-1].attempts), is_solo=True)
+            pool.groups.append(group)
             self.staff(pool)
-        return bool(earlier)
 
     def give_up(self, entries: Iterable[Entry], obstacle: Attempt | None) -> None:
         for entry in entries:
@@ -214,7 +216,7 @@ class Workers(Policy):
     def close(self) -> None:
         """A case that waited for another try keeps its failure."""
         waiting = (entry for pool in self._pools.values() for group in pool.groups for entry in group)
-        for entry in (*waiting, *self._arrivals):
+        for entry in {*waiting, *self._arrivals, *self._replayed}:
             Try(entry, self.scheduler).drop()
 
 
@@ -230,15 +232,17 @@ class _Work(Job):
         self.worker: Worker | None = None
         self._workers, self._scheduler, self._pool = workers, workers.scheduler, pool
         self._number = next(workers.numbers)
+        self._suite = like.case.test.id.removesuffix("::")
         self._on_listed = on_listed
         self._listing_error: ListingError | None = None
         self._given: dict[Case, Entry] = {}
+        self._history: list[Case] = []
         self._last: Attempt | None = None
         pool.jobs.add(self)
 
     @property
     def label(self) -> str:
-        return str(next(iter(self._given)).id) if self._given else f"another case of {self.case.test.id}"
+        return str(next(iter(self._given)).id) if self._given else f"another case of {self._suite}"
 
     @property
     def is_urgent(self) -> bool:
@@ -274,7 +278,7 @@ class _Work(Job):
         if worker.ending and worker.ending.survivors:
             self._scheduler.abandon(lease, self.case, worker.ending)
         if self._listing_error or self._on_listed:
-            raise self._listing_error or _as_listing_error(worker.ending)
+            raise self._listing_error or _as_listing_error(worker.ending, framework)
         workers.show(self.case, worker.closing_words if self._last else "")
         if worker.ending and not worker.ending.cut_short:
             self._account_for(self._scheduler.neighbours.named_in(worker.ending, lease), has_cases=bool(rest))
@@ -293,7 +297,7 @@ class _Work(Job):
             for entry in pool.groups.popleft() if has_cases else self._take_all():
                 self._workers.conclude(entry, ending)
         else:
-            error = problem(f"{self.case.test.id.removesuffix('::')}, process {self._number}", ending.message)
+            error = problem(f"{self._suite}, process {self._number}", ending.message)
             error.used_by = self.case.test.id
             self._scheduler.ledger.report(verdict.with_evidence(error, ending))
         pool.is_full |= not self._last
@@ -304,7 +308,11 @@ class _Work(Job):
         self._last = attempt = self._scheduler.neighbours.named_in(attempt, self._lease)
         if attempt.survivors:
             self._scheduler.abandon(self._lease, case, attempt)
-        self._workers.conclude(self._given.pop(case), attempt)
+        entry = self._given.pop(case)
+        if attempt.fails and attempt.beside and not self.is_solo:
+            self._workers.histories[entry] = self._history, len(self._history)
+        self._history.append(case)
+        self._workers.conclude(entry, attempt)
 
     def _on_news(self) -> None:
         worker = self.worker
@@ -325,6 +333,7 @@ class _Work(Job):
             self._listing_error = error
             worker.dismiss()
         else:
+            self._workers.show(self.case, worker.opening_words())
             on_listed(inners)
             self._workers.sort_in()
 
@@ -360,9 +369,9 @@ class _Work(Job):
                     job.worker.dismiss()
 
 
-def _as_listing_error(ending: Attempt | None) -> Exception:
+def _as_listing_error(ending: Attempt | None, framework: Framework) -> Exception:
     if not ending or ending.cut_short:
         return StoppedError(signal.SIGTERM)
-    error = ListingError(ending.message, ending.kind)
+    error = framework.no_list(ending.message, ending.exit_code, ending.kind)
     error.output = (ending.stdout + ending.stderr)[-_OUTPUT_SHOWN:]
     return error

@@ -173,7 +173,8 @@ def _skip_reason(report: Any) -> str:
 
 
 def _traceback(report: Any) -> str:
-    return "\n".join([report.longreprtext, *(f"----- {title}\n{text}" for title, text in report.sections)])
+    subtest = [f"_____ {report.head_line}"] if hasattr(report, "context") else []
+    return "\n".join([*subtest, report.longreprtext, *(f"----- {title}\n{text}" for title, text in report.sections)])
 
 
 def _line_by_line(descriptor: int) -> Any:
@@ -370,6 +371,7 @@ class _CoverageTotal:
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         _say("start", "coverage")
         plugin: Any = session.config.pluginmanager.get_plugin("_cov")
+        plugin.cov_controller.cov.config.disable_warnings += ["module-not-imported", "no-data-collected"]
         for path in _COVERAGE_DATA.glob("data*"):
             shutil.copy(path, f"{plugin.cov_controller.cov.config.data_file}.hitrun-{path.name}")
         return True
@@ -378,7 +380,8 @@ class _CoverageTotal:
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, None]:
         yield
         plugin: Any = session.config.pluginmanager.get_plugin("_cov")
-        said = f"the coverage: its total of {plugin.cov_total or 0:.2f}% is below {plugin.options.cov_fail_under}%"
+        total, least = plugin.cov_total or 0, plugin.options.cov_fail_under
+        said = f"its coverage threshold: the total of {total:.2f}% is below {least}%"
         _say("end", "coverage", *(("failed", said) if session.testsfailed else ("passed", "")))
 
 
@@ -477,7 +480,10 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, None]:
     _SETTINGS["file_or_dir"] = config.option.file_or_dir
     _take_over(config.option)
     if hasattr(config.option, "max_warnings"):
-        _SETTINGS["max_warnings"] = (config.option.max_warnings, config.getini("max_warnings")) != (None, None)
+        limits = config.option.max_warnings, config.getini("max_warnings")  # Unset, the second is "" in pytest 9.1.
+        _SETTINGS["max_warnings"] = any(limit not in (None, "") for limit in limits)
+    if getattr(config.option, "randomly_seed", None) == "default":  # As under xdist, all processes have one seed.
+        config.option.randomly_seed = _SETTINGS["randomly_seed"] = int(_TASK["run"][:8], 16)
     _share_folders(config.option)
     config.pluginmanager.register(_Worker(config) if _TASK["role"] == "cases" else _CoverageTotal())
     if _TASK["is_followed"]:

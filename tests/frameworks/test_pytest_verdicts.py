@@ -262,6 +262,8 @@ def test_a_file_without_cases_has_one_result_and_is_not_green(project, text, cod
         (["test_b.py"], "not found: test_b.py"),
         (["test_a.py::test_x", "test_a.py::test_y"], "not found"),
         (["-k", "nothing"], "nothing selected"),
+        (["--fast"], "go before the word"),
+        (["--gpus-per-test=1"], "before the word"),
         (["-c", "no.ini"], "no.ini"),
         (["-n", "many"], "pytest -n: expected"),
     ],

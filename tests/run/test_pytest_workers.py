@@ -146,21 +146,6 @@ def test_last_failed_may_be_narrowed_by_pytests_arguments(project):
     assert statuses(on_host(project, "--lf")) == {"y": "failed"}
 
 
-@pytest.mark.parametrize(
-    ("words", "said"),
-    [
-        (["-k", "nothing"], "nothing selected"),
-        (["absent.py"], "not found"),
-        (["--fast"], "go before the word"),
-        (["--gpus-per-test=1"], "before the word"),
-    ],
-)
-def test_a_slip_in_pytests_arguments_is_refused(project, words, said):
-    write_suite(project, a=passing("x"))
-    result = on_host(project, *words)
-    assert (result.code, said in result.stderr) == (2, True), result
-
-
 def test_a_process_that_cannot_start_in_company_fails_no_case(project):
     conftest = """
         if os.path.exists("busy"): Path("tried").touch(); sys.exit("out of memory")

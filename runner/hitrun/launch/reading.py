@@ -25,7 +25,7 @@ from hitrun.process.supervisor import STDERR, Process, Streams
 from hitrun.spec.matchers import Matcher
 
 Judged = tuple[Case, Attempt]
-_MOST_UNPLACED = 64 << 10
+MOST_UNPLACED = 64 << 10
 # AddressSanitizer exits with 1, as a framework does after a failure, so only its words show it.
 _SANITIZER = Matcher("contains", "Sanitizer")
 
@@ -52,17 +52,6 @@ class Reader(ABC):
     @abstractmethod
     def end(self) -> None:
         """Once the process has ended, while the folders of its layers are still there."""
-
-    def _command_for(self, case: Case, framework: Framework, starter: Starter) -> tuple[str, ...]:
-        """The command that runs just this one of the process's cases."""
-        assert case.inner
-        path, *arguments = self.launch.own_command
-        if case.command and case.id.part is None:
-            words = list(case.command.words)
-        else:
-            program = Program(path, arguments, self.launch.environment, self.launch.cwd)
-            words = [path, *framework.arguments_for(program, case.inner)]
-        return printable(starter.commands.wrapped(case, words, self.launch.environment))
 
     def _with_layers(self, seen: Seen) -> Seen:
         for read in self.launch.readers:
@@ -144,7 +133,63 @@ class Shared(Struct):
         return [case for case, _ in self.passed]
 
 
-class SeveralCases(Reader):
+class CaseByCase(Reader):
+    """For a process of many cases. Each is judged as it ends, from the output and the time since `_next_capture`."""
+
+    def __init__(self, starter: Starter, framework: Framework, lease: Lease) -> None:
+        self._starter, self._framework, self._lease = starter, framework, lease
+        self._clock = starter.supervisor.clock
+        self._running: Case | None = None
+        self._unplaced = b""  # What has come on stderr between two cases.
+
+    @abstractmethod
+    def _log_path(self) -> str: ...
+
+    def _next_capture(self) -> None:
+        self._capture = Capture(self.launch.case, (), self._log_path, self.echo)
+        self._started, self._began = time.time(), self._clock()
+
+    def _take_unplaced(self) -> bytes:
+        unplaced, self._unplaced = self._unplaced, b""
+        return unplaced
+
+    def _begin_case(self, case: Case) -> None:
+        self._running, self._started, self._began = case, time.time(), self._clock()
+        self.process.label, self.process.started_at = str(case.id), self._began
+        self._starter.supervisor.set_timeout(self.process, case.body.timeout)
+
+    def _command_for(self, case: Case) -> tuple[str, ...]:
+        """The command that runs just this one of the process's cases."""
+        assert case.inner
+        path, *arguments = self.launch.own_command
+        if case.command and case.id.part is None:
+            words = list(case.command.words)
+        else:
+            program = Program(path, arguments, self.launch.environment, self.launch.cwd)
+            words = [path, *self._framework.arguments_for(program, case.inner)]
+        return printable(self._starter.commands.wrapped(case, words, self.launch.environment))
+
+    def _seconds(self) -> float:
+        return self._clock() - self._began
+
+    def _judge(self, case: Case, seen: Seen, *, cut_short: bool = False) -> Attempt:
+        observed = Observed(
+            self._started,
+            round(self._seconds(), 6),
+            self._lease.devices,
+            self._command_for(case),
+            self.launch.own_variables,
+            batched=True,
+            program=seen,
+            use=self._starter.meter.take(self.process),
+            error=self._capture.search_fault,
+            cut_short=cut_short,
+        )
+        attempt = attempts.of_run(case, observed, self._starter.inventory)
+        return self._capture.with_log(attempt, is_wanted=attempt.fails)
+
+
+class SeveralCases(CaseByCase):
     """A case gets the output from the end of the case before it to its own end.
 
     `number` tells its logs from those of the same cases in other processes.
@@ -159,31 +204,24 @@ class SeveralCases(Reader):
         number: int,
         on_pass: Callable[[Judged], None],
     ) -> None:
+        super().__init__(starter, framework, lease)
         self.shared = Shared()
         self.left = {case.inner: case for case in cases}  # Those that have not ended.
         self.start_up: float | None = None  # The seconds until its first case started.
-        self._starter, self._framework, self._lease = starter, framework, lease
         self._first = cases[0]
         self._number = number
         self._on_pass = on_pass
-        self._clock = starter.supervisor.clock
         self._longest_timeout = max(case.body.timeout for case in cases)
-        self._running: Case | None = None
         self._failed: Ended | None = None  # The running case's end, if the process is to end with it.
         self._failed_after = 0.0
         self._aftermath: Capture | None = None  # What the process prints after that.
         self._is_spent = False  # Nothing that the process does from here on counts.
-        self._unplaced = b""
 
     def begin(self, launch: Launch) -> Streams:
         assert launch.follower
         self.launch, self._follower = launch, launch.follower
         self._next_capture()
         return Streams.IN_STEP
-
-    def _next_capture(self) -> None:
-        self._capture = Capture(self._first, (), self._log_path, self.echo)
-        self._started, self._began = time.time(), self._clock()
 
     def _log_path(self) -> str:
         case = self._running or next(iter(self.left.values()), self._first)
@@ -194,7 +232,7 @@ class SeveralCases(Reader):
         """What comes on stderr between cases was written just before the next words on stdout, or just after them."""
         if self._is_spent:
             return
-        if stream == STDERR and not self._running and len(self._unplaced) < _MOST_UNPLACED:
+        if stream == STDERR and not self._running and len(self._unplaced) < MOST_UNPLACED:
             self._unplaced += data
             return
         events = self._follower.feed(stream, data)
@@ -206,10 +244,6 @@ class SeveralCases(Reader):
         if self._follower.confusion and not (self._is_spent or self._failed):
             self._running = None  # Nothing from here on can be put down to that case.
             self._spend()
-
-    def _take_unplaced(self) -> bytes:
-        unplaced, self._unplaced = self._unplaced, b""
-        return unplaced
 
     def _follow(self, events: Sequence[Event]) -> None:
         for event in events:
@@ -243,9 +277,7 @@ class SeveralCases(Reader):
         else:
             if self.start_up is None:
                 self.start_up = self._clock() - self._began
-            self._running, self._started, self._began = case, time.time(), self._clock()
-            self.process.label, self.process.started_at = str(case.id), self._began
-            self._starter.supervisor.set_timeout(self.process, case.body.timeout)
+            self._begin_case(case)
 
     def _spend(self) -> None:
         self._is_spent = True
@@ -270,21 +302,8 @@ class SeveralCases(Reader):
             self.shared.passed.append((case, attempt))
             self._on_pass((case, attempt))
 
-    def _judge(self, case: Case, seen: Seen, *, cut_short: bool = False) -> Attempt:
-        observed = Observed(
-            self._started,
-            round(self._failed_after or self._clock() - self._began, 6),
-            self._lease.devices,
-            self._command_for(case, self._framework, self._starter),
-            self.launch.own_variables,
-            batched=True,
-            program=seen,
-            use=self._starter.meter.take(self.process),
-            error=self._capture.search_fault,
-            cut_short=cut_short,
-        )
-        attempt = attempts.of_run(case, observed, self._starter.inventory)
-        return self._capture.with_log(attempt, is_wanted=attempt.fails)
+    def _seconds(self) -> float:
+        return self._failed_after or super()._seconds()
 
     def end(self) -> None:
         process, follower, shared = self.process, self._follower, self.shared

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Sequence
 
 from msgspec import structs
 
 from hitrun.frameworks.base import Framework, Launch
 from hitrun.frameworks.following import Ended, Event, Printed, Started, WorkerFollower
-from hitrun.judge import attempts
-from hitrun.judge.attempts import Observed
 from hitrun.judge.seen import CaseReport, Seen
-from hitrun.judge.verdict import is_red
-from hitrun.launch.capture import Capture
-from hitrun.launch.reading import Reader
+from hitrun.launch.reading import MOST_UNPLACED, CaseByCase
 from hitrun.launch.starter import Starter, printable
 from hitrun.machine.leases import Lease
 from hitrun.model.attempt import Attempt
@@ -24,10 +19,9 @@ from hitrun.process.supervisor import STDERR, Streams
 from hitrun.words import describe_exit
 
 _TIME_TO_LEAVE = 30.0  # With a broken context, a process may hang as it ends.
-_MOST_UNPLACED = 64 << 10
 
 
-class Worker(Reader):
+class Worker(CaseByCase):
     """Its process starts as that of the case `like` would. If that is a program, it first lists its cases.
 
     `number` tells its logs from those of other workers. `on_end` is given each case with its attempt.
@@ -44,6 +38,7 @@ class Worker(Reader):
         on_end: Callable[[Case, Attempt], None],
         on_news: Callable[[], None],
     ) -> None:
+        super().__init__(starter, framework, lease)
         self.like = structs.replace(like, inner=None)
         self._lists = like.is_program
         self.left: dict[InnerCase, Case] = {}  # It has been given these, and they have not ended.
@@ -52,12 +47,9 @@ class Worker(Reader):
         self.takes_more = True
         self.ending: Attempt | None = None  # What went wrong outside any case.
         self.closing_words = ""
-        self._starter, self._framework, self._lease, self._number = starter, framework, lease, number
+        self._number = number
         self._on_end, self._on_news = on_end, on_news
-        self._clock = starter.supervisor.clock
-        self._running: Case | None = None
         self._has_failure = False
-        self._unplaced = b""
 
     @property
     def timeout(self) -> float:
@@ -84,10 +76,6 @@ class Worker(Reader):
             self.takes_more = False
             self._starter.supervisor.terminate(self.process)
 
-    def _next_capture(self) -> None:
-        self._capture = Capture(self._running or self.like, (), self._log_path, self.echo)
-        self._started, self._began = time.time(), self._clock()
-
     def _log_path(self) -> str:
         path = self._starter.log_path((self._running or self.like).id, 0).removesuffix(".log")
         return f"{path}.worker{self._number}.log"
@@ -95,7 +83,7 @@ class Worker(Reader):
     def __call__(self, stream: int, data: bytes) -> None:
         """stderr may come one write to stdout early, so between two cases it waits for the next to start."""
         assert self.follower
-        if stream == STDERR and self.left and not self._running and len(self._unplaced) < _MOST_UNPLACED:
+        if stream == STDERR and self.left and not self._running and len(self._unplaced) < MOST_UNPLACED:
             self._unplaced += data
             return
         self._follow(self.follower.feed(stream, data))
@@ -117,16 +105,13 @@ class Worker(Reader):
 
     def _start(self, case: Case) -> None:
         self._capture.finish(0)
-        self._running = case
         self._next_capture()
+        self._begin_case(case)
         self._place_stderr()
-        self.process.label, self.process.started_at = str(case.id), self._began
-        self._starter.supervisor.set_timeout(self.process, case.body.timeout)
 
     def _place_stderr(self) -> None:
         if self._unplaced:
-            self._capture(STDERR, self._unplaced)
-            self._unplaced = b""
+            self._capture(STDERR, self._take_unplaced())
 
     def _end(self, case: Case, ended: Ended) -> None:
         assert self.follower
@@ -139,20 +124,7 @@ class Worker(Reader):
 
     def _conclude(self, case: Case, seen: Seen, *, cut_short: bool = False) -> None:
         assert case.inner
-        observed = Observed(
-            self._started,
-            round(self._clock() - self._began, 6),
-            self._lease.devices,
-            self._command_for(case, self._framework, self._starter),
-            self.launch.own_variables,
-            batched=True,
-            program=seen,
-            use=self._starter.meter.take(self.process),
-            error=self._capture.search_fault,
-            cut_short=cut_short,
-        )
-        attempt = attempts.of_run(case, observed, self._starter.inventory)
-        attempt = self._capture.with_log(attempt, is_wanted=is_red(case, attempt))
+        attempt = self._judge(case, seen, cut_short=cut_short)
         self._has_failure |= attempt.fails
         del self.left[case.inner]
         self._running = None

@@ -303,3 +303,9 @@ def test_secrets_are_hidden(project):
     texts = {"terminal": result.text} | {path.name: path.read_text(errors="replace") for path in files}
     assert statuses(result) == {"x": "failed"}
     assert [name for name, text in texts.items() if "hunter2hunter2" in text or "swordfish123" in text] == []
+
+
+def test_a_setting_may_have_accents_in_an_ascii_locale(project):
+    write_suite(project, 'addopts = -k "not naë"', a=passing("x"))
+    result = on_host(project, env={"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"})
+    assert (result.code, statuses(result)) == (0, {"x": "passed"}), result

@@ -32,7 +32,7 @@ def _ask_pytest(words: Sequence[str]) -> settings.Settings:
             raise UsageError(
                 f"pytest ended before it looked for tests, and said:\n{(said.stdout + said.stderr).strip()}"
             )
-        found: settings.Settings = json.loads(answer.read_text())
+        found: settings.Settings = json.loads(answer.read_bytes())
     return found
 
 

@@ -35,8 +35,12 @@ class Surroundings(Struct, frozen=True):
     device_ids: Sequence[str] = ()  # For its resource groups.
 
 
+def _as_text(word: str) -> str:
+    return word.encode(errors="surrogateescape").decode(errors="replace")
+
+
 def printable(command: Sequence[str]) -> tuple[str, ...]:
-    return tuple([word if word.isascii() else os.fsencode(word).decode(errors="replace") for word in command])
+    return tuple([word if word.isascii() else _as_text(word) for word in command])
 
 
 def _why_not_started(error: OSError, program: str) -> str:

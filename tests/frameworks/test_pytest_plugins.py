@@ -167,8 +167,8 @@ def test_all_processes_have_one_random_seed_which_the_run_and_its_commands_show(
     conftest += "def pytest_report_header(config): return f'the seed is {config.option.randomly_seed}'"
     case = "(request): os.system(f'echo {request.config.option.randomly_seed} >> seeds'); os._exit(1)\n"
     write_suite(project, conftest=conftest, a=f"def test_x{case}def test_y{case}")
-    result = on_host(project, "--junitxml=own.xml")
-    *_, no_report, option = by_function(result)["x"]["command"][:-1]
+    result = on_host(project, "-n", "2", "--dist=load", "--junitxml=own.xml")
+    _, _, no_report, option, _ = by_function(result)["x"]["command"]
     seed = option.removeprefix("--randomly-seed=")
     assert (no_report, (project.path / "seeds").read_text().split()) == ("--junitxml=", [seed, seed])
     assert f"the seed is {seed}" in result.stdout

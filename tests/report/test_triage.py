@@ -96,6 +96,7 @@ def test_fail_on_flaky_under_ctest(flaky):
         ),
         ("test $N -ge 20", {}, "The code is most likely at fault: cases failed on 4 different GPUs."),
         ("test $N != 7", {}, "The only failure was on GPU 0000:"),
+        ("false", {"gpus": "all"}, "so hitrun cannot tell the code from a card"),
         ("false", {"gpus": 0}, "No card is involved"),
     ],
 )

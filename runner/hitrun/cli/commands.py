@@ -90,7 +90,7 @@ class OwnOptions(Struct, frozen=True):
     ] = ()
     keep: Annotated[
         int,
-        Option("--keep N", "remove all but the last N runs on each platform and architecture", Form.COUNT, _HISTORY),
+        Option("--keep N", "keep the last N runs, and the older ones that comparisons need", Form.COUNT, _HISTORY),
     ] = 0
     reset_metrics: Annotated[
         bool, Option("--reset-metrics", "let `within` start afresh for the cases that -k chooses", commands=_HISTORY)

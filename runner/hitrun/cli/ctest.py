@@ -54,7 +54,7 @@ _HELP = f"""usage: hitrun [OPTION...] ctest [CTEST_OPTION...]
 
 Runs the tests that `ctest` would run. The options of `hitrun run` go before the word, and CTest's after it.
 
-These have CTest's meaning, and any other is refused:
+hitrun takes these options of CTest, and refuses any other. Those that only shape CTest's output change nothing.
 {"".join(f"  {entry}{os.linesep}" for entry in (*_FILTERS, *_WITH_VALUE, *_SWITCHES))}
 examples:
   hitrun ctest --preset ci

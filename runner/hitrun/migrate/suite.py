@@ -17,6 +17,7 @@ from hitrun.migrate.writing import dump, literal
 from hitrun.spec import layers, shapes
 from hitrun.spec.discovery import SUITE_FILE
 from hitrun.spec.tree import read_tree
+from hitrun.words import counted
 
 _MARK = "# From `hitrun migrate`"
 _VERDICTS = f"""{_MARK}: what every test shares.
@@ -133,8 +134,8 @@ def migrate(source_dir: str, to_dir: str, label: str, more_includes: Sequence[st
     return "\n".join(
         [
             *lines,
-            f"{len(sources)} sources gave {len(sources) - len(kept)} specs in {shown(to)}, "
-            f"with {len(builds)} builds and {counts['tests']} tests: "
+            f"{counted(len(sources), 'source')} gave {counted(len(sources) - len(kept), 'spec')} in {shown(to)}, "
+            f"with {counted(len(builds), 'build')} and {counted(counts['tests'], 'test')}: "
             f"{counts['amd']} run on AMD and {counts['nvidia']} on NVIDIA. "
             f"{len(set(notes.lost))} lines were not carried over, and {len(set(notes.review))} are to review.",
         ]

@@ -188,7 +188,15 @@ class SelectionOptions(Struct, frozen=True):
     # The options by which `hitrun ctest` lets CTest choose among the folder's tests.
     ctest_filter: Annotated[tuple[str, ...], Option("--ctest-filter 'OPTIONS'", "", Form.WORDS)] = ()
     # `hitrun pytest` sets these two: the whole command, and those of its words that choose the cases.
-    pytest: Annotated[tuple[str, ...], Option("--pytest 'COMMAND'", "", Form.WORDS, (*_START_A_RUN, "list"))] = ()
+    pytest: Annotated[
+        tuple[str, ...],
+        Option(
+            "--pytest 'COMMAND'",
+            "as a `rerun` line has it; you write `hitrun pytest`",
+            Form.WORDS,
+            (*_START_A_RUN, "list"),
+        ),
+    ] = ()
     pytest_choice: Annotated[
         tuple[str, ...], Option("--pytest-choice 'WORDS'", "", Form.WORDS, not_for=NotFor.RERUN)
     ] = ()

@@ -21,6 +21,10 @@ from hitrun.words import counted
 _NAMED = 4
 _FAR_MORE = 3  # Times as many failures as any other card has.
 _ADVICE = " To check the cards, run `hitrun diagnose`."
+_HELD_SEVERAL = (
+    "Failed cases held several GPUs at once, so hitrun cannot tell the code from a card. "
+    "If a test needs only one, give it `gpus: 1` or --gpus-per-test 1."
+)
 _BEFORE_ANY_GPU_WORK = (Kind.NOT_STARTED, Kind.NO_CASES)
 _DUE_TO_DEVICE = (Kind.OTHER, Kind.TIMEOUT, Kind.RUNTIME_HUNG, Kind.RUNTIME_FAULT)
 
@@ -202,13 +206,15 @@ def blame(report: Report) -> Blame | None:
     if symptoms:
         said = _some(f"{name} ({symptom})" for name, symptom in symptoms.items())
         return Blame("suspect", f"A card may be at fault: GPU {said}.{_ADVICE}")
-    if not (involved := set().union(*(cards for _, cards in failures))):
+    if not any(cards for _, cards in failures):
         return Blame("code", "No card is involved: none of the failed cases ran on a GPU.")
     # A case that fails on several cards is a plain bug, and must not hide where the other failures gather.
     open_failures = [cards for name, cards in failures if len(failed_alone_on[name]) < 2]
     if doubt := _doubt(report, open_failures, beside_bugs=len(open_failures) < len(failures)):
         return Blame("unknown", doubt)
-    return Blame("code", f"The code is most likely at fault: cases failed on {len(involved)} different GPUs.")
+    if (count := len(set().union(*failed_alone_on.values()))) < 2:
+        return Blame("unknown", _HELD_SEVERAL + _ADVICE)
+    return Blame("code", f"The code is most likely at fault: cases failed on {count} different GPUs.")
 
 
 def _doubt(report: Report, failures: Sequence[set[str]], *, beside_bugs: bool) -> str:

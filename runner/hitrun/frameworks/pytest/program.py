@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import random
+import re
 import shutil
 import tempfile
 import uuid
@@ -74,6 +75,17 @@ def with_plugin(environment: dict[str, str], home: str, folder: str, role: str, 
 def copy_plugin(home: str) -> str:
     shutil.copy(Path(__file__).with_name("plugin") / f"{PLUGIN}.py", home)
     return home
+
+
+def _without_processes(arguments: Sequence[str]) -> list[str]:
+    """One case needs only one process, and without pytest-xdist these options are unknown."""
+    words, rest = [], iter(arguments)
+    for word in rest:
+        if word in ("-n", "--numprocesses", "--dist"):
+            next(rest, None)
+        elif not re.fullmatch(r"-n(\d+|auto|logical)|--(numprocesses|dist)=.*", word):
+            words.append(word)
+    return words
 
 
 def _without_paths(arguments: Sequence[str], paths: Sequence[str]) -> list[str]:
@@ -157,7 +169,7 @@ class Pytest(Framework):
         if not found.cases:
             raise ListingError("nothing selected: pytest has no case for these arguments", Kind.NO_CASES)
         has_coverage = settings.measures_coverage(found.settings) and not options.debugger
-        arguments = tuple(_without_paths(program.arguments, found.settings["file_or_dir"]))
+        arguments = tuple(_without_paths(_without_processes(program.arguments), found.settings["file_or_dir"]))
         arguments += settings.for_one_case(found.settings)
         links, cases = Links(is_awaited=has_coverage), dict[str, InnerCase]()
         for place, entry in enumerate(found.cases):

@@ -189,7 +189,7 @@ def test_a_few_lines_choose_most_cases_of_a_large_catch2_program(shared_builds, 
 
 def fault_of(*command, mode=""):
     text = subprocess.run(command, capture_output=True, text=True, errors="replace", env={"MODE": mode}).stdout
-    consoles = [framework.console(command) for framework in FRAMEWORKS.values()]
+    consoles = list(filter(None, (framework.console(command) for framework in FRAMEWORKS.values())))
     marks = [mark for console in consoles for mark in console.marks]
     patterns = {mark: re.escape(mark.operand) if mark.kind == "contains" else mark.operand for mark in marks}
     found = {mark for mark in marks if re.search(patterns[mark], text, re.MULTILINE)}

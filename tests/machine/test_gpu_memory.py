@@ -13,6 +13,7 @@ from hitrun.model.results import CaseResult
 from hitrun.platforms.health import Address, MemorySample
 from hitrun.platforms.inventory import Inventory
 from hitrun.report.page.figures import Timeline
+from hitrun.store.places import Place
 from nvidia.node import Node
 
 GIB = 1 << 30
@@ -190,7 +191,7 @@ def test_nvml_gives_a_tests_memory_and_a_container_gives_a_skip(project):
     assert list(result.statuses.values()) == ["skipped", "skipped", "passed"]
     assert "could not tell" in result.cases["no list"]["message"]
     assert result.cases["rank"]["gpu_memory"] == 3500
-    assert "1 of 1 case used a GPU; for 2 more it is not known" in result.stdout
+    assert "3 cases ran a program, and 1 used a GPU; for 2 it is not known" in result.stdout
 
 
 def test_a_whole_run_that_uses_none_of_its_gpus_has_an_error(project):
@@ -212,14 +213,14 @@ def test_a_whole_run_that_uses_none_of_its_gpus_has_an_error(project):
 
 
 def test_the_timeline_gives_neighbours_rows_of_their_own():
-    timeline = Timeline()
+    timeline, place = Timeline(), Place("", "0000:05:00.0", 0)
     for name, started, duration in (("a", 10, 4), ("b", 11, 1), ("c", 12, 1), ("d", 14, 1)):
-        timeline.add("", CaseResult(name, name, "s", "passed", duration, started=started, held=(0,)))
+        timeline.add(CaseResult(name, name, "s", "passed", duration, started=started, held=(0,)), [place])
     failed = CaseResult("e", "e", "s", "failed", 1, beside=("a", "b"))
     crowded = {"crowded": True, "tries": (failed,), "gpu_memory": GIB}
-    timeline.add("", CaseResult("e", "e", "s", "flaky", 1, started=15, held=(0,), **crowded))
-    bars = list(timeline.bars(("", 0)))
-    assert ([bar[1] for bar in bars], timeline.rows(("", 0))) == ([0, 1, 1, 0, 0], 2)
+    timeline.add(CaseResult("e", "e", "s", "flaky", 1, started=15, held=(0,), **crowded), [place])
+    bars = list(timeline.bars(place))
+    assert ([bar[1] for bar in bars], timeline.rows(place)) == ([0, 1, 1, 0, 0], 2)
     assert bars[-1][-1] == "e: flaky, 1.00 s, 1.0 GiB, failed beside a, b"
 
 

@@ -289,7 +289,7 @@ def test_partitions_that_share_an_address_have_one_error(plan):
     devices[3] = structs.replace(devices[3], pci=devices[2].pci)
     run = Run(plan(), dead(2, 3), devices)
     assert run.red == ["0000:02:00.0"]
-    assert all(f"device {n} (" in run.results["device::0000:02:00.0"].message for n in (2, 3))
+    assert all(devices[n].identity in run.results["device::0000:02:00.0"].message for n in (2, 3))
 
 
 def test_partitions_of_one_card_are_not_compared(plan):

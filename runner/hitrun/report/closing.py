@@ -145,9 +145,9 @@ class _Closing:
         answers = Counter(case.gpu_used for case in report.cases() if case.started and case.command)
         if answers[True] or answers[False]:
             gpu = "a simulated GPU" if report.run.simulated else "a GPU"
-            unknown = f"; for {answers[None]} more it is not known" if answers[None] else ""
-            known = counted(answers[True] + answers[False], "case")
-            yield f"{known} ran a program, and {answers[True]} used {gpu}{unknown}"
+            unknown = f"; for {answers[None]} it is not known" if answers[None] else ""
+            ran = counted(answers.total(), "case")
+            yield f"{ran} ran a program, and {answers[True]} used {gpu}{unknown}"
 
     def _warnings(self, cases: Iterable[CaseResult]) -> Iterator[str]:
         alike: dict[str, list[str]] = {}

@@ -394,6 +394,7 @@ class _Quiet:
             reporter.showfspath = False
             reporter.reportchars = "w" if reporter.hasopt("w") else ""
             reporter.summary_stats = reporter.summary_errors = reporter.summary_failures = lambda: None
+            reporter.write_ensure_prefix = lambda *_, **__: None  # Under -v it would start each case with its id.
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_report_teststatus(self) -> Generator[None, Any, None]:

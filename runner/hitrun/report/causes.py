@@ -33,8 +33,10 @@ _WARNING = re.compile(r"(?i)warn(ing)?[:\]]")
 _OPENS_A_FAILURE = (": Failure", ": FAILED:")  # GoogleTest and Catch2 end a line with these.
 _VARYING = re.compile(
     r"(?i)-?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{4,8}(:[0-9a-f]{2}){2}\.\d"  # A UUID or a PCI address.
-    r"|[^\s/'\"(]*/[^\s'\")]+|[\w.+-]+\.[a-z]+[:(]\d+\)?"  # A path, or a place in a source.
-    r"|[-+]?\w*\d[\w.]*(e[-+]\d+)?|(?<!\w)-?(nan|inf)\b"
+    # The rest are tried only where a word starts, or a long word would take quadratic time.
+    r"|(?<![^\s/'\"(])[^\s/'\"(]*/[^\s'\")]+"  # A path.
+    r"|(?<![\w.+-])[\w.+-]+\.[a-z]+[:(]\d+\)?"  # A place in a source.
+    r"|[-+]?(?<!\w)\w*\d[\w.]*(e[-+]\d+)?|(?<!\w)-?(nan|inf)\b"
 )
 _RUN_OF_NUMBERS = re.compile(r"#([\s,:;.+-]*#)+")
 _PLACE = re.compile(r"(?<![\w.+-])[\w.+-]+\.[a-z]+[:(]\d+")

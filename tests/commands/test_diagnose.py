@@ -358,6 +358,14 @@ def test_a_device_that_the_run_retires_is_in_the_verdict(project):
     assert (result.code, result.statuses[A], result.blamed) == (1, "error", [A]), result
 
 
+def test_checks_that_fail_on_one_device_are_not_run_again(project):
+    project.spec(
+        shell("t", "echo >> {{ spec_dir }}/runs; test {{ device }} != 0", each="device", matrix={"n": [*"abcdef"]})
+    )
+    result = diagnose(project, "specs", "-k", "a::t")
+    assert (result.blamed, len((project.path / "specs/runs").read_text())) == ([A], len(result.statuses)), result
+
+
 def test_slurm_shards_are_refused(project):
     assert "give --slurm-nodes" in diagnose(project, "--slurm", "2").stderr
 

@@ -255,6 +255,42 @@ def test_a_case_that_names_its_device_stays_failed_or_cannot_run(plan):
     assert "0000:03:00.0, which is retired" in run.results["a::late[device=3]"].message
 
 
+@pytest.mark.parametrize("cards", [2, 4])
+@pytest.mark.parametrize("fails_at", [lambda number: number == 1, lambda number: number > 1])
+def test_under_each_device_the_card_that_runs_a_test_first_or_last_is_not_blamed(plan, cards, fails_at):
+    def outcome(run, name, _held):
+        return "failed" if fails_at(run.runs[name]) else "passed"
+
+    def at_fault(**options):
+        return Run(plan(20, cards, each="device"), outcome, devices_of(*["gfx942"] * cards), jobs=1, **options).at_fault
+
+    assert at_fault() == []
+    assert at_fault(cross_check=False) or (cards == 4 and not fails_at(1))
+
+
+def test_under_each_device_one_of_two_cards_that_fails_half_its_runs_is_found(plan):
+    for seed in range(10):
+        run = Run(plan(20, 2, each="device"), sometimes(seed % 2, 0.5), devices_of("gfx942", "gfx942"), seed)
+        failed = [f"a::{name}" for name in run.red if name.startswith("t")]
+        assert (run.retired, len(run.results)) == ([seed % 2], 41)
+        assert failed[0] in run.results[f"device::0000:0{seed % 2}:00.0"].message
+
+
+def test_under_each_device_one_lone_failure_and_plain_bugs_make_nothing_run_again(plan):
+    def outcome(_run, name, held):
+        return "failed" if name in BUGS or (name, held) == ("t000", (1,)) else "passed"
+
+    run = Run(plan(20, 8, each="device"), outcome, devices_of(*["gfx942"] * 8))
+    assert (len(run.log), run.notices) == (160, [])
+
+
+@pytest.mark.parametrize(("gpus", "retired"), [(0, [3]), (1, [])])
+def test_under_each_device_a_fixture_waits_for_the_check_unless_it_has_gpus(plan, gpus, retired):
+    made = plan.of(*many(8, each="device", fixtures="f"), fixtures={"f": {"setup": "true", "gpus": gpus}})
+    run = Run(made, dead(3))
+    assert (run.retired, run.at_fault, len(run.fixture_steps)) == (retired, [3], 2)
+
+
 def test_cases_of_several_devices_run_again_but_blame_none(plan):
     pairs = [shell(f"pair{n}", "", gpus=2) for n in range(20)]
     assert Run(plan.of(*pairs, *many()), dead(3)).red == ["0000:03:00.0"]

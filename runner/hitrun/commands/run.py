@@ -60,7 +60,11 @@ def _run_here(session: Session, review: Review) -> int:
                 machine.meter = recorder.meter_for(machine, devices)
                 recorder.planned(plan, devices)
                 remembered = _remembered(session, suite, recorder)
-                Engine(machine, devices, options.execution, remembered, session.folder.path, recorder).run(plan)
+                out, is_diagnosis = session.folder.path, recorder.run.is_diagnosis
+                engine = Engine(
+                    machine, devices, options.execution, remembered, out, recorder, is_diagnosis=is_diagnosis
+                )
+                engine.run(plan)
                 recorder.used_compilers(machine.builder.compilers)
                 built = machine.built_ids()
         report = recorder.report()

@@ -77,6 +77,7 @@ _PASSES_TO_CLEAR = 8  # In a row. A device that fails half its runs has them onc
 _ROUNDS_TO_CLEAR = 12  # Likewise, once it has failed again.
 _RATIO_TO_CLEAR = 1 / 100
 _MOST_ROUNDS = 50
+_RATIO_TO_CHECK = 4.5  # Two lone failures reach it with four cards, and three with two.
 
 
 class Tally(Struct):
@@ -115,6 +116,12 @@ def is_suspect(own: Tally, siblings: Sequence[Tally], *, at_end: bool = False) -
     if not at_end:
         return own.unchecked >= _FAILURES * own.patience
     return own.unchecked >= _FAILURES or (not own.passes and sum(each.passes for each in siblings) >= _PASSES_MEANWHILE)
+
+
+def is_worth_a_check(rounds: Sequence[Round]) -> bool:
+    """Far less than `is_at_fault` asks, since a merge adds up the rounds of its shards."""
+    against = sum(each.failed and each.sibling_failures < each.sibling_runs for each in rounds)
+    return against > 1 and _log_likelihood_ratio(rounds) >= math.log(_RATIO_TO_CHECK)
 
 
 def most_trusted(devices: Iterable[int], tallies: Sequence[Tally]) -> tuple[int, ...]:

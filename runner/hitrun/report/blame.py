@@ -68,6 +68,7 @@ class _Results:
         self.first_tries: list[_FirstTry] = []
         self._passes: dict[str, list[Place]] = defaultdict(list)  # By case.
         self._batched: set[tuple[str, ...]] = set()  # Programs.
+        self._cleared = {(host.name, address) for host in report.run.hosts for address in host.cleared}
         for case in report.cases():
             if not (case.is_problem or case.masked):
                 self._add(case, report.run)
@@ -103,11 +104,11 @@ class _Results:
             groups[self._models[each.place], each.on_each or program].append(each)
         return groups.values()
 
-    def _side_by_side(self) -> Iterator[dict[Place, bool]]:
-        """Tries that started one after the other on different devices, and whether each failed."""
+    def _side_by_side(self) -> Iterator[dict[Place, _FirstTry]]:
+        """Tries that started one after the other on different devices."""
         spare_passes: dict[tuple[str, Place], int] = {}
         for group in self._groups():
-            failed: dict[Place, bool] = {}
+            tries: dict[Place, _FirstTry] = {}
             # Failures are quick, so one device may get a whole row of them while the others are busy.
             for place, (first, *_) in itertools.groupby(group, key=lambda each: each.place):
                 if first.failed:  # It may be a plain bug, so each failure needs a pass of its case on a sibling.
@@ -117,18 +118,19 @@ class _Results:
                     if not spare_passes[key]:
                         continue
                     spare_passes[key] -= 1
-                if place in failed:
-                    yield failed
-                    failed = {}
-                failed[place] = first.failed
-            yield failed
+                if place in tries:
+                    yield tries
+                    tries = {}
+                tries[place] = first
+            yield tries
 
     def rounds(self) -> dict[Place, list[Round]]:
         rounds: dict[Place, list[Round]] = defaultdict(list)
-        for failed in self._side_by_side():
-            for place in failed:
-                if siblings := [failed[each] for each in failed if self._are_siblings(place, each)]:
-                    rounds[place].append(Round(failed[place], sum(siblings), len(siblings)))
+        for tries in self._side_by_side():
+            for place, own in tries.items():
+                siblings = [other.failed for other in tries.values() if self._are_siblings(place, other.place)]
+                if siblings and not (own.on_each and _card(place) in self._cleared):
+                    rounds[place].append(Round(own.failed, sum(siblings), len(siblings)))
         return rounds
 
 

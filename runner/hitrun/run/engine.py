@@ -46,14 +46,20 @@ _CONTEXT, _SIMULATED_CONTEXT = 0.3, 0.05
 
 
 def device_policies(
-    scheduler: Scheduler, plan: Plan, devices: Sequence[Device], options: ExecutionOptions, room: Mapping[str, int]
+    scheduler: Scheduler,
+    plan: Plan,
+    devices: Sequence[Device],
+    options: ExecutionOptions,
+    room: Mapping[str, int],
+    *,
+    is_diagnosis: bool = False,
 ) -> list[Policy]:
     """Those that decide whether and where a case runs again. They start no process themselves."""
     slots, pins = plan.planner.slots, Pins(scheduler, options.pin_devices, devices)
     sharing = [Sharing(scheduler, slots, room, fail_fast=options.fail_fast)] if scheduler.queue.slots > 1 else []
     policies = [ResourceFiles(plan.planner), pins, *sharing, Retries(scheduler, devices)]
     if options.cross_check and len(devices) > 1 and not pins.pinned:
-        policies.append(SickDevices(scheduler, devices, fail_fast=options.fail_fast))
+        policies.append(SickDevices(scheduler, devices, fail_fast=options.fail_fast, is_diagnosis=is_diagnosis))
     return policies
 
 
@@ -77,9 +83,11 @@ class Engine:
         remembered: Remembered,
         out: str,
         emit: Emit,
+        *,
+        is_diagnosis: bool = False,
     ) -> None:
         self._machine, self._devices, self._options, self._emit = machine, devices, options, emit
-        self._remembered = remembered
+        self._remembered, self._is_diagnosis = remembered, is_diagnosis
         scratch = Scratch(os.path.join(out, STATE_DIR, "scratch"))
         starter = Starter(machine, devices, options, scratch, os.path.join(out, "logs"), emit)
         self._launcher = Launcher(starter, machine, options, remembered.values)
@@ -124,7 +132,9 @@ class Engine:
         remembered, on_hardware = self._remembered, bool(devices) and not self._devices.simulated
         context = (_CONTEXT if on_hardware else _SIMULATED_CONTEXT) if plan.planner.slots.is_auto else None
         splits = Splits(scheduler, self._launcher, plan, options, remembered)
-        of_devices = device_policies(scheduler, plan, devices, options, remembered.room)
+        of_devices = device_policies(
+            scheduler, plan, devices, options, remembered.room, is_diagnosis=self._is_diagnosis
+        )
         sharing = next((each for each in of_devices if isinstance(each, Sharing)), None)
         return [
             Workers(

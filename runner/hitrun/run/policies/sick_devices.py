@@ -24,12 +24,13 @@ from hitrun.judge.verdict import (
 from hitrun.kinds import Kind
 from hitrun.machine.leases import Lease
 from hitrun.model.attempt import Attempt
-from hitrun.model.events import Notice
+from hitrun.model.events import CardCleared, Notice
 from hitrun.model.results import CaseResult, problem
 from hitrun.plan.cases import EVERYTHING, Case
 from hitrun.platforms.inventory import Device
 from hitrun.run.jobs import Job, Policy
 from hitrun.run.ledger import Entry
+from hitrun.run.policies.each_device import EachDevice, Twins
 from hitrun.run.policies.retries import retry_stays
 from hitrun.run.scheduler import Scheduler
 
@@ -41,6 +42,7 @@ _LEAST_TIMEOUT, _TIMES_AS_LONG = 30.0, 20
 class _Check(Struct):
     device: int
     steps: judge.Steps
+    twins: dict[Case, Twins]  # Empty unless its cases are those of `each: device`, which cannot move.
     seconds: dict[str, float] = {}  # By id, of the cases that have passed.
     trials: list[tuple[str, Attempt]] = []
 
@@ -70,6 +72,14 @@ def _is_awaited(case: Case) -> bool:
     return bool(case.links.cleanups or (case.links.shares_folder and case.id.repeat))
 
 
+def _tells_of_its_device(case: Case, attempt: Attempt) -> bool:
+    """An attempt on several devices says nothing of any: the link between them may be the cause."""
+    is_excused = attempt.kind is Kind.FIXTURE or attempt.beside
+    is_telling = attempt.outcome == "passed" or (may_be_due_to_device(attempt) and not is_excused)
+    # A case that expects a failure does best on a dead device.
+    return len(attempt.held) == 1 and is_telling and not expects_failure(case)
+
+
 def _failed_on(entry: Entry) -> set[int]:
     return {device for each in entry.failures if may_be_due_to_device(each) for device in each.held}
 
@@ -77,13 +87,14 @@ def _failed_on(entry: Entry) -> set[int]:
 class SickDevices(Policy):
     """One cross-check runs at a time. A device that is being checked, or waits to be, gets no other work."""
 
-    def __init__(self, scheduler: Scheduler, devices: Sequence[Device], *, fail_fast: bool) -> None:
+    def __init__(self, scheduler: Scheduler, devices: Sequence[Device], *, fail_fast: bool, is_diagnosis: bool) -> None:
         self._scheduler, self._queue, self._ledger = scheduler, scheduler.queue, scheduler.ledger
         self._devices = devices
-        self._fail_fast = fail_fast
+        self._fail_fast, self._is_diagnosis = fail_fast, is_diagnosis
         self._models = [device.model for device in devices]
         self._cards = [judge.card_address(device.pci) for device in devices]
         self._tallies = [judge.Tally() for _ in devices]
+        self._each_device = EachDevice(len(devices))
         self._chance = Random(0)
         self._passed_by_failing: dict[Entry, None] = {}  # With a bad exit, which a dead device would give too.
         self._ended: dict[Entry, set[int]] = {}  # Those that may run again, with the devices that they failed on.
@@ -123,6 +134,8 @@ class SickDevices(Policy):
     def note(self, entry: Entry) -> None:
         case, last, failures = entry.case, entry.last, entry.failures
         self._count(case, last)
+        if case.id.devices and _tells_of_its_device(case, last) and not self._is_closed:
+            self._each_device.note(entry)
         if last.outcome == "passed" and last.exit_code and not (failures or case.body.xfail):
             self._passed_by_failing[entry] = None
         self._moving.pop(entry, None)
@@ -135,14 +148,10 @@ class SickDevices(Policy):
             self._look()
 
     def _count(self, case: Case, attempt: Attempt) -> None:
-        """An attempt on several devices says nothing of any: the link between them may be the cause."""
-        has_passed = attempt.outcome == "passed"
-        is_excused = attempt.kind is Kind.FIXTURE or attempt.beside
-        is_telling = has_passed or (may_be_due_to_device(attempt) and not is_excused)
-        # A case that expects a failure does best on a dead device.
-        if len(attempt.held) != 1 or not is_telling or not has_choice_of_devices(case) or expects_failure(case):
+        if not (_tells_of_its_device(case, attempt) and has_choice_of_devices(case)):
             return
         (device,) = attempt.held
+        has_passed = attempt.outcome == "passed"
         self._tallies[device].note(passed=has_passed, timed_out=attempt.kind is Kind.TIMEOUT)
         self._has_failures |= not has_passed
         if has_passed:
@@ -159,7 +168,7 @@ class SickDevices(Policy):
                 self._kept[entry] = devices
 
     def keeps(self, entry: Entry) -> bool:
-        return entry in self._kept
+        return entry in self._kept or self._each_device.keeps(entry)
 
     def _release(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
@@ -180,11 +189,22 @@ class SickDevices(Policy):
             return
         for device in list(paused):
             if suspects := self._suspects(device):
-                self._begin(device, suspects)
+                self._begin(device, suspects, {})
                 return
             if not self._awaits_a_retry(device):
                 paused.remove(device)
         self._release([entry for entry, devices in self._kept.items() if not devices])
+
+    def _look_under_each(self) -> None:
+        """Only at the end, since these cases cannot move, and so gain nothing from an early check."""
+        if self._is_diagnosis:  # There one failure makes a card bad, and the checks are too long to repeat.
+            return
+        for device in list(self._queue.devices):
+            if self._check or self._scheduler.loop.is_ending:
+                return
+            if twins := self._each_device.take_suspects(device, self._siblings(device)):
+                self._queue.paused.append(device)
+                self._begin(device, list(twins), twins)
 
     def _awaits_a_retry(self, device: int) -> bool:
         """Not a retry that has nowhere else to go, or each would wait for the other."""
@@ -214,17 +234,19 @@ class SickDevices(Policy):
         by_id = {case.id.base: case for case in cases if self._suits_a_check(case, device)}
         return sorted(by_id.values(), key=lambda case: case.id.base in self._tried)
 
-    def _begin(self, device: int, suspects: Sequence[Case]) -> None:
+    def _begin(self, device: int, suspects: Sequence[Case], twins: dict[Case, Twins]) -> None:
         notice = f"failures gather on device {device} ({self._devices[device].pci}); cross-checking it"
         self._scheduler.emit(Notice(notice))
         steps = judge.cross_check(suspects, self._tallies[device].rounds, len(self._devices), self._chance)
-        self._check = _Check(device, steps)
+        self._check = _Check(device, steps, twins)
         self._advance(self._check)
 
     def _advance(self, check: _Check) -> None:
         try:
             step = check.steps.send(check.trials[-1][1]) if check.trials else next(check.steps)
         except StopIteration as verdict:
+            if check.twins and not verdict.value:
+                self._scheduler.emit(CardCleared(self._cards[check.device]))
             self._end(check, is_at_fault=verdict.value)
             return
         case = self._for_trial(check, step)
@@ -235,19 +257,24 @@ class SickDevices(Policy):
             self._end(check, is_at_fault=False)
 
     def _for_trial(self, check: _Check, step: judge.Step) -> Case:
-        case, body = step.case, step.case.body
+        case = self._placed(check, step)
+        body = case.body
         self._tried.add(case.id.base)
         self._trial_count += 1
-        if str(case.id) in check.seconds:
-            limit = max(_LEAST_TIMEOUT, _TIMES_AS_LONG * check.seconds[str(case.id)])
+        if str(step.case.id) in check.seconds:
+            limit = max(_LEAST_TIMEOUT, _TIMES_AS_LONG * check.seconds[str(step.case.id)])
             body = structs.replace(body, timeout=min(body.timeout, round(limit)))
-        if step.on_suspect:  # It has the device to itself, since a neighbour may be what makes it fail.
-            demand = structs.replace(case.demand, among=(check.device,), slots=EVERYTHING)
-        else:
-            fit = (each for each in self._siblings(check.device) if each in case.demand.among)
-            demand = structs.replace(case.demand, among=judge.most_trusted(fit, self._tallies))
         own_id = structs.replace(case.id, test=f"cross-check {self._trial_count} with {case.id.test}")  # For its log.
-        return structs.replace(case, id=own_id, body=body, demand=demand)
+        return structs.replace(case, id=own_id, body=body)
+
+    def _placed(self, check: _Check, step: judge.Step) -> Case:
+        case = step.case
+        if step.on_suspect:  # It has the device to itself, since a neighbour may be what makes it fail.
+            return structs.replace(case, demand=structs.replace(case.demand, among=(check.device,), slots=EVERYTHING))
+        if twins := check.twins.get(case):
+            return twins[judge.most_trusted(twins, self._tallies)[0]]
+        fit = (each for each in self._siblings(check.device) if each in case.demand.among)
+        return structs.replace(case, demand=structs.replace(case.demand, among=judge.most_trusted(fit, self._tallies)))
 
     def _trial_ended(self, check: _Check, case_id: str, attempt: Attempt | None) -> None:
         if check is not self._check:
@@ -275,7 +302,8 @@ class SickDevices(Policy):
         ordinal, device = check.device, self._devices[check.device]
         ended = [entry for entry, devices in self._ended.items() if ordinal in devices]
         unlisted = [entry for entry in self._unlisted if ordinal in entry.last.held]
-        failed = [str(entry.case.id) for entry in (*unlisted, *ended)]
+        cases = [*(entry.case for entry in (*unlisted, *ended)), *self._each_device.failed_on(ordinal)]
+        failed = [str(case.id) for case in cases]
         last_id, last = next(
             trial for trial in reversed(check.trials) if trial[1].held == (ordinal,) and trial[1].fails
         )
@@ -326,13 +354,19 @@ class SickDevices(Policy):
     def go_on(self) -> None:
         self._moving.clear()
         self._look(at_end=True)
+        self._look_under_each()
         if not self._check:
-            self._release(list(self._kept))
+            self._release_all()
+
+    def _release_all(self) -> None:
+        self._release(list(self._kept))
+        for entry in self._each_device.let_go():
+            self._scheduler.release(entry)
 
     def close(self) -> None:
         self._is_closed, self._check = True, None
         self._queue.paused.clear()
-        self._release(list(self._kept))
+        self._release_all()
         for entry in self._unlisted:
             if self._ledger.facts.retired.isdisjoint(entry.last.held):
                 self._ledger.close(entry)

@@ -13,7 +13,7 @@ from msgspec import structs
 from hitrun.errors import UsageError
 from hitrun.files import shown
 from hitrun.kinds import Kind
-from hitrun.model.ids import PYTEST, part_opening
+from hitrun.model.ids import PYTEST, PYTEST_SPEC, part_opening
 from hitrun.model.options import PRESET_IN_VARIANT, SANITIZERS, Options, SelectionOptions
 from hitrun.model.results import CaseResult, Report, problem
 from hitrun.plan.selection import SortedIds, openings
@@ -31,7 +31,7 @@ _FILTER_VARIABLES = ("GTEST_FILTER", "TESTBRIDGE_TEST_ONLY")
 def _sources(options: SelectionOptions) -> list[tuple[str, str]]:
     """The name and the path of each spec that was given."""
     sources = [(file.name, file.path) for file in find_specs(options.paths)]
-    sources += [(PYTEST.rstrip(":"), shlex.join(options.pytest_choice))] if options.pytest else []
+    sources += [(PYTEST_SPEC, shlex.join(options.pytest_choice))] if options.pytest else []
     return [*sources, (CTEST_SPEC, f"{options.ctest}/CTestTestfile.cmake")] if options.ctest else sources
 
 

@@ -18,7 +18,7 @@ from hitrun.files import STATE_DIR, digest, find_program, read_text, shown
 from hitrun.frameworks.ctest import listing as ctest
 from hitrun.machine.backend import Backend, choose_backend
 from hitrun.machine.machine import Devices, Machine
-from hitrun.model.ids import PYTEST
+from hitrun.model.ids import PYTEST, PYTEST_SPEC
 from hitrun.model.options import Options, SelectionOptions
 from hitrun.plan import workload
 from hitrun.plan.plan import Plan, RepeatingPlanner
@@ -194,7 +194,7 @@ def _pytest_test(options: SelectionOptions) -> Test:
     gpus = ALL_GPUS if options.gpus_per_test is None else options.gpus_per_test
     run = Program(options.pytest, folder, place)
     body = grammar.make_body(run=run, framework="pytest", gpus=gpus, timeout=NO_TIMEOUT, inherit_env=("all",))
-    return Test(PYTEST, "", Spec(PYTEST.rstrip(":"), folder, Suite(folder)), place, body)
+    return Test(PYTEST, "", Spec(PYTEST_SPEC, folder, Suite(folder)), place, body)
 
 
 def _selecting(options: SelectionOptions) -> list[object]:

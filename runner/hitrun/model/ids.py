@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-PYTEST = "pytest::"  # The id of the test that `hitrun pytest` makes. Its cases add their node ids.
+PYTEST_SPEC = "pytest"
+PYTEST = f"{PYTEST_SPEC}::"  # The id of the test that `hitrun pytest` makes. Its cases add their node ids.
 
 
 class CaseId(Struct, frozen=True, gc=False):

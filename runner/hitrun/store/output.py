@@ -49,8 +49,9 @@ class Failure(Struct, frozen=True, omit_defaults=True):
 
 def _failure_of(case: CaseResult, run: RunInfo) -> Failure:
     variant = None if case.is_build else run.variant
-    failure = Failure(case.base_id, _spec_file(case), run.platform_label, variant, whole=case.whole)
-    failure = structs.replace(failure, never_started=case.never_started)
+    failure = Failure(
+        case.base_id, _spec_file(case), run.platform_label, variant, whole=case.whole, never_started=case.never_started
+    )
     if case.kind is Kind.NOT_BUILT:  # Its own id goes with the next build, and the cases behind it have yet to run.
         return structs.replace(failure, id=case.program or case.test_id)
     if named := places.identities(case, places.named_ordinals(case), run):
@@ -110,9 +111,8 @@ class LastRuns(Struct):
         working: set[str] = set()
         named = set(run.narrowed_to or ())
         for case in cases:
-            if not (
-                case.whole and case.base_id in named
-            ):  # A time says that it has run with its program's other cases.
+            # A case's time also says that it has run with its program's other cases.
+            if not (case.whole and case.base_id in named):
                 timings.note(self.timings, case.base_id, case)
             timings.note_room(self.room, case)
             if case.used_by:

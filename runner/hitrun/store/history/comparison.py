@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import itertools
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 
 from hitrun.model.past import Past, PastResult, Point, Series
 from hitrun.model.results import CaseResult, Change, Report
 from hitrun.store.history import changes
 from hitrun.store.history.digest import Digest, MachineKind, Outcome, Results
-from hitrun.store.history.table import Table, causes_in, lone_shards, runs_made_of
+from hitrun.store.history.table import Row, Table, causes_in, lone_shards, runs_made_of
 
 _RESULTS_SHOWN = 20
 
@@ -134,12 +134,8 @@ def _past(report: Report, digest: Digest, tables: dict[MachineKind, Table], caus
         past.results[case.id] = _last_results(table, case_id)
         since = changes.failing_since(_record(table, case_id, outcome) + outcome.letter)
         if case.fails and since is not None and since < len(table.rows):
-            causes = [(row, causes_of_run(row.number).get(case_id)) for row in table.rows[since:]]
             cause = digest.causes.get(case.id) if case.change == "known_failure" else None
-            # A bisection must start where this cause did. Runs of the first release have no causes.
-            changed = [place for place, (_, each) in enumerate(causes) if cause and each and cause not in each]
-            later = [row for row, each in causes[changed[-1] + 1 :] if each] if changed else []
-            past.failing_since[case.id] = [*later, table.rows[since]][0].run
+            past.failing_since[case.id] = _first_with_cause(table.rows[since:], case_id, cause, causes_of_run).run
     for kind, results in digest.by_kind.items():
         for key in results.values:
             has_passed = results.outcomes[key.case].letter in changes.PASSES
@@ -148,6 +144,17 @@ def _past(report: Report, digest: Digest, tables: dict[MachineKind, Table], caus
             drift = changes.drift([point.value for point in points])
             past.series.append(Series(key.case, key.name, key.unit, points, drift))
     return past
+
+
+def _first_with_cause(failing: Sequence[Row], case_id: str, cause: str | None, causes_of_run: CausesOfRun) -> Row:
+    """A bisection must start where today's cause did. Runs of the first release have no causes."""
+    first = None
+    for row in reversed(failing if cause else ()):
+        if causes := causes_of_run(row.number).get(case_id):
+            if cause not in causes:
+                return first or failing[0]
+            first = row
+    return failing[0]
 
 
 def _last_results(table: Table, case_id: str) -> list[PastResult]:

@@ -7,6 +7,7 @@ from harness import shell
 from hitrun.kinds import Kind
 from hitrun.model.results import CaseResult, Host
 from hitrun.report.blame import bad_cards
+from hitrun.store.places import named_ordinals
 from made_up_runs import devices_of, report_of
 from planning import inventory_of
 
@@ -19,12 +20,12 @@ def result(name, device, started, status="passed", **more):
     return CaseResult(f"a::{name}", name, "a", status, 0.0, held=(device,), started=started, kind=kind, **more)
 
 
-def on_each(bad=2, name="t", **failure):
-    """Ten tests under `each: device`, which all fail on one."""
+def on_each(bad=2, **failure):
+    """Ten queries under `each: device`, which all fail on one."""
     for n in range(10):
         for device in range(4):
             more = {"status": "failed", **failure} if device == bad else {}
-            yield result(f"{name}{n}[device={device}]", device, n, test=f"a::{name}{n}", **more)
+            yield structs.replace(result(f"t{n}[device={device}]", device, n, test=f"a::t{n}", **more), held=())
 
 
 def in_turn(*, retry_passes=True, of_bad=None, **common):
@@ -44,6 +45,10 @@ def named(results, devices=FOUR.devices):
 
 def test_failures_that_pass_on_other_cards_name_a_card():
     assert named(on_each()) == named(on_each(kind=Kind.TIMEOUT)) == named(in_turn()) == [BAD]
+
+
+def test_programs_under_each_device_are_left_to_the_cross_check():
+    assert named(structs.replace(each, held=named_ordinals(each)) for each in on_each()) == []
 
 
 @pytest.mark.parametrize(
@@ -118,32 +123,26 @@ def copies(count, script, **keys):
 
 def test_a_card_is_named_under_each_device_beside_a_bug(project):
     project.spec(copies(8, "test $ROCR_VISIBLE_DEVICES != 2"), shell("bug", "false"), shell("own", "true", mask="1"))
-    result = project.run("-q", "--no-cross-check")
+    result = project.run()
     assert "A card is at fault: tests fail on GPU 0000:0b:00.0 and pass on other GPUs." in result.stdout
-    assert "8 of 8 failed on it, and 0 of 24 runs" in result.cases["0000:0b:00.0"]["message"]
+    assert "a::copy[n=7][device=2]" in result.cases["0000:0b:00.0"]["message"]
+    assert "34 cases ran a program" in result.stdout
     assert [name for name, case in result.cases.items() if case.get("masked")] == ["own"]
 
 
-@pytest.mark.parametrize(("options", "named"), [(["--no-cross-check"], ["0000:0b:00.0"]), ([], [])])
-def test_a_merge_counts_the_green_shards_failures_unless_a_cross_check_cleared_the_card(project, options, named):
-    once = f"test $ROCR_VISIBLE_DEVICES != 2 || ! mkdir {project.path}/made$N"
-    project.spec(copies(8, once, retries=1, env={"N": "{{ n }}"}))
+def test_shards_with_too_few_failed_calls_merge_to_a_run_that_names_the_card(project):
+    call = {"setup": "CHECK(hipSetDevice(device)); void* p;", "call": "hipMalloc(&p, 64)"}
+    project.spec({"name": "c", "each": "device", "matrix": {"n": list(range(8))}, **call})
+    project.write("sick.yaml", "model: mi300x\ncount: 4\nfaults: {broken: [2]}\n")
     for shard, mask in enumerate(["0,1,2,3", "2,3,0,1"], 1):
-        part = project.run("--shard", f"{shard}/2", "--out", f"s{shard}", *options, env={"ROCR_VISIBLE_DEVICES": mask})
-        assert part.code == 0
+        part = project.run(
+            "--shard", f"{shard}/2", "--out", f"s{shard}", sim="sick.yaml", env={"ROCR_VISIBLE_DEVICES": mask}
+        )
+        assert (part.code, "is at fault" in part.stdout) == (1, False), part
     for folders, out in ((["s1", "s2"], "all"), (["all"], "again")):
         merged = project.hitrun("merge", *folders, "--out", out)
         errors = [case.get("name") for case in merged.junit.iter("testcase") if case.find("error") is not None]
-        assert (merged.code, errors) == (len(named), named)
-
-
-def test_a_cleared_card_loses_only_the_evidence_of_each_device_and_still_speaks_for_its_siblings():
-    def named_if_cleared(results):
-        return [error.id for error in bad_cards(report_of(results, Host("n", FOUR, cleared=("0000:02:00.0",))))]
-
-    assert (named_if_cleared(on_each()), named_if_cleared(in_turn())) == ([], [BAD])
-    others = list(on_each(1, "u"))
-    assert (named(others), named_if_cleared([*on_each(), *others])) == (["device::0000:01:00.0"], [])
+        assert (merged.code, errors) == (1, ["0000:0b:00.0"])
 
 
 def test_shards_with_a_card_each_say_where_the_failures_were(project):

@@ -261,11 +261,18 @@ def test_under_each_device_the_card_that_runs_a_test_first_or_last_is_not_blamed
     def outcome(run, name, _held):
         return "failed" if fails_at(run.runs[name]) else "passed"
 
-    def at_fault(**options):
-        return Run(plan(20, cards, each="device"), outcome, devices_of(*["gfx942"] * cards), jobs=1, **options).at_fault
+    for cross_checks in (True, False):
+        made, devices = plan(20, cards, each="device"), devices_of(*["gfx942"] * cards)
+        assert Run(made, outcome, devices, jobs=1, cross_check=cross_checks).at_fault == []
 
-    assert at_fault() == []
-    assert at_fault(cross_check=False) or (cards == 4 and not fails_at(1))
+
+@pytest.mark.parametrize(("card", "cold", "count"), [(1, 8, 14), (0, 6, 26)])
+def test_under_each_device_tests_that_fail_the_first_time_do_not_hide_a_dead_card(plan, card, cold, count):
+    def outcome(run, name, held):
+        fails = run.runs[name] == 1 if int(name[1:]) < cold else held == (card,)
+        return "failed" if fails else "passed"
+
+    assert Run(plan(count, each="device"), outcome, jobs=1).at_fault == [card]
 
 
 def test_under_each_device_one_of_two_cards_that_fails_half_its_runs_is_found(plan):
@@ -276,9 +283,9 @@ def test_under_each_device_one_of_two_cards_that_fails_half_its_runs_is_found(pl
         assert failed[0] in run.results[f"device::0000:0{seed % 2}:00.0"].message
 
 
-def test_under_each_device_one_lone_failure_and_plain_bugs_make_nothing_run_again(plan):
+def test_under_each_device_two_lone_failures_and_plain_bugs_make_nothing_run_again(plan):
     def outcome(_run, name, held):
-        return "failed" if name in BUGS or (name, held) == ("t000", (1,)) else "passed"
+        return "failed" if name in BUGS or (name < "t002" and held == (1,)) else "passed"
 
     run = Run(plan(20, 8, each="device"), outcome, devices_of(*["gfx942"] * 8))
     assert (len(run.log), run.notices) == (160, [])
@@ -288,7 +295,7 @@ def test_under_each_device_one_lone_failure_and_plain_bugs_make_nothing_run_agai
 def test_under_each_device_a_fixture_waits_for_the_check_unless_it_has_gpus(plan, gpus, retired):
     made = plan.of(*many(8, each="device", fixtures="f"), fixtures={"f": {"setup": "true", "gpus": gpus}})
     run = Run(made, dead(3))
-    assert (run.retired, run.at_fault, len(run.fixture_steps)) == (retired, [3], 2)
+    assert (run.at_fault, len(run.fixture_steps)) == (retired, 2)
 
 
 def test_cases_of_several_devices_run_again_but_blame_none(plan):

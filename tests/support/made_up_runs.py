@@ -10,7 +10,7 @@ from msgspec import structs
 from hitrun.kinds import Kind
 from hitrun.machine.leases import Lease
 from hitrun.model.attempt import Attempt
-from hitrun.model.events import CardCleared, CaseFinished, CaseReopened, CasesPlanned, Notice
+from hitrun.model.events import CaseFinished, CaseReopened, CasesPlanned, Notice
 from hitrun.model.options import ExecutionOptions
 from hitrun.model.results import Host, Report, RunInfo, Stored
 from hitrun.platforms.inventory import Inventory
@@ -67,7 +67,7 @@ class Run:
         self.now, self.due, self.numbers = 0.0, [], itertools.count()
         self.runs, self.log, self.results, self.fixture_steps = Counter(), [], {}, []
         self.sizes, self.on_devices, self.notices = sizes or {}, [], []
-        self._retired, self.cleared, self.held_by_fixtures = [], (), {}
+        self._retired, self.held_by_fixtures = [], {}
         self.devices = devices = devices or devices_of(*["gfx942"] * 4)
         queue = Queue(Order(plan.cases, {}, len(devices), slots, jobs), SoleLeases(), self.emit)
         run_in(self, plan, queue, devices, ExecutionOptions(**options), self.emit, room)
@@ -81,8 +81,6 @@ class Run:
         elif isinstance(event, CaseReopened):
             assert self.retired, "a result was taken back with no device's error"
             del self.results[event.unfinished.id]
-        elif isinstance(event, CardCleared):
-            self.cleared += (event.address,)
         elif isinstance(event, Notice):
             self.notices.append(event.text)
         else:
@@ -99,8 +97,7 @@ class Run:
     @property
     def at_fault(self):
         """The retired devices, and those that the results then show at fault."""
-        host = Host("node", Inventory("amd", devices=tuple(self.devices)), cleared=self.cleared)
-        report = report_of(self.results.values(), host)
+        report = report_of(self.results.values(), Host("node", Inventory("amd", devices=tuple(self.devices))))
         return sorted([*self.retired, *(error.held[0] for error in bad_cards(report))])
 
     def beside(self, held):

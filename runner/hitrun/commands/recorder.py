@@ -19,16 +19,7 @@ from hitrun.integrations import command_lines
 from hitrun.machine.gpu_use import DriverMeter, Meter, SimulatedMeter
 from hitrun.machine.machine import Devices, Machine
 from hitrun.machine.watcher import Watcher
-from hitrun.model.events import (
-    CardCleared,
-    CaseFinished,
-    CaseReopened,
-    CasesPlanned,
-    CasesSplit,
-    Event,
-    Notice,
-    RunEnding,
-)
+from hitrun.model.events import CaseFinished, CaseReopened, CasesPlanned, CasesSplit, Event, Notice, RunEnding
 from hitrun.model.options import Options
 from hitrun.model.results import FAILING, CaseResult, Host, Report, RunInfo, new_run_id, problem
 from hitrun.model.secrets import Secrets
@@ -83,9 +74,6 @@ class Recorder:
             self._journal.write(Line(removed=event.instead_of))
         elif isinstance(event, CaseReopened):
             self._journal.add_pending([event.unfinished])
-        elif isinstance(event, CardCleared):
-            self._host.cleared += (event.address,)
-            self._journal.write(Line(run=self.run))
         elif isinstance(event, RunEnding):
             self._end(event.reason)
         elif isinstance(event, Notice) and event.lasting:

@@ -54,11 +54,12 @@ def card_address(pci: str) -> str:
 def of_device(device: Device, rounds: Sequence[Round], failed: Sequence[str], *more: str) -> CaseResult:
     """The error for a device that is at fault. `failed` are the ids of the cases that failed on it."""
     theirs = sum(each.sibling_failures for each in rounds), sum(each.sibling_runs for each in rounds)
+    some = ", ".join(failed[:10]) + (", ..." if failed[10:] else "")
     lines = [
         f"the {device.name} {device.identity} is at fault",
         f"of the runs that were compared, {sum(each.failed for each in rounds)} of {len(rounds)} failed on it, "
         f"and {theirs[0]} of {counted(theirs[1], 'run')} on other cards of its model",
-        f"failed on it, perhaps with plain bugs among them: {', '.join(failed[:10])}{', ...' if failed[10:] else ''}",
+        f"these cases failed on it, and some may have plain bugs: {some}",
         *more,
     ]
     address = card_address(device.pci)
@@ -77,7 +78,6 @@ _PASSES_TO_CLEAR = 8  # In a row. A device that fails half its runs has them onc
 _ROUNDS_TO_CLEAR = 12  # Likewise, once it has failed again.
 _RATIO_TO_CLEAR = 1 / 100
 _MOST_ROUNDS = 50
-_RATIO_TO_CHECK = 4.5  # Two lone failures reach it with four cards, and three with two.
 
 
 class Tally(Struct):
@@ -118,10 +118,9 @@ def is_suspect(own: Tally, siblings: Sequence[Tally], *, at_end: bool = False) -
     return own.unchecked >= _FAILURES or (not own.passes and sum(each.passes for each in siblings) >= _PASSES_MEANWHILE)
 
 
-def is_worth_a_check(rounds: Sequence[Round]) -> bool:
-    """Far less than `is_at_fault` asks, since a merge adds up the rounds of its shards."""
-    against = sum(each.failed and each.sibling_failures < each.sibling_runs for each in rounds)
-    return against > 1 and _log_likelihood_ratio(rounds) >= math.log(_RATIO_TO_CHECK)
+def is_worth_a_check(failed_only_here: int, failed_only_there: int) -> bool:
+    """From the tests that ran both on the device and on one sibling."""
+    return failed_only_here >= _FAILURES and failed_only_here > 2 * failed_only_there
 
 
 def most_trusted(devices: Iterable[int], tallies: Sequence[Tally]) -> tuple[int, ...]:

@@ -50,12 +50,6 @@ class CasesSplit(Struct, frozen=True):
     digest: str
 
 
-class CardCleared(Struct, frozen=True):
-    """Its failures under `each: device` did not put it at fault in a cross-check."""
-
-    address: str
-
-
 class RunEnding(Struct, frozen=True):
     """The run ends before its cases do."""
 
@@ -82,7 +76,6 @@ Event = (
     | CasesSplit
     | CaseFinished
     | CaseReopened
-    | CardCleared
     | RunEnding
 )
 Emit = Callable[[Event], None]

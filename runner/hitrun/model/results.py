@@ -155,7 +155,6 @@ class Host(Struct, omit_defaults=True):
     name: str
     inventory: Inventory | None = None
     compiler: str = ""
-    cleared: tuple[str, ...] = ()  # The cards whose failures under `each: device` a cross-check did not bear out.
 
 
 class RunInfo(Struct):

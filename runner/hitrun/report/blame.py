@@ -68,7 +68,6 @@ class _Results:
         self.first_tries: list[_FirstTry] = []
         self._passes: dict[str, list[Place]] = defaultdict(list)  # By case.
         self._batched: set[tuple[str, ...]] = set()  # Programs.
-        self._cleared = {(host.name, address) for host in report.run.hosts for address in host.cleared}
         for case in report.cases():
             if not (case.is_problem or case.masked):
                 self._add(case, report.run)
@@ -79,6 +78,10 @@ class _Results:
         for number, attempt in enumerate((*case.tries, case)):
             ordinals = named or attempt.held
             if len(ordinals) != 1 or not _is_evidence(attempt):
+                continue
+            # A program under `each` takes its devices in the same order every time, and may fail only at first, or by
+            # turns. So only the cross-check can judge it. A case that holds no device just asks the runtime something.
+            if named and attempt.held:
                 continue
             program = (case.test_id, *attempt.command[:1])
             if attempt.batched:
@@ -104,11 +107,11 @@ class _Results:
             groups[self._models[each.place], each.on_each or program].append(each)
         return groups.values()
 
-    def _side_by_side(self) -> Iterator[dict[Place, _FirstTry]]:
-        """Tries that started one after the other on different devices."""
+    def _side_by_side(self) -> Iterator[dict[Place, bool]]:
+        """Tries that started one after the other on different devices, and whether each failed."""
         spare_passes: dict[tuple[str, Place], int] = {}
         for group in self._groups():
-            tries: dict[Place, _FirstTry] = {}
+            failed: dict[Place, bool] = {}
             # Failures are quick, so one device may get a whole row of them while the others are busy.
             for place, (first, *_) in itertools.groupby(group, key=lambda each: each.place):
                 if first.failed:  # It may be a plain bug, so each failure needs a pass of its case on a sibling.
@@ -118,19 +121,18 @@ class _Results:
                     if not spare_passes[key]:
                         continue
                     spare_passes[key] -= 1
-                if place in tries:
-                    yield tries
-                    tries = {}
-                tries[place] = first
-            yield tries
+                if place in failed:
+                    yield failed
+                    failed = {}
+                failed[place] = first.failed
+            yield failed
 
     def rounds(self) -> dict[Place, list[Round]]:
         rounds: dict[Place, list[Round]] = defaultdict(list)
-        for tries in self._side_by_side():
-            for place, own in tries.items():
-                siblings = [other.failed for other in tries.values() if self._are_siblings(place, other.place)]
-                if siblings and not (own.on_each and _card(place) in self._cleared):
-                    rounds[place].append(Round(own.failed, sum(siblings), len(siblings)))
+        for failed in self._side_by_side():
+            for place in failed:
+                if siblings := [failed[each] for each in failed if self._are_siblings(place, each)]:
+                    rounds[place].append(Round(failed[place], sum(siblings), len(siblings)))
         return rounds
 
 

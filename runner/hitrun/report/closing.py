@@ -142,7 +142,8 @@ class _Closing:
 
     def _gpu_use(self) -> Iterator[str]:
         report = self._report
-        answers = Counter(case.gpu_used for case in report.cases() if case.started and case.command)
+        cases = (case for case in report.cases() if case.started and case.command and not case.is_problem)
+        answers = Counter(case.gpu_used for case in cases)
         if answers[True] or answers[False]:
             gpu = "a simulated GPU" if report.run.simulated else "a GPU"
             unknown = f"; for {answers[None]} it is not known" if answers[None] else ""

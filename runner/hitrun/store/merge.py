@@ -28,8 +28,7 @@ def _hosts(runs: Sequence[RunInfo]) -> list[Host]:
     for host in every:
         known = hosts.get(host.name, Host(host.name))
         compilers = joined([*known.compiler.split("; "), *host.compiler.split("; ")])
-        cleared = tuple(sorted({*known.cleared, *host.cleared}))
-        hosts[host.name] = Host(host.name, _united(known.inventory, host.inventory), compilers, cleared)
+        hosts[host.name] = Host(host.name, _united(known.inventory, host.inventory), compilers)
     return [hosts[name] for name in sorted(hosts)]
 
 

@@ -14,7 +14,7 @@ from hitrun.store.journal import Journal
 from hitrun.store.results_file import RESULTS, ResultsFile
 
 KILLED = "the run was killed"
-REPORTS_GONE = "a later command removed the run's reports, or the run was killed just before it wrote them"
+REPORTS_GONE = "a later command removed the run's reports, or the run was killed before it wrote them"
 
 
 class Part(Struct, frozen=True):

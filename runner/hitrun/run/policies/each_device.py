@@ -1,11 +1,11 @@
 """What the tests under `each: device` show of each device, for a cross-check at the end of the run.
 
-Their results alone can mislead: one device is often the first to run every test, and some fail only the first time.
+Their results alone cannot tell, since the devices take each test in much the same order. The cross-check shuffles it.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from msgspec import Struct, structs
@@ -47,7 +47,7 @@ class EachDevice:
             return
         test = structs.replace(case.id, devices=())
         tries = self._tests[test]
-        tries.setdefault(attempt.held[0], _FirstTry(case, failed=bool(entry.failures)))
+        tries.setdefault(attempt.held[0], _FirstTry(case, attempt.fails))
         if attempt.fails and fixtures:
             self._kept.setdefault(fixtures, entry)
         if len(tries) == self._device_count and not any(each.failed for each in tries.values()):
@@ -70,17 +70,20 @@ class EachDevice:
 
     def take_suspects(self, device: int, siblings: Sequence[int]) -> dict[Case, Twins]:
         """The cases that failed on it and passed on a sibling, if it is worth a cross-check and has had none."""
-        if device in self._checked:
-            return {}
-        rounds, suspects = [], {}
+        suspects: dict[Case, Twins] = {}
+        worse_than: Counter[int] = Counter()  # By sibling, the tests that passed there and failed on the device.
+        better_than: Counter[int] = Counter()
         for tries in self._tests.values():
-            others = {each: tries[each] for each in siblings if each in tries}
-            if others and (own := tries.get(device)):
+            own, others = tries.get(device), {each: tries[each] for each in siblings if each in tries}
+            if own and own.failed:
                 twins = {each: other.case for each, other in others.items() if not other.failed}
-                rounds.append(judge.Round(own.failed, len(others) - len(twins), len(others)))
-                if own.failed and twins and self._has_its_fixtures(own.case):
+                worse_than.update(twins.keys())
+                if twins and self._has_its_fixtures(own.case):
                     suspects[own.case] = twins
-        if not (suspects and judge.is_worth_a_check(rounds)):
+            elif own:
+                better_than.update(each for each, other in others.items() if other.failed)
+        is_worth_it = any(judge.is_worth_a_check(worse_than[each], better_than[each]) for each in siblings)
+        if not is_worth_it or device in self._checked:
             return {}
         self._checked.add(device)
         return suspects

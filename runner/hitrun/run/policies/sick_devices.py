@@ -24,7 +24,7 @@ from hitrun.judge.verdict import (
 from hitrun.kinds import Kind
 from hitrun.machine.leases import Lease
 from hitrun.model.attempt import Attempt
-from hitrun.model.events import CardCleared, Notice
+from hitrun.model.events import Notice
 from hitrun.model.results import CaseResult, problem
 from hitrun.plan.cases import EVERYTHING, Case
 from hitrun.platforms.inventory import Device
@@ -204,7 +204,8 @@ class SickDevices(Policy):
                 return
             if twins := self._each_device.take_suspects(device, self._siblings(device)):
                 self._queue.paused.append(device)
-                self._begin(device, list(twins), twins)
+                suspects = self._chance.sample(list(twins), len(twins))  # Neighbours in a spec often fail alike.
+                self._begin(device, suspects, twins)
 
     def _awaits_a_retry(self, device: int) -> bool:
         """Not a retry that has nowhere else to go, or each would wait for the other."""
@@ -245,8 +246,6 @@ class SickDevices(Policy):
         try:
             step = check.steps.send(check.trials[-1][1]) if check.trials else next(check.steps)
         except StopIteration as verdict:
-            if check.twins and not verdict.value:
-                self._scheduler.emit(CardCleared(self._cards[check.device]))
             self._end(check, is_at_fault=verdict.value)
             return
         case = self._for_trial(check, step)

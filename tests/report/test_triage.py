@@ -108,7 +108,8 @@ def test_it_says_whether_the_code_or_a_card_is_at_fault(project, script, keys, s
 def test_plain_bugs_do_not_hide_where_the_other_failures_gather(project):
     copies = shell("copy", "test $ROCR_VISIBLE_DEVICES != 2", each="device", matrix={"n": [1, 2, 3]})
     project.spec(copies, shell("bug", "false", each="device", matrix={"n": [1, 2, 3]}))
-    assert "points to the code. All 3 other failures were on GPU 0000:0b:00.0." in project.run("-q").stdout
+    result = project.run("-q", "--no-cross-check")
+    assert "points to the code. All 3 other failures were on GPU 0000:0b:00.0." in result.stdout
 
 
 def test_plain_bugs_point_to_no_card(project):

@@ -143,6 +143,7 @@ def test_shards_with_too_few_failed_calls_merge_to_a_run_that_names_the_card(pro
         merged = project.hitrun("merge", *folders, "--out", out)
         errors = [case.get("name") for case in merged.junit.iter("testcase") if case.find("error") is not None]
         assert (merged.code, errors) == (1, ["0000:0b:00.0"])
+        assert "8 of 8 failed on it, and 0 of 24 runs" in merged.junit.find(".//error").text
 
 
 def test_shards_with_a_card_each_say_where_the_failures_were(project):

@@ -70,6 +70,8 @@ class EachDevice:
 
     def take_suspects(self, device: int, siblings: Sequence[int]) -> dict[Case, Twins]:
         """The cases that failed on it and passed on a sibling, if it is worth a cross-check and has had none."""
+        if device in self._checked:
+            return {}
         suspects: dict[Case, Twins] = {}
         worse_than: Counter[int] = Counter()  # By sibling, the tests that passed there and failed on the device.
         better_than: Counter[int] = Counter()
@@ -82,8 +84,7 @@ class EachDevice:
                     suspects[own.case] = twins
             elif own:
                 better_than.update(each for each, other in others.items() if other.failed)
-        is_worth_it = any(judge.is_worth_a_check(worse_than[each], better_than[each]) for each in siblings)
-        if not is_worth_it or device in self._checked:
+        if not any(judge.is_worth_a_check(worse_than[each], better_than[each]) for each in siblings):
             return {}
         self._checked.add(device)
         return suspects

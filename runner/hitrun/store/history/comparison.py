@@ -148,8 +148,10 @@ def _past(report: Report, digest: Digest, tables: dict[MachineKind, Table], caus
 
 def _first_with_cause(failing: Sequence[Row], case_id: str, cause: str | None, causes_of_run: CausesOfRun) -> Row:
     """A bisection must start where today's cause did. Runs of the first release have no causes."""
+    if not cause:
+        return failing[0]
     first = None
-    for row in reversed(failing if cause else ()):
+    for row in reversed(failing):
         if causes := causes_of_run(row.number).get(case_id):
             if cause not in causes:
                 return first or failing[0]
